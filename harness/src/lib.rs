@@ -1,0 +1,9 @@
+//! Integration tests for vLLM.
+
+mod log;
+
+mod outcome;
+
+mod snapshot;
+
+mod support;

@@ -1,0 +1,192 @@
+//! The result of one case.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CheckResult, LogReport, cause_text};
+
+/// In order of how much attention each needs, the most first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Failed,
+    Changed,
+    Fixed,
+    #[default]
+    Error,
+    KnownFailure,
+    Passed,
+    Skipped,
+}
+
+impl Status {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Changed => "changed",
+            Self::Fixed => "fixed",
+            Self::Error => "error",
+            Self::KnownFailure => "known failure",
+            Self::Passed => "passed",
+            Self::Skipped => "skipped",
+        }
+    }
+
+    /// Whether the build itself was put to the test.
+    pub fn is_judged(self) -> bool {
+        !matches!(self, Self::Error | Self::Skipped)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CaseResult {
+    pub name: String,
+    pub status: Status,
+    /// One line, the cause first.
+    pub reason: String,
+    pub hint: Option<String>,
+    /// The case file, as reached from the folder that warmcheck ran in.
+    pub file: PathBuf,
+    /// The case's own folder, relative to the run folder; `None` if it has none.
+    pub folder: Option<PathBuf>,
+    /// The card's name; `None` for a case that used none.
+    pub gpu: Option<String>,
+    pub gpu_uuids: Vec<String>,
+    pub engine: Option<Build>,
+    /// Everything that went wrong, the cause first, whatever `known_failure` says.
+    pub faults: Vec<Fault>,
+    pub log: Option<LogReport>,
+    pub checks: Vec<CheckResult>,
+    pub snapshot: Option<SnapshotResult>,
+    /// Worth knowing but never red: an unused `allow`, a warm-up that was not checked.
+    pub notes: Vec<String>,
+    pub surface: Surface,
+    pub seconds: f64,
+    pub timings: Timings,
+    /// The reasons of the attempts before this one.
+    pub earlier_attempts: Vec<String>,
+    /// It passed, but only on a retry.
+    pub flaky: bool,
+}
+
+/// The files in a case's folder.
+pub mod case_files {
+    pub const RESULT: &str = "result.json";
+    pub const SERVER_LOG: &str = "server.log";
+    pub const PACKAGES: &str = "packages.txt";
+    pub const REPRODUCE: &str = "reproduce.sh";
+}
+
+impl CaseResult {
+    /// The time of the first request after boot.
+    pub fn first_request_seconds(&self) -> Option<f64> {
+        self.checks.iter().find_map(|check| check.latency.first_request_seconds)
+    }
+}
+
+/// Exactly what ran.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Build {
+    /// What the case asked for: an image reference, a requirement, a command or a URL.
+    pub requested: String,
+    /// What that stood for, equal on two runners exactly when they tested the same build: a
+    /// registry digest, a version or a wheel's hash. `None` where that cannot be known.
+    pub resolved: Option<String>,
+    pub version: Option<String>,
+    /// Installed Python packages, by normalised name.
+    pub packages: BTreeMap<String, String>,
+    /// Flags and `VLLM_*` variables that the case uses and this build does not know.
+    pub unknown_options: Vec<String>,
+}
+
+/// One thing that makes a case red.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fault {
+    pub stage: FaultStage,
+    pub exception: Option<String>,
+    pub message: String,
+    pub hint: Option<String>,
+    /// In the case's `server.log`.
+    pub log_line: Option<u64>,
+    /// The check that failed, or during which the server logged this.
+    pub check: Option<String>,
+    /// Python packages that the traceback passes through, innermost first.
+    pub packages: Vec<String>,
+}
+
+impl Fault {
+    pub fn text(&self) -> String {
+        cause_text(self.exception.as_deref(), &self.message)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultStage {
+    /// The server never became ready.
+    #[default]
+    Boot,
+    /// It became ready after logging an error.
+    Warmup,
+    /// It logged an error, froze or died once ready.
+    Serving,
+    /// It answered wrongly.
+    Check,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SnapshotResult {
+    /// Relative to the suite, and to the run folder, where a candidate adds `.new`.
+    pub path: PathBuf,
+    /// The stored body; `None` when there is no snapshot yet.
+    pub baseline: Option<String>,
+    pub changes: Vec<Change>,
+    /// Whether the run folder holds a candidate that `accept` may take.
+    pub candidate: bool,
+}
+
+/// One difference between two warm-ups.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub kind: ChangeKind,
+    /// One line, such as `attention_backend: FLASH_ATTN -> FLASHINFER`.
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    FactChanged,
+    FactVanished,
+    KvCacheShrank,
+    NewError,
+    NewWarning,
+    NewFact,
+    FindingVanished,
+}
+
+/// What a server offers to its clients and to monitoring.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Surface {
+    pub routes: BTreeSet<String>,
+    pub metrics: BTreeSet<String>,
+}
+
+/// Where a case's time went, in seconds.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Timings {
+    pub prepare: f64,
+    pub wait: f64,
+    /// From launch to ready; `None` if it never got there.
+    pub boot: Option<f64>,
+    pub checks: f64,
+    pub stop: f64,
+}

@@ -1,0 +1,50 @@
+//! What a run tells its reporters while it goes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{BootPhase, CaseResult};
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// A case moved on to something else.
+    Progress { case: String, activity: Activity },
+    /// `run_folder` is what the result's own `folder` is relative to.
+    Finished { result: Box<CaseResult>, run_folder: PathBuf },
+    /// Something that belongs to no case, such as leftovers that were swept.
+    Notice(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Activity {
+    Installing(String),
+    Building(String),
+    Pulling { image: String, percent: Option<u8> },
+    Fetching(String),
+    Waiting(String),
+    Booting(BootPhase),
+    Checking(String),
+    Stopping,
+}
+
+impl std::fmt::Display for Activity {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Installing(what) => write!(out, "installing {what}"),
+            Self::Building(what) => write!(out, "building {what}"),
+            Self::Pulling { image, percent: None } => write!(out, "pulling {image}"),
+            Self::Pulling { image, percent: Some(done) } => write!(out, "pulling {image}: {done}%"),
+            Self::Fetching(what) => write!(out, "fetching {what}"),
+            Self::Waiting(what) => write!(out, "waiting for {what}"),
+            Self::Booting(phase) => out.write_str(phase.label()),
+            Self::Checking(name) => write!(out, "checking {name}"),
+            Self::Stopping => out.write_str("stopping"),
+        }
+    }
+}
+
+/// Receives a run's events.
+pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// Receives what one case is doing.
+pub type Progress = Arc<dyn Fn(Activity) + Send + Sync>;

@@ -1,0 +1,19 @@
+//! Results and events as plain data. This module depends on no other.
+//!
+//! What is serialised here is a stored format: fields and values may be added, never renamed or
+//! removed, and every added field has a default so that older run folders still open.
+
+mod case;
+mod check;
+mod event;
+mod log;
+mod run;
+
+pub use case::*;
+pub use check::*;
+pub use event::*;
+pub use log::*;
+pub use run::*;
+
+/// The version of every JSON document that warmcheck writes.
+pub const SCHEMA: u32 = 1;

@@ -1,0 +1,36 @@
+//! HTTP clients.
+
+use std::time::Duration;
+
+/// Selects the TLS implementation that testcontainers already links.
+pub fn install_tls() {
+    // An error only means that it is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn builder() -> reqwest::ClientBuilder {
+    install_tls();
+    reqwest::Client::builder()
+        .user_agent(concat!("warmcheck/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(30))
+}
+
+/// For package indexes and model hubs: honours the proxy variables.
+pub fn download_client() -> reqwest::Result<reqwest::Client> {
+    builder().read_timeout(Duration::from_secs(300)).build()
+}
+
+/// For the server under test. No proxy stands between us and loopback, and no connection is kept,
+/// because vLLM does not exit while one is open.
+pub fn server_client(base_url: &str) -> reqwest::Result<reqwest::Client> {
+    let mut builder = builder().pool_max_idle_per_host(0);
+    if base_url.starts_with("http://") {
+        // Reading the system's certificates is slow, and fails on a host that has none.
+        builder = builder.tls_certs_only([]);
+    }
+    let host = reqwest::Url::parse(base_url).ok().and_then(|url| url.host_str().map(str::to_owned));
+    if matches!(host.as_deref(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+        builder = builder.no_proxy();
+    }
+    builder.build()
+}

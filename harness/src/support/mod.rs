@@ -1,0 +1,5 @@
+//! Small tools that know nothing of vLLM.
+
+pub mod files;
+pub mod http;
+pub mod text;

@@ -1,0 +1,107 @@
+//! Text as people save it, and text that is safe to show.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+/// Reads a text file of at most `limit` bytes through [`decode`].
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let file =
+        std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    read_limited(file, limit).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a stream of at most `limit` bytes through [`decode`].
+pub fn read_limited(source: impl Read, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    source.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        bail!("it is larger than the limit of {} MB; split it", limit >> 20);
+    }
+    Ok(decode(&bytes))
+}
+
+/// UTF-8 or UTF-16 by its mark, else UTF-8, else Windows-1252; every line end becomes `\n`.
+pub fn decode(bytes: &[u8]) -> String {
+    let fallback = match bytes {
+        [1..=127, 0, 1..=127, 0, ..] => encoding_rs::UTF_16LE,
+        [0, 1..=127, 0, 1..=127, ..] => encoding_rs::UTF_16BE,
+        _ if std::str::from_utf8(bytes).is_ok() => encoding_rs::UTF_8,
+        _ => encoding_rs::WINDOWS_1252,
+    };
+    let (text, _, _) = fallback.decode(bytes);
+    if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.into_owned()
+    }
+}
+
+/// Replaces what could steer a terminal or break XML; line feeds and tabs stay.
+pub fn inert(text: &str) -> String {
+    let steers = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    console::strip_ansi_codes(text)
+        .chars()
+        .map(|c| if steers(c) { '\u{fffd}' } else { c })
+        .collect()
+}
+
+/// `text` as one inert line of at most `limit` characters.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let line = inert(&text.split_whitespace().collect::<Vec<_>>().join(" "));
+    match line.char_indices().nth(limit) {
+        Some(_) => line.chars().take(limit.saturating_sub(3)).chain("...".chars()).collect(),
+        None => line,
+    }
+}
+
+/// The candidate that `typed` is most likely a slip for.
+pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness >= 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// `1 case`, `2 cases`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `0.4s`, `42s`, `3m07s`, `1h02m`.
+pub fn duration(seconds: f64) -> String {
+    let whole = seconds.round() as u64;
+    match whole {
+        0..10 => format!("{seconds:.1}s"),
+        10..60 => format!("{whole}s"),
+        60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        _ => format!("{}h{:02}m", whole / 3600, whole % 3600 / 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_usual_encoding_reads_the_same() {
+        let utf16: Vec<u8> = "café\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let marked = [&[0xff, 0xfe], utf16.as_slice()].concat();
+        for bytes in ["\u{feff}café\nb".as_bytes(), b"caf\xe9\rb", &utf16, &marked] {
+            assert_eq!(decode(bytes), "café\nb");
+        }
+    }
+
+    #[test]
+    fn one_line_is_short_and_cannot_steer_a_terminal() {
+        assert_eq!(one_line("a\n \x1b[31mb\x07", 20), "a b\u{fffd}");
+        assert_eq!(one_line("ééééééé", 5), "éé...");
+    }
+}
