@@ -1,5 +1,7 @@
 //! Integration tests for vLLM.
 
+mod compare;
+
 mod log;
 
 mod outcome;

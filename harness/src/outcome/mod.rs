@@ -5,12 +5,14 @@
 
 mod case;
 mod check;
+mod comparison;
 mod event;
 mod log;
 mod run;
 
 pub use case::*;
 pub use check::*;
+pub use comparison::*;
 pub use event::*;
 pub use log::*;
 pub use run::*;
