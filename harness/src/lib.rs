@@ -8,4 +8,6 @@ mod outcome;
 
 mod snapshot;
 
+mod suite;
+
 mod support;

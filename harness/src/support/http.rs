@@ -5,6 +5,7 @@ use std::time::Duration;
 /// Selects the TLS implementation that testcontainers already links.
 pub fn install_tls() {
     // An error only means that it is installed already.
+    #[expect(deprecated, reason = "the alternative would link a second TLS library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 

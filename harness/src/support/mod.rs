@@ -2,4 +2,7 @@
 
 pub mod files;
 pub mod http;
+pub mod output;
+pub mod places;
+pub mod secrets;
 pub mod text;

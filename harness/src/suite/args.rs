@@ -1,0 +1,88 @@
+//! Reading vLLM's flags as its own parser does.
+
+use crate::support::secrets::is_secret_name;
+
+/// What follows `vllm serve MODEL`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct ServeArgs(pub Vec<String>);
+
+const PARALLELISM: [&[&str]; 3] = [
+    &["--tensor-parallel-size", "-tp"],
+    &["--pipeline-parallel-size", "-pp"],
+    &["--data-parallel-size", "-dp"],
+];
+
+/// vLLM's own default for `--gpu-memory-utilization`.
+const DEFAULT_UTILIZATION: f64 = 0.9;
+
+/// A word's flag, spelled with hyphens, and the value that `=` joins to it.
+fn split_flag(word: &str) -> Option<(String, Option<&str>)> {
+    let is_flag = word.strip_prefix('-')?.starts_with(|c: char| c == '-' || c.is_alphabetic());
+    let (name, value) = word.split_once('=').map_or((word, None), |(name, v)| (name, Some(v)));
+    is_flag.then(|| (name.replace('_', "-"), value))
+}
+
+impl ServeArgs {
+    /// Each flag with the values that follow it.
+    pub fn flags(&self) -> Vec<(String, Vec<&str>)> {
+        let mut flags: Vec<(String, Vec<&str>)> = Vec::new();
+        for word in &self.0 {
+            match (split_flag(word), flags.last_mut()) {
+                (Some((name, value)), _) => flags.push((name, value.into_iter().collect())),
+                (None, Some((_, values))) => values.push(word),
+                (None, None) => {}
+            }
+        }
+        flags
+    }
+
+    /// The first value of the last flag with one of these names.
+    pub fn value(&self, names: &[&str]) -> Option<&str> {
+        let (_, values) = self.flags().into_iter().rfind(|flag| names.contains(&&*flag.0))?;
+        values.first().copied()
+    }
+
+    /// How many cards the parallelism flags need.
+    pub fn gpu_count(&self) -> u32 {
+        let size = |names: &&[&str]| self.value(names).and_then(|size| size.parse().ok());
+        PARALLELISM.iter().filter_map(size).fold(1, u32::saturating_mul).max(1)
+    }
+
+    /// The share of each card's memory that vLLM takes.
+    pub fn utilization(&self) -> f64 {
+        let stated = self.value(&["--gpu-memory-utilization"]).and_then(|share| share.parse().ok());
+        stated.filter(|share| (0.0..=1.0).contains(share)).unwrap_or(DEFAULT_UTILIZATION)
+    }
+
+    pub fn secrets(&self) -> Vec<String> {
+        let secret = self.flags().into_iter().filter(|(name, _)| is_secret_name(name));
+        secret.flat_map(|(_, values)| values).map(str::to_owned).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn args(line: &str) -> ServeArgs {
+        ServeArgs(shell_words::split(line).unwrap())
+    }
+
+    #[test]
+    fn cards_are_counted_from_every_spelling() {
+        let table = [
+            ("", 1),
+            ("--tensor-parallel-size 2", 2),
+            ("--tensor_parallel_size=4 -pp 2", 8),
+            ("-tp 2 --seed -1 --tensor-parallel-size 4 -dp=2", 8),
+        ];
+        for (line, cards) in table {
+            assert_eq!(args(line).gpu_count(), cards, "{line}");
+        }
+    }
+
+    #[test]
+    fn every_api_key_is_a_secret() {
+        assert_eq!(args("--api_key a b --port 1 --hf-token=c").secrets(), ["a", "b", "c"]);
+    }
+}

@@ -1,0 +1,213 @@
+//! Lays a case file over its suite's defaults and named engines.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use toml::Spanned;
+
+use super::args::ServeArgs;
+use super::case::{Case, Check, Timeouts};
+use super::checks::CheckSpec;
+use super::engine::{Engine, Kind};
+use super::engine_table::EngineTable;
+use super::expand::is_variable_name;
+use super::file::{CaseFile, SuiteFile};
+use super::mistake::{Mistake, Place, Source};
+use super::values::{Period, TextOr};
+use crate::support::places::resolve;
+
+/// `warmcheck.toml`, ready for cases to be laid over it.
+pub struct Shared {
+    defaults: CaseFile,
+    source: Arc<Source>,
+    tables: BTreeMap<String, Described>,
+    default_engine: Option<Described>,
+}
+
+/// An anchored engine table and where it stands.
+type Described = (EngineTable, Place);
+
+impl Shared {
+    pub fn new(file: &SuiteFile, source: Arc<Source>, mistakes: &mut Vec<Mistake>) -> Self {
+        let root = Place::whole(&source);
+        let defaults = file.defaults.clone();
+        let mut shared = Self { defaults, source, tables: BTreeMap::new(), default_engine: None };
+        // Those that start from another come after it.
+        let mut waiting: Vec<(&String, &EngineTable)> = file.engines.iter().collect();
+        while !waiting.is_empty() {
+            let is_waiting = |name: &String| waiting.iter().any(|(other, _)| *other == name);
+            let next = waiting.iter().position(|(_, t)| !t.from.as_ref().is_some_and(is_waiting));
+            let (name, table) = waiting.remove(next.unwrap_or(0));
+            let written = TextOr::Other(table.clone());
+            let described = shared.describe(written, root.key("engines").key(name), mistakes);
+            shared.tables.extend(described.map(|described| (name.clone(), described)));
+        }
+        shared.default_engine = file.defaults.engine.clone().and_then(|written| {
+            shared.describe(written, root.key("defaults").key("engine"), mistakes)
+        });
+        shared
+    }
+
+    pub fn engines(&self, mistakes: &mut Vec<Mistake>) -> BTreeMap<String, Engine> {
+        let mut resolve = |(table, place): &Described| table.resolve(place, mistakes);
+        self.tables.iter().filter_map(|(name, t)| Some((name.clone(), resolve(t)?))).collect()
+    }
+
+    fn named(&self, name: &str, place: Place, mistakes: &mut Vec<Mistake>) -> Option<&Described> {
+        let found = self.tables.get(name);
+        if found.is_none() {
+            let known: Vec<&str> = self.tables.keys().map(String::as_str).collect();
+            let mistake = Mistake::new(place, format!("warmcheck.toml has no engine `{name}`"));
+            mistakes
+                .push(mistake.help(format!("add [engines.{name}] to it")).suggest(name, &known));
+        }
+        found
+    }
+
+    fn describe(
+        &self,
+        written: TextOr<EngineTable>,
+        place: Place,
+        mistakes: &mut Vec<Mistake>,
+    ) -> Option<Described> {
+        let table = match written {
+            TextOr::Text(name) => return self.named(&name, place, mistakes).cloned(),
+            TextOr::Other(table) => table.anchored(place.folder()),
+        };
+        let base = match &table.from {
+            Some(name) => Some(self.named(name, place.key("from"), mistakes)?),
+            None => self.default_engine.as_ref().filter(|_| !table.stands_alone()),
+        };
+        Some(match base {
+            Some((base, base_place)) => {
+                (table.over(&base.launched_from(base_place.folder())), place)
+            }
+            None => (table, place),
+        })
+    }
+
+    /// `None` when the file has a mistake that leaves no case.
+    pub fn case(
+        &self,
+        name: String,
+        file: CaseFile,
+        source: &Arc<Source>,
+        mistakes: &mut Vec<Mistake>,
+    ) -> Option<Case> {
+        let place = Place::whole(source);
+        let defaults = &self.defaults;
+        let mut checks = checks_of(defaults, &self.source);
+        checks.extend(checks_of(&file, source));
+        let described = match file.engine {
+            Some(written) => self.describe(written, place.key("engine"), mistakes),
+            None if defaults.engine.is_some() => self.default_engine.clone(),
+            None => Some((EngineTable::default(), place.clone())),
+        };
+        let (table, engine_place) = described?;
+        let engine = table.resolve(&engine_place, mistakes)?;
+        let model = match (&file.model, &defaults.model) {
+            (Some(model), _) => Some(anchor_model(model, &place)),
+            (None, model) => model.as_ref().map(|m| anchor_model(m, &Place::whole(&self.source))),
+        };
+        let usual = Timeouts::default();
+        let period = |own: Option<Period>, shared: Option<Period>| own.or(shared).map(|p| p.0);
+        let (own, shared) = (&file.timeouts, &defaults.timeouts);
+        let case = Case {
+            name,
+            model: model.filter(|model| !model.is_empty()),
+            args: ServeArgs(file.args.or_else(|| defaults.args.clone()).unwrap_or_default().0),
+            env: defaults.env.clone().into_iter().chain(file.env).map(|(k, v)| (k, v.0)).collect(),
+            tags: [&defaults.tags[..], &file.tags].concat(),
+            api_key: file.api_key.or_else(|| defaults.api_key.clone()),
+            timeouts: Timeouts {
+                boot: period(own.boot, shared.boot).unwrap_or(usual.boot),
+                stall: period(own.stall, shared.stall).unwrap_or(usual.stall),
+                request: period(own.request, shared.request).unwrap_or(usual.request),
+            },
+            engine,
+            gpu: file.gpu.or_else(|| defaults.gpu.clone()),
+            allow: [&defaults.warmup.allow[..], &file.warmup.allow].concat(),
+            new_warnings: file
+                .warmup
+                .new_warnings
+                .or(defaults.warmup.new_warnings)
+                .unwrap_or_default(),
+            known_failure: file.known_failure.or_else(|| defaults.known_failure.clone()),
+            when: [&defaults.when[..], &file.when].concat(),
+            checks,
+            place,
+        };
+        mistakes.extend(contradictions(&case));
+        Some(case)
+    }
+}
+
+fn anchor_model(model: &str, place: &Place) -> String {
+    let model = model.trim();
+    let path = resolve(place.folder(), model);
+    let is_local = model.starts_with(['/', '.', '~']) || (!model.is_empty() && path.exists());
+    if is_local { path.display().to_string() } else { model.to_owned() }
+}
+
+/// In the order of the file.
+fn checks_of(file: &CaseFile, source: &Arc<Source>) -> Vec<Check> {
+    fn tagged<T: Clone>(tables: &[Spanned<T>], tag: fn(T) -> CheckSpec) -> Vec<Spanned<CheckSpec>> {
+        tables
+            .iter()
+            .map(|table| Spanned::new(table.span(), tag(table.get_ref().clone())))
+            .collect()
+    }
+    let mut specs = [
+        tagged(&file.transcribe, CheckSpec::Transcribe),
+        tagged(&file.translate, CheckSpec::Translate),
+        tagged(&file.realtime, CheckSpec::Realtime),
+        tagged(&file.chat, CheckSpec::Chat),
+        tagged(&file.request, CheckSpec::Request),
+    ]
+    .concat();
+    specs.sort_by_key(|spec| spec.span().start);
+    let check = |spec: Spanned<_>| Check {
+        place: Place::new(source, spec.span()),
+        spec: spec.into_inner(),
+    };
+    specs.into_iter().map(check).collect()
+}
+
+fn contradictions(case: &Case) -> Vec<Mistake> {
+    let mut found = Vec::new();
+    let mut refuse = |place: Place, message: String, fix: &str| {
+        found.push(Mistake::new(place, message).help(fix));
+    };
+    let at = |key: &str| case.place.key(key);
+    let is_remote = matches!(case.engine.kind, Kind::Remote { .. });
+    let has_config = case.args.value(&["--config"]).is_some();
+    if case.model.is_none() && !is_remote && !case.engine.places_port() && !has_config {
+        refuse(
+            at("model"),
+            "`model` is missing".into(),
+            "add `model = \"...\"` above the first table",
+        );
+    }
+    for (flag, _) in case.args.flags().iter().filter(|_| !case.engine.places_port() && !is_remote) {
+        if ["--host", "--port", "--uds"].contains(&flag.as_str()) {
+            refuse(at("args"), format!("warmcheck chooses {flag} itself"), "remove it from `args`");
+        }
+    }
+    for name in case.env.keys().filter(|name| !is_variable_name(name)) {
+        let fix = "use letters, digits and underscores";
+        refuse(at("env").key(name), format!("`{name}` is not a variable's name"), fix);
+    }
+    if case.gpu.is_some() && case.env.contains_key("CUDA_VISIBLE_DEVICES") {
+        let message = "warmcheck sets CUDA_VISIBLE_DEVICES to the cards that it leased".into();
+        refuse(at("env").key("CUDA_VISIBLE_DEVICES"), message, "remove it, and choose with --gpus");
+    }
+    let needed = case.all_flags().gpu_count();
+    if case.gpu.is_some() && case.gpu_count() < needed && !is_remote {
+        let message = format!("the parallelism flags need {needed} cards");
+        refuse(at("gpu").key("count"), message, "raise `count`, or remove it");
+    }
+    if case.when.iter().any(|when| when.vllm.is_none() && when.gpu.is_empty()) {
+        refuse(at("when"), "a [[when]] has no condition".into(), "add `vllm` or `gpu` to it");
+    }
+    found
+}

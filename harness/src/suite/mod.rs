@@ -1,0 +1,44 @@
+//! A suite: a folder of case files, read and checked before anything boots.
+
+mod args;
+mod case;
+pub mod checks;
+mod choice;
+mod engine;
+mod engine_table;
+mod expand;
+mod file;
+pub mod gpu;
+mod load;
+mod merge;
+mod mistake;
+mod parse;
+mod select;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use args::ServeArgs;
+pub use case::{Case, Check, Timeouts};
+pub use checks::CheckSpec;
+pub use choice::{EngineChoice, split_reference};
+pub use engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
+pub use file::{CaseFile, Excuse, NewWarnings, SlurmTable, SuiteFile};
+pub use gpu::GpuNeed;
+pub use load::{SUITE_FILE, load};
+pub use mistake::{Mistake, Mistakes, Place, Source};
+pub use select::Selection;
+pub use values::{OneOrMany, parse_period};
+
+use crate::outcome::Tolerances;
+
+#[derive(Debug)]
+pub struct Suite {
+    pub root: PathBuf,
+    /// Sorted by name.
+    pub cases: Vec<Case>,
+    pub engines: BTreeMap<String, Engine>,
+    pub tolerances: Tolerances,
+    pub slurm: SlurmTable,
+}

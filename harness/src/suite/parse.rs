@@ -1,0 +1,133 @@
+//! From TOML text to a typed file, collecting every mistake on the way.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use super::expand::{ExpandError, Variables, expand};
+use super::mistake::{Mistake, Place, Source};
+
+const MOST_MISTAKES: usize = 50;
+
+/// Whatever can be read of `source`. A faulty key is reported and left out, so that the keys after
+/// it are still checked.
+pub fn parse<T: DeserializeOwned>(
+    source: &Arc<Source>,
+    variables: Variables,
+    mistakes: &mut Vec<Mistake>,
+) -> Option<T> {
+    let (tree, errors) = DeTable::parse_recoverable(&source.text);
+    if !errors.is_empty() {
+        let mut found: Vec<Mistake> = errors.iter().map(|error| explain(source, error)).collect();
+        found.dedup_by_key(|mistake| mistake.place.line());
+        mistakes.extend(found.into_iter().take(MOST_MISTAKES));
+        return None;
+    }
+    let mut tree = tree.into_inner();
+    let mut unexpanded = Vec::new();
+    for (_, value) in tree.iter_mut() {
+        expand_strings(value, variables, &mut unexpanded);
+    }
+    let mut pruned: Vec<Range<usize>> = Vec::new();
+    for (span, error) in unexpanded {
+        pruned.extend(prune(&mut tree, 0..0, &span));
+        mistakes.push(explain_variable(Place::new(source, span), error));
+    }
+    for _ in 0..MOST_MISTAKES {
+        let error = match T::deserialize(Deserializer::from(Spanned::new(0..0, tree.clone()))) {
+            Ok(file) => return Some(file),
+            Err(error) => error,
+        };
+        let span = error.span().unwrap_or_default();
+        // A key that we took out ourselves is not missing.
+        if !(error.message().starts_with("missing field") && pruned.contains(&span)) {
+            mistakes.push(explain(source, &error));
+        }
+        pruned.push(prune(&mut tree, 0..0, &span)?);
+    }
+    None
+}
+
+fn expand_strings(
+    node: &mut Spanned<DeValue>,
+    variables: Variables,
+    failures: &mut Vec<(Range<usize>, ExpandError)>,
+) {
+    let span = node.span();
+    match node.get_mut() {
+        DeValue::String(text) if text.contains("${") => match expand(text, variables) {
+            Ok(expanded) => *text = expanded.into(),
+            Err(error) => failures.push((span, error)),
+        },
+        // A bare date means the same as a quoted one.
+        DeValue::Datetime(date) => *node.get_mut() = DeValue::String(date.to_string().into()),
+        DeValue::Array(items) => {
+            items.iter_mut().for_each(|item| expand_strings(item, variables, failures));
+        }
+        DeValue::Table(table) => {
+            table.iter_mut().for_each(|(_, value)| expand_strings(value, variables, failures));
+        }
+        _ => {}
+    }
+}
+
+/// Removes the key or list item at `span`, and gives the span of what held it.
+fn prune(table: &mut DeTable, own: Range<usize>, span: &Range<usize>) -> Option<Range<usize>> {
+    if let Some(holder) = table.iter_mut().find_map(|(_, value)| prune_within(value, span)) {
+        return Some(holder);
+    }
+    let (key, _) =
+        table.iter().find(|(key, value)| key.span() == *span || value.span() == *span)?;
+    table.remove(&key.clone()).map(|_| own)
+}
+
+fn prune_within(node: &mut Spanned<DeValue>, span: &Range<usize>) -> Option<Range<usize>> {
+    let own = node.span();
+    match node.get_mut() {
+        DeValue::Table(table) => prune(table, own, span),
+        DeValue::Array(items) if items.iter().any(|item| item.span() == *span) => {
+            *items = items.iter().filter(|item| item.span() != *span).cloned().collect();
+            Some(own)
+        }
+        DeValue::Array(items) => items.iter_mut().find_map(|item| prune_within(item, span)),
+        _ => None,
+    }
+}
+
+/// Puts serde's wording into a user's.
+fn explain(source: &Arc<Source>, error: &toml::de::Error) -> Mistake {
+    let place = Place::new(source, error.span().unwrap_or_default());
+    let message = error.message().trim();
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((typed, known)) if message.starts_with("unknown field") => {
+            Mistake::new(place, format!("unknown key `{typed}`")).suggest(typed, known)
+        }
+        Some((typed, known)) if message.starts_with("unknown variant") => {
+            Mistake::new(place, format!("unknown value `{typed}`")).suggest(typed, known)
+        }
+        Some((key, _)) if message.starts_with("missing field") => {
+            Mistake::new(place, format!("`{key}` is missing"))
+                .help(format!("add `{key} = ...` here"))
+        }
+        _ if message == "invalid type: map, expected a sequence" => {
+            Mistake::new(place, "expected a list here")
+                .help("a table that can repeat takes double brackets, as in [[chat]]")
+        }
+        _ if message.contains("escape") => Mistake::new(place, message)
+            .help("put text with backslashes in 'single quotes', and write paths with /"),
+        _ => Mistake::new(place, message.replace("a sequence", "a list")),
+    }
+}
+
+fn explain_variable(place: Place, error: ExpandError) -> Mistake {
+    match error {
+        ExpandError::Unset(name) => Mistake::new(place, format!("the variable {name} is not set"))
+            .help(format!("set it, or give a default: ${{{name}:-value}}")),
+        ExpandError::Malformed(text) => Mistake::new(place, format!("cannot expand `{text}`"))
+            .help("write ${NAME} or ${NAME:-default}; $${ stands for a literal ${"),
+    }
+}

@@ -1,0 +1,157 @@
+//! Values that a case may write in more than one way.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+/// Text, or else a list or table. Unlike serde's `untagged`, it keeps the place of a mistake.
+#[derive(Debug, Clone, PartialEq)]
+pub enum TextOr<T> {
+    Text(String),
+    Other(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(TextOrVisitor(PhantomData))
+    }
+}
+
+struct TextOrVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for TextOrVisitor<T> {
+    type Value = TextOr<T>;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("text in quotes")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(TextOr::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(SeqAccessDeserializer::new(items)).map(TextOr::Other)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(table)).map(TextOr::Other)
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for TextOr<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("TextOr{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<T>()] })
+    }
+}
+
+/// A list, or its only item written as text.
+#[derive(Debug, Clone, PartialEq, JsonSchema)]
+#[schemars(inline, with = "TextOr<Vec<T>>")]
+pub struct OneOrMany<T>(pub Vec<T>);
+
+impl<T> Default for OneOrMany<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> std::ops::Deref for OneOrMany<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match TextOr::deserialize(input)? {
+            TextOr::Text(one) => T::deserialize(one.into_deserializer()).map(|one| Self(vec![one])),
+            TextOr::Other(many) => Ok(Self(many)),
+        }
+    }
+}
+
+/// Text, a number or a boolean, as the text that a program would be given.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "toml::Value")]
+#[schemars(inline, with = "serde_json::Value", extend("type" = ["string", "number", "boolean"]))]
+pub struct Scalar(pub String);
+
+impl TryFrom<toml::Value> for Scalar {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        match value {
+            toml::Value::String(text) if text.contains('\0') => {
+                Err("remove the NUL character".into())
+            }
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Array(_) | toml::Value::Table(_) => {
+                Err(format!("expected text, not this {}; put JSON in 'quotes'", value.type_str()))
+            }
+            other => Ok(Self(other.to_string())),
+        }
+    }
+}
+
+/// The words of a command line: as typed in a shell, or a list.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "TextOr<Vec<Scalar>>")]
+#[schemars(inline)]
+pub struct Words(pub Vec<String>);
+
+impl TryFrom<TextOr<Vec<Scalar>>> for Words {
+    type Error = String;
+
+    fn try_from(written: TextOr<Vec<Scalar>>) -> Result<Self, String> {
+        match written {
+            TextOr::Text(line) => shell_words::split(&line)
+                .map(Self)
+                .map_err(|_| "a quote is never closed; close it, or write a list".to_owned()),
+            TextOr::Other(words) => Ok(Self(words.into_iter().map(|word| word.0).collect())),
+        }
+    }
+}
+
+/// A length of time: `"90s"`, `"30m"`, `"1h 30m"`, or a number of seconds.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Scalar")]
+#[schemars(inline)]
+pub struct Period(pub Duration);
+
+impl TryFrom<Scalar> for Period {
+    type Error = String;
+
+    fn try_from(Scalar(text): Scalar) -> Result<Self, String> {
+        match parse_period(&text)? {
+            Duration::ZERO => Err("a time limit must be above zero".to_owned()),
+            period => Ok(Self(period)),
+        }
+    }
+}
+
+pub fn parse_period(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    let period = match text.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text.trim().to_lowercase()).ok(),
+    };
+    period.map(|period| period.min(LONGEST)).ok_or_else(|| {
+        format!("`{text}` is not a length of time; write it like \"90s\" or \"30m\"")
+    })
+}

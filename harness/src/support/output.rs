@@ -1,0 +1,31 @@
+//! Printing that survives a closed pipe, where `println!` would panic.
+
+use std::io::{ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static LOST: AtomicBool = AtomicBool::new(false);
+
+/// Prints a line to standard output.
+pub fn out(line: impl std::fmt::Display) {
+    let mut stdout = std::io::stdout().lock();
+    match writeln!(stdout, "{line}").and_then(|()| stdout.flush()) {
+        // A reader that has seen enough, such as `head`, is no fault.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            if !LOST.swap(true, Ordering::Relaxed) {
+                err(format_args!("error: cannot write to standard output: {error}"));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Prints a line to standard error.
+pub fn err(line: impl std::fmt::Display) {
+    // With standard error gone there is nowhere left to complain.
+    let _ = writeln!(std::io::stderr().lock(), "{line}");
+}
+
+/// Whether something meant for standard output could not be written, as on a full disk.
+pub fn was_lost() -> bool {
+    LOST.load(Ordering::Relaxed)
+}

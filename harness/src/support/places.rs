@@ -1,0 +1,57 @@
+//! Where things live on this machine.
+
+use std::path::{Component, Path, PathBuf};
+
+/// A variable's value as a path, unless it is unset or empty.
+pub fn from_env(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(|value| absolute(Path::new(&value)))
+}
+
+fn user_cache() -> PathBuf {
+    from_env("XDG_CACHE_HOME")
+        .or_else(|| std::env::home_dir().map(|home| home.join(".cache")))
+        .unwrap_or_else(std::env::temp_dir)
+}
+
+/// warmcheck's own cache: environments, built wheels, compile caches.
+pub fn cache() -> PathBuf {
+    from_env("WARMCHECK_CACHE").unwrap_or_else(|| user_cache().join("warmcheck"))
+}
+
+/// The folder that Hugging Face's libraries keep models and the token in.
+pub fn hugging_face_home() -> PathBuf {
+    from_env("HF_HOME").unwrap_or_else(|| user_cache().join("huggingface"))
+}
+
+/// `path` from the root, without `.` and `..`; links are left as they are.
+pub fn absolute(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for part in std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components() {
+        match part {
+            Component::ParentDir if !clean.is_symlink() => drop(clean.pop()),
+            other => clean.push(other),
+        }
+    }
+    clean
+}
+
+/// A path as a user wrote it in a file in `folder`; `~/` is the home folder.
+pub fn resolve(folder: &Path, written: &str) -> PathBuf {
+    match (written.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => absolute(&folder.join(written)),
+    }
+}
+
+/// The first program of this name on PATH.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    use nix::unistd::{AccessFlags, access};
+    let is_program = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+    if name.contains('/') {
+        return Some(PathBuf::from(name)).filter(is_program);
+    }
+    let folders = std::env::var_os("PATH")?;
+    std::env::split_paths(&folders).map(|folder| absolute(&folder.join(name))).find(is_program)
+}
