@@ -1,1 +1,30 @@
-//! Reads a vLLM log.
+//! Reads a vLLM log in one streaming pass: bytes, lines, records, then facts, findings and a cause.
+//!
+//! The structure of a log is read by code; what is known of its wording is data, in `wording`.
+
+mod assembler;
+mod boot;
+mod cause;
+mod describe;
+mod digest;
+mod facts;
+mod failure;
+mod findings;
+mod fingerprint;
+mod json;
+mod lines;
+mod prefix;
+mod progress;
+mod reader;
+mod record;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod traceback;
+mod wording;
+
+pub use describe::describe;
+pub use digest::{DIGEST_VERSION, Digest};
+pub use findings::ignored_fields;
+pub use fingerprint::fingerprint;
+pub use reader::{LiveStatus, LogReader, Mark, read};

@@ -30,6 +30,8 @@ pub type Facts = BTreeMap<String, BTreeSet<String>>;
 
 /// The key in [`LogReport::measurements`] of the KV cache's capacity.
 pub const KV_CACHE_TOKENS: &str = "kv_cache_tokens";
+/// The same for old engines, which state it only in blocks.
+pub const KV_CACHE_BLOCKS: &str = "kv_cache_blocks";
 /// The key in [`LogReport::facts`] of what the server offers: generate, transcription...
 pub const TASKS: &str = "tasks";
 

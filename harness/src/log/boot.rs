@@ -1,0 +1,171 @@
+//! What is known of one launch of the server.
+
+use super::cause::{Failures, Witness};
+use super::digest::Digest;
+use super::facts::Stated;
+use super::failure::{self, Ending, Failure};
+use super::findings::{self, Findings};
+use super::prefix::{Level, Line};
+use super::record::{Record, Stamp};
+use super::timeline::Timeline;
+use super::wording::events::Event;
+use super::wording::noise::Noise;
+use crate::outcome::{BootPhase, Finding, LogOutcome, LogReport, Phase, SCHEMA, Severity};
+
+const PRELUDE_LIMIT: usize = 64;
+
+#[derive(Default)]
+pub struct Boot {
+    pub failures: Failures,
+    pub timeline: Timeline,
+    findings: Findings,
+    stated: Stated,
+    is_launched: bool,
+    has_routes: bool,
+    has_served: bool,
+    /// Warnings since this boot's last sign: they belong to the next one, if there is one.
+    prelude: Vec<(Finding, String)>,
+}
+
+impl Boot {
+    pub fn stamp(&self, line: u64, section: Option<usize>) -> Stamp {
+        let phase = if self.failures.is_dying() || self.failures.is_stopping() {
+            Phase::Shutdown
+        } else if self.failures.is_ready() {
+            Phase::Serving
+        } else {
+            Phase::Boot
+        };
+        let boot_phase = Some(self.timeline.phase()).filter(|phase| *phase > BootPhase::Starting);
+        Stamp { line, phase, boot_phase, section }
+    }
+
+    /// Whether a launch line now would be another boot's.
+    pub fn is_under_way(&self) -> bool {
+        self.failures.is_ready()
+            || self.failures.is_dying()
+            || self.is_launched && self.failures.has_probably_ended()
+            || self.timeline.phase() > BootPhase::StartingWorkers
+    }
+
+    /// The boot after this one.
+    pub fn next(&mut self) -> Self {
+        let mut next = Self::default();
+        for (warning, origin) in self.prelude.drain(..) {
+            next.findings.add(Finding { phase: Phase::Boot, ..warning }, &origin);
+        }
+        next
+    }
+
+    pub fn note_line(&mut self, line: &Line, number: u64, event: Option<Event>) {
+        let is_booting = !self.failures.is_ready() && !self.failures.is_dying();
+        if is_booting && let Some(second) = line.header.and_then(|header| header.second_of_day) {
+            self.timeline.tick(second);
+        }
+        if !self.failures.is_ready() || self.stated.version.is_none() && event.is_none() {
+            self.stated.read(line.text, line.header);
+        }
+        let is_ordinary = line.header.is_some_and(|header| header.level == Level::Info);
+        if is_ordinary && !matches!(event, Some(Event::Stop | Event::Teardown)) {
+            self.failures.went_on(line.writer, &mut self.findings);
+        }
+        match event {
+            Some(Event::Launch) => {
+                self.is_launched = true;
+                self.enter(BootPhase::Configuring, number);
+            }
+            Some(Event::Enter(phase)) if is_booting => self.enter(phase, number),
+            Some(Event::Routes) => self.has_routes = true,
+            Some(Event::Ready) => self.failures.became_ready(number),
+            Some(Event::Answered) => {
+                self.failures.became_ready(number);
+                self.failures.answered(number);
+            }
+            Some(Event::AnsweredBadly) => self.has_served = true,
+            Some(Event::Statistics) => {
+                // An old engine reports statistics while the API server is still starting.
+                if self.has_routes || !self.is_launched {
+                    self.failures.became_ready(number);
+                }
+                self.failures.ticked(number, &mut self.findings);
+            }
+            Some(Event::Stop) => self.failures.asked_to_stop(number),
+            _ => {}
+        }
+        if matches!(event, Some(Event::Stop | Event::Teardown)) {
+            self.prelude.clear();
+        }
+    }
+
+    fn enter(&mut self, phase: BootPhase, number: u64) {
+        if self.timeline.enter(phase, number) {
+            self.failures.ticked(number, &mut self.findings);
+        }
+    }
+
+    pub fn note_record(&mut self, record: Record) {
+        if failure::is_error(&record) {
+            self.prelude.clear();
+            let origin = record.origin.clone();
+            let mut failure = Failure::of(record);
+            if failure.while_serving && !self.is_launched && failure.finding.phase == Phase::Boot {
+                failure.finding.phase = Phase::Serving;
+            }
+            let is_minor = failure.ending <= Ending::Perhaps;
+            match is_minor.then(|| findings::noise(&failure.finding, &origin)).flatten() {
+                Some(Noise::Harmless | Noise::Host) => self.findings.add(failure.finding, &origin),
+                None => self.failures.add(failure, &mut self.findings),
+            }
+        } else if record.level == Some(Level::Warning) && !record.text.is_empty() {
+            let Record { stamp, text: mut message, origin, .. } = record;
+            message.truncate(message.trim_end().len());
+            let warning = Finding {
+                severity: Severity::Warning,
+                phase: stamp.phase,
+                message,
+                count: 1,
+                line: stamp.line,
+                section: stamp.section,
+                ..Finding::default()
+            };
+            if stamp.phase == Phase::Shutdown && self.prelude.len() < PRELUDE_LIMIT {
+                self.prelude.push((warning.clone(), origin.clone()));
+            }
+            self.findings.add(warning, &origin);
+        }
+    }
+
+    pub fn finish(mut self, witness: Witness) -> LogReport {
+        let is_ready = self.failures.is_ready();
+        let death = self.failures.finish(witness, &mut self.findings);
+        let has_served = is_ready
+            || witness == Witness::None
+                && (self.has_served || death.as_ref().is_some_and(|death| death.while_serving));
+        let outcome = match &death {
+            Some(_) if has_served => LogOutcome::DiedServing,
+            Some(_) => LogOutcome::BootFailed,
+            None if is_ready => LogOutcome::Ready,
+            None => LogOutcome::Unknown,
+        };
+        let mut root_cause = death.and_then(|death| death.cause);
+        if let Some(cause) = root_cause.as_mut().filter(|_| has_served) {
+            cause.boot_phase = None;
+        }
+        let (findings, findings_omitted) = self.findings.finish();
+        let mut report = LogReport {
+            schema: SCHEMA,
+            version: self.stated.version,
+            outcome,
+            root_cause,
+            findings,
+            findings_omitted,
+            facts: self.stated.facts,
+            measurements: self.stated.measurements,
+            compile_cache: self.stated.compile_cache,
+            timeline: self.timeline.finish(),
+            snapshot: String::new(),
+        };
+        report.snapshot = Digest::of(&report).body();
+        report
+    }
+}

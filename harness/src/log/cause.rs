@@ -1,0 +1,200 @@
+//! Tells the errors that a server survived from those that it died of, and picks the root cause.
+//!
+//! An error waits here until the log shows the server going on. What still waits when the server
+//! is dead is part of that death, and the failure of the best merit, then the earliest, is its cause.
+
+use super::failure::{Ending, Failure, Merit};
+use super::findings::Findings;
+use super::prefix::Writer;
+use super::wording::causes::advice;
+use crate::outcome::{RootCause, Severity};
+
+const WAITING_LIMIT: usize = 32;
+
+/// What a watching harness knows of the process.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Witness {
+    #[default]
+    None,
+    /// It ran until the harness stopped it.
+    Stopped,
+    Died,
+}
+
+pub struct Death {
+    pub cause: Option<RootCause>,
+    pub while_serving: bool,
+}
+
+#[derive(Default)]
+pub struct Failures {
+    waiting: Vec<Failure>,
+    /// The first line that shows for certain that the engine is dead.
+    death: Option<u64>,
+    ready: Option<u64>,
+    /// The line at which a running server was asked to stop.
+    stop: Option<u64>,
+    /// The two latest lines at which the engine was seen at work, the latest first.
+    ticks: [u64; 2],
+    /// The latest line at which a request was answered well.
+    answer: u64,
+}
+
+impl Failures {
+    pub fn is_dying(&self) -> bool {
+        self.death.is_some()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.is_some()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    pub fn has_probably_ended(&self) -> bool {
+        self.waiting.iter().any(|failure| failure.ending >= Ending::InBoot)
+    }
+
+    pub fn died(&mut self, line: u64) {
+        self.death = Some(self.death.map_or(line, |known| known.min(line)));
+    }
+
+    pub fn asked_to_stop(&mut self, line: u64) {
+        if self.is_ready() {
+            self.stop = Some(self.stop.map_or(line, |known| known.min(line)));
+        }
+    }
+
+    pub fn became_ready(&mut self, line: u64) {
+        self.ready.get_or_insert(line);
+    }
+
+    pub fn answered(&mut self, line: u64) {
+        if !self.is_dying() {
+            self.answer = line;
+        }
+    }
+
+    pub fn ticked(&mut self, line: u64, findings: &mut Findings) {
+        if !self.is_dying() {
+            self.ticks = [line, self.ticks[0]];
+            self.release_survived(findings, None);
+        }
+    }
+
+    /// A process that goes on with its ordinary messages has survived its own lesser errors.
+    pub fn went_on(&mut self, writer: Writer, findings: &mut Findings) {
+        if !self.waiting.is_empty() && !self.is_dying() {
+            self.release_survived(findings, Some(writer));
+        }
+    }
+
+    pub fn add(&mut self, failure: Failure, findings: &mut Findings) {
+        let line = failure.finding.line;
+        if failure.is_interrupt {
+            self.asked_to_stop(line);
+        }
+        if failure.ending == Ending::Certainly {
+            self.died(line);
+        }
+        if self.is_survived(&failure) {
+            return record(failure, findings);
+        }
+        self.waiting.push(failure);
+        if self.waiting.len() > WAITING_LIMIT
+            && let Some(at) = (0..self.waiting.len()).max_by_key(|at| self.rank(&self.waiting[*at]))
+        {
+            let least = self.waiting.remove(at);
+            if !self.is_dead() {
+                record(least, findings);
+            }
+        }
+    }
+
+    /// `None` if the server lived, in which case every error is among the findings.
+    pub fn finish(mut self, witness: Witness, findings: &mut Findings) -> Option<Death> {
+        self.release_survived(findings, None);
+        let is_dead = witness == Witness::Died
+            || self.is_dead()
+            || self.waiting.iter().any(|failure| self.ends_the_log(failure, witness));
+        if !is_dead {
+            self.waiting.into_iter().for_each(|failure| record(failure, findings));
+            return None;
+        }
+        let while_serving = self.waiting.iter().any(|failure| failure.while_serving);
+        let best = self.waiting.iter().min_by_key(|failure| self.rank(failure));
+        let cause = best.map(|failure| {
+            let advice = advice(&failure.cause.text()).or_else(|| advice(&failure.context));
+            RootCause {
+                hint: advice.map(|advice| advice.hint.to_owned()),
+                machine_fault: advice.is_some_and(|advice| advice.machine_fault),
+                ..failure.cause.clone()
+            }
+        });
+        Some(Death { cause, while_serving })
+    }
+
+    /// Dead for certain, and not because it was asked to stop.
+    fn is_dead(&self) -> bool {
+        self.death.is_some_and(|death| self.stop.is_none_or(|stop| death < stop))
+    }
+
+    /// Whether the log's silence after this failure means that the server is dead.
+    fn ends_the_log(&self, failure: &Failure, witness: Witness) -> bool {
+        let is_unwatched = witness == Witness::None;
+        if self.is_ready() {
+            let before_stop = self.stop.is_none_or(|stop| failure.finding.line < stop);
+            return failure.ending == Ending::Probably && is_unwatched && before_stop;
+        }
+        failure.ending >= Ending::InBoot
+            || is_unwatched && failure.cause.exception.is_some() && !failure.while_serving
+    }
+
+    fn is_survived(&self, failure: &Failure) -> bool {
+        let passed = |line: u64| line > failure.last_line;
+        let booted = self.ready.is_some_and(passed);
+        match failure.ending {
+            Ending::Never => self.death.is_none_or(|death| failure.finding.line < death),
+            Ending::Certainly => false,
+            _ if failure.merit > Merit::Abort && failure.ending != Ending::InBoot => {
+                booted || passed(self.ticks[0]) || passed(self.answer)
+            }
+            // Other ranks may get one step further, and /health may go on answering.
+            Ending::InBoot => booted || passed(self.ticks[1]),
+            _ => booted || passed(self.ticks[1]) || passed(self.answer),
+        }
+    }
+
+    fn release_survived(&mut self, findings: &mut Findings, going_on: Option<Writer>) {
+        let is_over = |this: &Self, failure: &Failure| {
+            failure.ending == Ending::Perhaps && going_on == Some(failure.writer)
+                || this.is_survived(failure)
+        };
+        while let Some(at) = self.waiting.iter().position(|failure| is_over(self, failure)) {
+            record(self.waiting.remove(at), findings);
+        }
+    }
+
+    fn rank(&self, failure: &Failure) -> (Merit, u64) {
+        let line = failure.finding.line;
+        let is_late = self.death.is_some_and(|death| line > death);
+        let is_placed = failure.ending == Ending::Certainly || failure.merit <= Merit::Abort;
+        let merit = match failure.merit {
+            Merit::Unplaced if is_late && failure.ending != Ending::Probably => Merit::Echo,
+            Merit::Echo => Merit::Echo,
+            _ if is_late && !is_placed => Merit::Aftermath,
+            merit => merit,
+        };
+        (merit, line)
+    }
+}
+
+fn record(mut failure: Failure, findings: &mut Findings) {
+    // What a shell or a launcher said is no error of a server that went on.
+    if failure.ending == Ending::Probably && failure.cause.frames.is_empty() {
+        failure.finding.severity = Severity::Warning;
+    }
+    findings.add(failure.finding, "");
+}

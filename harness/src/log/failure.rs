@@ -1,0 +1,219 @@
+//! What one error record means: which of its exceptions matters, and whether a process died of it.
+
+use super::prefix::{Level, Writer};
+use super::record::Record;
+use super::traceback::Link;
+use super::wording::failures::{Fault, Role, WARM_UP_FAILURES, role_of};
+use super::wording::frames::{self, Activity};
+use crate::outcome::{Finding, Frame, RootCause, Severity};
+
+const FRAMES_SHOWN: usize = 3;
+
+/// Whether the server ends with this failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    /// It is known to go on.
+    Never,
+    /// It may be why a later record says so.
+    Perhaps,
+    /// A worker failed: that ends a boot, but a running server may answer with an error and go on.
+    InBoot,
+    /// Unless the log shows it going on.
+    Probably,
+    Certainly,
+}
+
+/// How well a failure explains a death, best first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Merit {
+    /// An exception or a signal that took a process down.
+    Fatal,
+    /// C++ gave up, usually over an error that Python reports better.
+    Abort,
+    /// An exception of which nothing says that it was fatal.
+    Unplaced,
+    /// A process is gone, and the log does not say why.
+    Vanished,
+    /// What the death of another process causes.
+    Echo,
+    /// An error with no exception.
+    Remark,
+    /// Only says that something else failed.
+    Wrapper,
+    /// A part of tidying up.
+    Aftermath,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub finding: Finding,
+    pub cause: RootCause,
+    /// The text of the chain's other links, for a hint where the chosen one has none.
+    pub context: String,
+    pub ending: Ending,
+    pub merit: Merit,
+    pub writer: Writer,
+    pub last_line: u64,
+    /// Its frames or wording belong to a server that was answering requests.
+    pub while_serving: bool,
+    /// It is how Python reports a stop signal.
+    pub is_interrupt: bool,
+}
+
+/// Whether this record is an error, whatever its level says.
+pub fn is_error(record: &Record) -> bool {
+    record.level == Some(Level::Error)
+        || record.fault.is_some()
+        || record.has_traceback()
+        || WARM_UP_FAILURES.is_match(&record.text)
+        || record.level.is_some() && role_of(&record.text) == Some(Role::Vanished)
+}
+
+pub fn ending(record: &Record) -> Ending {
+    if let Some(fault) = record.fault {
+        let is_certain = matches!(fault, Fault::Signal | Fault::Abort | Fault::Usage);
+        return if is_certain { Ending::Certainly } else { Ending::Probably };
+    }
+    let headline = role_of(&record.text);
+    let links = &record.trace.links;
+    let is_mild = record.level.is_some_and(|level| level < Level::Error);
+    let has_raised = links.iter().any(|link| link.class.is_some());
+    let from_entry = links.iter().find(|link| link.frames.first().is_some_and(frames::is_entry));
+    let says_so = |role| matches!(role, Some(Role::Fatal | Role::Vanished));
+    if headline == Some(Role::Ignored) {
+        Ending::Never
+    } else if says_so(headline)
+        || links.iter().any(|link| link.class.is_some() && says_so(link.role()))
+        || has_raised && !is_mild && record.frames().any(frames::is_engine_loop)
+    {
+        Ending::Certainly
+    } else if headline == Some(Role::Suspect) {
+        Ending::InBoot
+    } else if let Some(link) = from_entry.filter(|_| has_raised || record.level.is_none()) {
+        let is_server = link.class.is_some() && frames::is_server(&link.frames);
+        if is_server { Ending::Certainly } else { Ending::Probably }
+    } else if is_mild || headline == Some(Role::Request) || WARM_UP_FAILURES.is_match(&record.text)
+    {
+        Ending::Never
+    } else {
+        Ending::Perhaps
+    }
+}
+
+impl Failure {
+    pub fn of(mut record: Record) -> Self {
+        let ending = ending(&record);
+        let headline = role_of(&record.text);
+        // A warm-up runs the model too, so the outermost frame decides.
+        let while_serving = headline == Some(Role::Request)
+            || record.frames().find_map(frames::activity) == Some(Activity::Serving);
+        let mut links = std::mem::take(&mut record.trace.links);
+        let link = telling_link(&links).map(|at| links.remove(at));
+        let role = link.as_ref().map_or(headline, Link::role);
+        let merit = merit(&record, ending, role, link.is_some());
+        let (exception, message, line, all_frames) = match link {
+            Some(link) => {
+                let message = link.message_or_source().to_owned();
+                (link.class, message, link.line, link.frames)
+            }
+            None => {
+                record.dump.reverse();
+                let frames = links.pop().map_or(record.dump, |link| link.frames);
+                let text = std::mem::take(&mut record.text);
+                let text =
+                    if text.is_empty() { "a traceback that is cut off" } else { text.trim() };
+                (None, text.to_owned(), record.stamp.line, frames)
+            }
+        };
+        let packages = frames::packages(&all_frames);
+        let boot_phase = all_frames.iter().rev().find_map(|frame| match frames::activity(frame) {
+            Some(Activity::Booting(phase)) => Some(phase),
+            _ => None,
+        });
+        let finding = Finding {
+            severity: Severity::Error,
+            phase: record.stamp.phase,
+            message: message.clone(),
+            exception: exception.clone(),
+            headline: Some(record.text.trim().to_owned()).filter(|text| !text.is_empty()),
+            count: 1,
+            line: record.stamp.line,
+            packages: packages.clone(),
+            section: record.stamp.section,
+            ..Finding::default()
+        };
+        let cause = RootCause {
+            exception,
+            message,
+            line,
+            frames: frames_that_matter(all_frames),
+            packages,
+            process: record.process,
+            rank: record.rank,
+            boot_phase: boot_phase.or(record.stamp.boot_phase),
+            ..RootCause::default()
+        };
+        Self {
+            finding,
+            cause,
+            context: links.iter().map(|link| link.message.as_str()).collect::<Vec<_>>().join("\n"),
+            ending,
+            merit: if headline == Some(Role::Ignored) { Merit::Aftermath } else { merit },
+            writer: record.writer,
+            last_line: record.last_line,
+            while_serving,
+            is_interrupt: role == Some(Role::Interrupt),
+        }
+    }
+}
+
+fn merit(record: &Record, ending: Ending, role: Option<Role>, has_exception: bool) -> Merit {
+    match (record.fault, role) {
+        (Some(Fault::Signal | Fault::Usage), _) => Merit::Fatal,
+        (Some(Fault::Abort | Fault::LastWords), _) => Merit::Abort,
+        (Some(Fault::Launcher), _) => Merit::Unplaced,
+        (Some(Fault::Killed), _) | (_, Some(Role::Vanished)) => Merit::Vanished,
+        (Some(Fault::Exit), _) | (_, Some(Role::Fatal | Role::Carrier | Role::Suspect)) => {
+            Merit::Wrapper
+        }
+        (_, Some(Role::Echo | Role::Interrupt)) => Merit::Echo,
+        _ if !has_exception && record.text.is_empty() => Merit::Aftermath,
+        _ if !has_exception => Merit::Remark,
+        _ if ending >= Ending::InBoot => Merit::Fatal,
+        _ => Merit::Unplaced,
+    }
+}
+
+/// The innermost exception that says something. One that was handled by raising another on purpose
+/// gives way to that one.
+fn telling_link(links: &[Link]) -> Option<usize> {
+    let roles: Vec<_> = links.iter().map(Link::role).collect();
+    let raised = || (0..links.len()).filter(|at| links[*at].class.is_some());
+    let tells = |at: &usize| links[*at].class.is_some() && roles[*at].is_none();
+    let is_replaced = |at: usize| {
+        links.get(at + 1).is_some_and(|next| {
+            let source = next.frames.last().and_then(|frame| frame.source.as_deref());
+            next.is_incidental
+                && tells(&(at + 1))
+                && source.is_some_and(|s| s.starts_with("raise "))
+        })
+    };
+    let with_role = |wanted: &[Role]| {
+        raised().rev().find(|at| roles[*at].is_some_and(|role| wanted.contains(&role)))
+    };
+    raised()
+        .find(|at| tells(at) && !is_replaced(*at))
+        .or_else(|| with_role(&[Role::Vanished, Role::Interrupt]))
+        .or_else(|| with_role(&[Role::Vague, Role::Echo]))
+        .or_else(|| raised().next_back())
+}
+
+/// The innermost frames that are not plumbing, the raising one, and vLLM's last one.
+fn frames_that_matter(frames: Vec<Frame>) -> Vec<Frame> {
+    let last = frames.len().saturating_sub(1);
+    let matters = |at: &usize| *at == last || !frames::is_plumbing(&frames[*at]);
+    let mut kept: Vec<_> = (0..frames.len()).rev().filter(matters).take(FRAMES_SHOWN).collect();
+    let in_vllm = |at: &usize| frames::package(&frames[*at].file) == Some("vllm");
+    kept.extend((0..frames.len()).rev().filter(matters).find(in_vllm));
+    frames.into_iter().enumerate().filter(|(at, _)| kept.contains(at)).map(|(_, f)| f).collect()
+}

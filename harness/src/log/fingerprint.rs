@@ -1,0 +1,76 @@
+//! A message without what differs from run to run and from host to host.
+
+use super::traceback::floor_boundary;
+use super::wording::variables::VARIABLES;
+use crate::support::text::inert;
+
+/// A longer message is known by its start.
+const LENGTH_LIMIT: usize = 600;
+/// Enough of a message to fill [`LENGTH_LIMIT`] once its paths and ids are gone.
+const INPUT_LIMIT: usize = 8 * LENGTH_LIMIT;
+const PASS_LIMIT: usize = 8;
+
+/// One line without times, pids, ranks, paths, ports, addresses, line numbers and run-to-run
+/// amounts. A fingerprint is its own fingerprint.
+pub fn fingerprint(message: &str) -> String {
+    let mut text = tidy(&message[..floor_boundary(message, INPUT_LIMIT)]);
+    // One replacement may uncover another, and so may the cut.
+    for _ in 0..PASS_LIMIT {
+        let mut next = with_sorted_sets(&VARIABLES.replace_all(&text));
+        if next.len() > LENGTH_LIMIT {
+            let cut = &next[..floor_boundary(&next, LENGTH_LIMIT)];
+            next.truncate(cut.rfind(' ').unwrap_or(cut.len()));
+        }
+        if next == text {
+            break;
+        }
+        text = tidy(&next);
+    }
+    text
+}
+
+fn tidy(text: &str) -> String {
+    let is_tidy = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !text.contains("  ");
+    if is_tidy {
+        return text.trim().to_owned();
+    }
+    inert(&text.split_whitespace().collect::<Vec<_>>().join(" ")).trim().to_owned()
+}
+
+/// Python prints a set in another order on each run.
+fn with_sorted_sets(text: &str) -> String {
+    let mut sorted = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('{') {
+        sorted.extend([before, "{"]);
+        rest = after;
+        if let Some(end) = after.find(['{', '}']).filter(|end| after[*end..].starts_with('}')) {
+            let mut members: Vec<_> = after[..end].split(", ").collect();
+            if members.iter().all(|member| member.starts_with('\'') && member.ends_with('\'')) {
+                members.sort_unstable();
+                sorted.push_str(&members.join(", "));
+                rest = &after[end..];
+            }
+        }
+    }
+    sorted + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sets_are_sorted_and_settings_are_kept() {
+        assert_eq!(fingerprint("ignored:  {'b', 'a'}\n"), "ignored: {'a', 'b'}");
+        let settings = "capability 8.9, {'top_k': 20, 'temperature': 0.7}, removed in v0.15.0";
+        assert_eq!(fingerprint(settings), settings);
+    }
+
+    #[test]
+    fn a_model_reads_the_same_by_name_and_from_the_cache() {
+        let cached =
+            "tokenizer of '/hf/hub/models--openai--whisper-tiny/snapshots/169d4a43' is slow";
+        assert_eq!(fingerprint(cached), fingerprint("tokenizer of 'openai/whisper-tiny' is slow"));
+    }
+}

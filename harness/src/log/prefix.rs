@@ -1,0 +1,278 @@
+//! Peels a line's prefixes: a collector's, the process tags, then the logger's header.
+
+use super::wording::prefixes::{ANCHORS, COLLECTORS, Collector, HEADERS};
+
+const LEARNED_LIMIT: usize = 4;
+const LAYER_LIMIT: usize = 12;
+const PREFIX_LIMIT: usize = 200;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Header<'a> {
+    pub level: Level,
+    /// `file.py:12`, or empty.
+    pub origin: &'a str,
+    pub second_of_day: Option<u32>,
+}
+
+/// Tells interleaved writers apart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Writer {
+    /// The container, pod or Slurm task.
+    source: u64,
+    process: u64,
+}
+
+impl Writer {
+    /// Whether this may be `other`'s text with the process tag missing.
+    pub fn may_be(self, other: Self) -> bool {
+        self.source == other.source && (self.process == 0 || self.process == other.process)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Line<'a> {
+    pub writer: Writer,
+    /// What stands in the brackets of the last process tag.
+    tag: &'a str,
+    torch_rank: Option<u32>,
+    pub header: Option<Header<'a>>,
+    /// With its indentation.
+    pub text: &'a str,
+}
+
+impl Line<'_> {
+    pub fn process(&self) -> Option<&str> {
+        self.tag.split([' ', ',']).next().filter(|name| !name.is_empty() && !name.contains('='))
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        let after = |mark| leading_number(self.tag.split_once(mark)?.1);
+        self.torch_rank.or_else(|| after("rank=")).or_else(|| after("_TP"))
+    }
+}
+
+/// Knows the usual collectors, and learns others from what stands before vLLM's own prefixes.
+#[derive(Default)]
+pub struct Peeler {
+    learned: Vec<String>,
+}
+
+impl Peeler {
+    pub fn peel<'a>(&mut self, text: &'a str) -> Line<'a> {
+        let mut line = Line { text, ..Line::default() };
+        for _ in 0..LAYER_LIMIT {
+            if peel_process(&mut line) {
+                continue;
+            }
+            let is_indented = line.text.starts_with("  ")
+                && !line.text.trim_ascii_start().starts_with(|c: char| c.is_ascii_digit());
+            if is_indented || line.text.is_empty() || peel_header(&mut line, vllm_header) {
+                break;
+            }
+            if self.peel_learned(&mut line) {
+                continue;
+            }
+            let is_tagged = line.writer.process != 0;
+            let goes_on = if peel_header(&mut line, other_header) {
+                // A wrapper's logger may pass vLLM's lines on, whole, under a header of its own.
+                let passes_on = process_tag(line.text).is_some()
+                    || line.text.starts_with(['D', 'I', 'W', 'E', 'C'])
+                        && vllm_header(line.text).is_some();
+                line.header.take_if(|_| passes_on).is_some()
+            } else {
+                !is_tagged && peel_collector(&mut line) || self.skip_to_anchor(&mut line)
+            };
+            if !goes_on {
+                break;
+            }
+        }
+        line.text = without_ray_count(line.text.trim_ascii_end());
+        line
+    }
+
+    fn peel_learned(&self, line: &mut Line) -> bool {
+        let rest = self.learned.iter().find_map(|prefix| strip_alike(line.text, prefix));
+        rest.map(|rest| line.text = rest).is_some()
+    }
+
+    /// Finds a record that begins mid-line: after an unknown prefix, or a progress bar.
+    fn skip_to_anchor(&mut self, line: &mut Line) -> bool {
+        let Some(at) = ANCHORS.earliest(line.text) else { return false };
+        let (before, rest) = line.text.split_at(at);
+        let is_quoted = before.contains("Error: ") || before.contains("Warning: ");
+        if is_quoted || before.trim_matches([' ', '|']).is_empty() && rest.starts_with("  F") {
+            return false;
+        }
+        if (3..PREFIX_LIMIT).contains(&at) && before.ends_with([' ', '\t', '|', ':', '>']) {
+            self.learned.insert(0, before.to_owned());
+            self.learned.truncate(LEARNED_LIMIT);
+        }
+        line.text = rest;
+        at > 0
+    }
+}
+
+fn peel_process(line: &mut Line) -> bool {
+    let rest = if let Some((tag, rest)) = process_tag(line.text) {
+        line.tag = tag;
+        // One process may go by two names, so only its id counts.
+        line.writer.process = hash(tag.rfind('=').map_or(tag, |_| id_of(tag)));
+        rest
+    } else if let Some((rank, rest)) = torch_rank(line.text) {
+        line.torch_rank = Some(rank);
+        if line.tag.is_empty() {
+            line.writer.process = u64::from(rank) + 1;
+        }
+        rest
+    } else {
+        return false;
+    };
+    line.text = rest.strip_prefix(' ').unwrap_or(rest);
+    true
+}
+
+fn id_of(tag: &str) -> &str {
+    let at = tag.as_bytes().windows(4).position(|window| window == b"pid=");
+    at.map_or(tag, |at| &tag[at..])
+}
+
+/// `(Worker_TP0 pid=12)`, `(RayWorkerWrapper pid=12, ip=10.0.0.1)`, `(raylet)`.
+fn process_tag(text: &str) -> Option<(&str, &str)> {
+    let inner = text.strip_prefix('(')?;
+    let end = inner.bytes().take(PREFIX_LIMIT).position(|byte| byte == b')')?;
+    let tag = &inner[..end];
+    (id_of(tag).starts_with("pid=") || tag.starts_with("raylet")).then(|| (tag, &inner[end + 1..]))
+}
+
+fn torch_rank(text: &str) -> Option<(u32, &str)> {
+    let digits = text.strip_prefix("[rank")?;
+    let rest = digits.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("]:")?;
+    Some((leading_number(digits)?, rest))
+}
+
+fn peel_collector(line: &mut Line) -> bool {
+    let Some(found) = COLLECTORS.first(line.text) else { return false };
+    let (prefix, rest) = line.text.split_at(found.end());
+    if *found.meaning == Collector::Source {
+        line.writer.source = hash(prefix.trim_ascii_end());
+    }
+    line.text = rest;
+    !prefix.is_empty()
+}
+
+fn peel_header<'a>(
+    line: &mut Line<'a>,
+    parse: impl Fn(&'a str) -> Option<(Header<'a>, &'a str)>,
+) -> bool {
+    parse(line.text).map(|(header, rest)| (line.header, line.text) = (Some(header), rest)).is_some()
+}
+
+/// `INFO 01-19 22:25:49 [core.py:93] `, or uvicorn's `INFO:     `. Most lines have one of the two,
+/// so they are read by hand.
+fn vllm_header(text: &str) -> Option<(Header<'_>, &str)> {
+    let (word, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_uppercase).count());
+    let level = level_named(word).filter(|_| word.len() > 1)?;
+    if rest.starts_with(":  ") {
+        let header = Header { level, origin: "", second_of_day: None };
+        return Some((header, rest[1..].trim_ascii_start()));
+    }
+    let [b' ', _, _, b'-', _, _, b' ', h, hh, b':', m, mm, b':', s, ss, ..] = *rest.as_bytes()
+    else {
+        return None;
+    };
+    let second_of_day = [(h, hh), (m, mm), (s, ss)].iter().try_fold(0, |sum, (tens, ones)| {
+        Some(sum * 60 + char::from(*tens).to_digit(10)? * 10 + char::from(*ones).to_digit(10)?)
+    });
+    let rest = rest.get(15..)?.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let rest = rest.strip_prefix(' ').unwrap_or(rest);
+    let (origin, rest) = match memchr::memchr2(b']', b' ', rest.as_bytes()) {
+        Some(end) if rest.as_bytes()[end] == b']' => (&rest[..end], &rest[end + 1..]),
+        _ => ("", rest),
+    };
+    let origin = origin.strip_prefix('[').unwrap_or(origin);
+    Some((Header { level, origin, second_of_day }, rest.strip_prefix(' ').unwrap_or(rest)))
+}
+
+fn other_header(text: &str) -> Option<(Header<'_>, &str)> {
+    let found = HEADERS.first(text)?;
+    let level = level_named(&found.group("level")?.to_ascii_uppercase())?;
+    let origin = found.group("origin").unwrap_or_default();
+    Some((Header { level, origin, second_of_day: None }, &text[found.end()..]))
+}
+
+fn level_named(word: &str) -> Option<Level> {
+    match word {
+        "INFO" | "DEBUG" | "I" => Some(Level::Info),
+        "WARNING" | "WARN" | "W" => Some(Level::Warning),
+        "ERROR" | "CRITICAL" | "E" => Some(Level::Error),
+        _ => None,
+    }
+}
+
+/// Strips `prefix`, letting each of its numbers stand for any other, and its last spaces be absent
+/// from an otherwise empty line.
+fn strip_alike<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let digits = |bytes: &[u8]| bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let (mut rest, mut prefix) = (text.as_bytes(), prefix.as_bytes());
+    while let Some(expected) = prefix.first() {
+        let (skipped, wanted) = match rest.first() {
+            None => return prefix.trim_ascii().is_empty().then_some(""),
+            Some(b'0'..=b'9') if expected.is_ascii_digit() => (digits(rest), digits(prefix)),
+            Some(byte) if byte == expected => (1, 1),
+            Some(_) => return None,
+        };
+        (rest, prefix) = (&rest[skipped..], &prefix[wanted..]);
+    }
+    text.get(text.len() - rest.len()..)
+}
+
+fn without_ray_count(text: &str) -> &str {
+    if !text.ends_with("x across cluster]") && !text.ends_with("for more options.)") {
+        return text;
+    }
+    text.rfind(" [repeated ").map_or(text, |at| &text[..at])
+}
+
+fn leading_number(text: &str) -> Option<u32> {
+    text[..text.bytes().take_while(u8::is_ascii_digit).count()].parse().ok()
+}
+
+fn hash(text: &str) -> u64 {
+    text.bytes().fold(1, |sum: u64, byte| sum.wrapping_mul(257).wrapping_add(byte.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stacked_prefixes_come_off_and_indentation_stays() {
+        let text = "api-1  | 2026-01-02T03:04:05.6Z (Worker pid=7) (Worker_TP1_EP1 pid=7) \
+                    ERROR 01-02 00:01:05 [core.py:9]   File \"x\"";
+        let line = Peeler::default().peel(text);
+        let header = Header { level: Level::Error, origin: "core.py:9", second_of_day: Some(65) };
+        assert_eq!((line.header, line.text), (Some(header), "  File \"x\""));
+        assert_eq!((line.process(), line.rank()), (Some("Worker_TP1_EP1"), Some(1)));
+    }
+
+    #[test]
+    fn an_unknown_prefix_is_learned() {
+        let mut peeler = Peeler::default();
+        assert_eq!(peeler.peel("<job 9> INFO 01-02 03:04:05 a.py:1] hello").text, "hello");
+        assert_eq!(peeler.peel("<job 10> KeyError: 'a'").text, "KeyError: 'a'");
+    }
+
+    #[test]
+    fn a_record_is_found_behind_a_progress_bar() {
+        let text = "Capturing: 55%|##| 4/8 [00:13<00:11,  3.09it/s](W pid=4) WARNING 01-02 \
+                    03:04:05 [a.py:1] slow [repeated 3x across cluster]";
+        assert_eq!(Peeler::default().peel(text).text, "slow");
+    }
+}

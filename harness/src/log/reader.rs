@@ -1,0 +1,195 @@
+//! The reader itself, for a finished log and for one that a watched server is still writing.
+
+use std::io::{ErrorKind, Read};
+
+use super::assembler::Assembler;
+use super::boot::Boot;
+use super::cause::Witness;
+use super::failure::{self, Ending};
+use super::json;
+use super::lines::{Lines, without_colour};
+use super::prefix::Peeler;
+use super::progress::Progress;
+use super::wording::events::{EVENTS, Event};
+use crate::outcome::{BootPhase, LogReport};
+
+/// A longer unfinished line is no progress bar.
+const BAR_LIMIT: usize = 1024;
+
+/// What the harness knows and the log may not say. It applies at the point fed so far.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    /// `/health` answered: the boot ends here at the latest.
+    Ready,
+    /// Records that begin from here on belong to this section.
+    Section(usize),
+    /// Our own stop signal: what follows is ignored.
+    Stop,
+    /// The process exited by itself.
+    Died,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LiveStatus {
+    pub phase: BootPhase,
+    pub ready: bool,
+    /// The engine is dead or the boot has failed for certain, though the API process may hang on.
+    pub dying: bool,
+    /// Grows with each line unlike those before, and with each step of a progress bar.
+    pub novelty: u64,
+}
+
+pub struct LogReader {
+    lines: Lines,
+    state: State,
+}
+
+#[derive(Default)]
+struct State {
+    peeler: Peeler,
+    assembler: Assembler,
+    progress: Progress,
+    boot: Boot,
+    line: u64,
+    section: Option<usize>,
+    /// A section that starts once the unfinished line has ended.
+    next_section: Option<usize>,
+    /// A watched server has one boot: a restart must not hide its death.
+    is_watched: bool,
+    witness: Witness,
+    is_stopped: bool,
+}
+
+/// Reads a whole log.
+pub fn read(mut source: impl Read) -> std::io::Result<LogReport> {
+    let mut reader = LogReader::new();
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match source.read(&mut buffer) {
+            Ok(0) => return Ok(reader.finish()),
+            Ok(length) => reader.feed(&buffer[..length]),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl Default for LogReader {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl LogReader {
+    pub fn new() -> Self {
+        Self { lines: Lines::new(), state: State::default() }
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) {
+        if self.state.is_stopped {
+            return;
+        }
+        self.lines.feed(bytes, &mut |number, text| self.state.take(number, text));
+        let unfinished = self.lines.unfinished();
+        if unfinished.len() < BAR_LIMIT && unfinished.contains(&b']') {
+            let mut cleaned = Vec::new();
+            let text = String::from_utf8_lossy(without_colour(unfinished, &mut cleaned));
+            self.state.progress.note_bar(Peeler::default().peel(&text).text);
+        }
+    }
+
+    pub fn mark(&mut self, mark: Mark) {
+        let state = &mut self.state;
+        if state.is_stopped {
+            return;
+        }
+        state.is_watched = true;
+        match mark {
+            Mark::Ready => state.boot.failures.became_ready(state.line + 1),
+            Mark::Section(section) if self.lines.unfinished().is_empty() => {
+                state.section = Some(section);
+            }
+            Mark::Section(section) => state.next_section = Some(section),
+            Mark::Died => state.witness = Witness::Died,
+            Mark::Stop => {
+                self.lines.flush(&mut |number, text| state.take(number, text));
+                state.is_stopped = true;
+                if state.witness == Witness::None {
+                    state.witness = Witness::Stopped;
+                }
+            }
+        }
+    }
+
+    pub fn status(&self) -> LiveStatus {
+        let State { boot, progress, .. } = &self.state;
+        LiveStatus {
+            phase: boot.timeline.phase(),
+            ready: boot.failures.is_ready(),
+            dying: boot.failures.is_dying(),
+            novelty: progress.novelty(),
+        }
+    }
+
+    pub fn finish(mut self) -> LogReport {
+        self.lines.flush(&mut |number, text| self.state.take(number, text));
+        self.state.assembler.close_all();
+        self.state.note_closed();
+        self.state.boot.finish(self.state.witness)
+    }
+}
+
+impl State {
+    fn take(&mut self, number: u64, text: &str) {
+        self.line = number;
+        match json::unwrap(text) {
+            Some(lines) => lines.split(['\n', '\r']).for_each(|line| self.take_plain(line)),
+            None => self.take_plain(text),
+        }
+        if let Some(section) = self.next_section.take() {
+            self.section = Some(section);
+        }
+    }
+
+    fn take_plain(&mut self, text: &str) {
+        let line = self.peeler.peel(text);
+        let is_bar = line.header.is_none() && self.progress.note_bar(line.text);
+        let mut is_in_traceback = false;
+        if !is_bar {
+            let stamp = self.boot.stamp(self.line, self.section);
+            let is_dying = self.boot.failures.is_dying();
+            let mut death = None;
+            if let Some(record) = self.assembler.push(&line, stamp) {
+                let last = record.trace.links.last();
+                is_in_traceback =
+                    last.is_some() && (line.header.is_some() || line.text.starts_with(' '));
+                // A record stays open until its writer speaks again, which a dead one never does.
+                let has_news = record.lines <= 1
+                    || record.fault.is_some()
+                    || last.is_some_and(|link| link.class.is_some() && link.line == self.line);
+                if has_news && !is_dying && failure::ending(record) == Ending::Certainly {
+                    death = Some(record.stamp.line);
+                }
+            }
+            self.note_closed();
+            death.into_iter().for_each(|line| self.boot.failures.died(line));
+        }
+        if is_in_traceback || line.text.is_empty() {
+            return;
+        }
+        let event = EVENTS.first(line.text).map(|found| *found.meaning);
+        if event == Some(Event::Launch) && !self.is_watched && self.boot.is_under_way() {
+            self.assembler.close_all();
+            self.note_closed();
+            self.boot = self.boot.next();
+        }
+        if !is_bar && !event.is_some_and(Event::is_routine) {
+            self.progress.note(line.text);
+        }
+        self.boot.note_line(&line, self.line, event);
+    }
+
+    fn note_closed(&mut self) {
+        self.assembler.take_closed().for_each(|record| self.boot.note_record(record));
+    }
+}

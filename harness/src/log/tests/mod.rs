@@ -1,0 +1,1 @@
+//! Whole logs through the reader.

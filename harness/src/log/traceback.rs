@@ -1,0 +1,268 @@
+//! Python's tracebacks: frames, chains and nesting, with or without their indentation.
+
+use super::wording::failures::{Role, role_of};
+use crate::outcome::{Frame, cause_text};
+
+const HEADER: &str = "Traceback (most recent call last):";
+const LINK_LIMIT: usize = 16;
+const FRAME_LIMIT: usize = 256;
+/// Of a message or of a record's text.
+const TEXT_LIMIT: usize = 16 << 10;
+const SOURCE_LIMIT: usize = 400;
+
+/// One exception of a chain.
+#[derive(Debug, Default)]
+pub struct Link {
+    /// Without its module; `None` while the frames are still coming.
+    pub class: Option<String>,
+    pub message: String,
+    pub frames: Vec<Frame>,
+    pub line: u64,
+    /// It began with "Traceback", so it is no mere stack dump or stray line.
+    pub is_announced: bool,
+    /// Raised while the link before was handled, rather than because of it.
+    pub is_incidental: bool,
+    /// Its class had no colon after it, so no later line is its message.
+    is_mute: bool,
+}
+
+impl Link {
+    /// The message, or the raising source line when there is none.
+    pub fn message_or_source(&self) -> &str {
+        let source = || self.frames.last()?.source.as_deref();
+        Some(self.message.trim()).filter(|text| !text.is_empty()).or_else(source).unwrap_or("")
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        role_of(&cause_text(self.class.as_deref(), self.message.trim_start()))
+    }
+
+    /// Whether the message goes on with another exception's traceback.
+    fn carries_another(&self) -> bool {
+        let introduces = |line: Option<&str>| line.is_some_and(|line| line.ends_with(':'));
+        let message = self.message.trim();
+        message.is_empty() && self.class.as_deref() == Some("RemoteTraceback")
+            || introduces(message.lines().next())
+            || introduces(message.lines().next_back())
+            || self.role() == Some(Role::Carrier)
+    }
+}
+
+/// The links in the order printed: causes before their effects, carriers before their cargo.
+#[derive(Debug, Default)]
+pub struct Traceback {
+    pub links: Vec<Link>,
+    frame_indent: usize,
+}
+
+impl Traceback {
+    pub fn awaits_exception(&self) -> bool {
+        self.links.last().is_some_and(|link| link.class.is_none())
+    }
+
+    /// Whether a "Traceback" line belongs here, rather than to a new failure.
+    pub fn takes_header(&self) -> bool {
+        self.links.last().is_none_or(|link| {
+            link.class.is_none() || link.frames.is_empty() || link.carries_another()
+        })
+    }
+
+    /// Takes a line of a record; `false` if it is no part of a traceback. Where `stray` is set, an
+    /// exception counts even with no frame before it.
+    pub fn push(&mut self, number: u64, line: &str, stray: bool) -> bool {
+        let line = without_group_margin(line);
+        let text = line.trim_ascii_start();
+        let indent = line.len() - text.len();
+        if let Some(before) = before_header(text) {
+            if !self.awaits_exception() && !before.is_empty() && !self.links.is_empty() {
+                self.push(number, before, stray);
+            } else if let Some(exception) = exception_line(before).filter(|_| self.has_frames()) {
+                self.raise(number, exception);
+            }
+            self.announce(number);
+        } else if let Some(is_incidental) = chain_mark(text).filter(|_| !self.links.is_empty()) {
+            self.begin(Link { is_incidental, line: number, ..Link::default() });
+        } else if text.starts_with("+-") && !self.links.is_empty() {
+            // A rule between the members of an exception group.
+        } else if self.awaits_exception() || self.links.is_empty() {
+            return self.push_before_exception(number, text, indent, stray);
+        } else if is_frame(text) && self.links.last().is_some_and(is_remote) {
+            self.begin(Link { line: number, ..Link::default() });
+            self.push_before_exception(number, text, indent, stray);
+        } else if let Some(link) = self.links.last_mut().filter(|link| !link.is_mute) {
+            append_line(&mut link.message, line);
+        }
+        true
+    }
+
+    fn push_before_exception(
+        &mut self,
+        number: u64,
+        text: &str,
+        indent: usize,
+        stray: bool,
+    ) -> bool {
+        if let Some(frame) = frame(text) {
+            if self.links.is_empty() {
+                self.begin(Link { line: number, ..Link::default() });
+            }
+            self.frame_indent = indent;
+            if let Some(Link { frames, .. }) = self.links.last_mut() {
+                if frames.len() == FRAME_LIMIT {
+                    frames.drain(FRAME_LIMIT / 4..FRAME_LIMIT / 2);
+                }
+                frames.push(frame);
+            }
+            return true;
+        }
+        if self.links.is_empty() {
+            let exception = exception_line(text).filter(|(class, _)| stray && is_error_name(class));
+            return exception.map(|exception| self.raise(number, exception)).is_some();
+        }
+        let is_deeper = self.has_frames() && indent > self.frame_indent;
+        if let Some(exception) = exception_line(text).filter(|_| !is_deeper) {
+            self.raise(number, exception);
+        } else if let Some(frame) = self.links.last_mut().and_then(|link| link.frames.last_mut())
+            && indent >= self.frame_indent
+            && !text.bytes().all(|byte| matches!(byte, b'^' | b'~' | b' '))
+        {
+            let text = &text[..floor_boundary(text, SOURCE_LIMIT)];
+            match &mut frame.source {
+                None => frame.source = Some(text.to_owned()),
+                Some(source) if is_deeper && source.len() < SOURCE_LIMIT => {
+                    source.extend([" ", text]);
+                }
+                Some(_) => {}
+            }
+        }
+        true
+    }
+
+    fn has_frames(&self) -> bool {
+        self.links.last().is_some_and(|link| !link.frames.is_empty())
+    }
+
+    fn announce(&mut self, number: u64) {
+        // An unfinished link was interrupted, and a frameless one was only a headline.
+        let dropped = self.links.pop_if(|link| link.class.is_none() || link.frames.is_empty());
+        let is_incidental = dropped.is_some_and(|link| link.is_incidental);
+        self.begin(Link { is_announced: true, is_incidental, line: number, ..Link::default() });
+    }
+
+    fn begin(&mut self, link: Link) {
+        if self.links.len() == LINK_LIMIT {
+            self.links.remove(LINK_LIMIT / 2);
+        }
+        self.links.push(link);
+    }
+
+    fn raise(&mut self, number: u64, (class, message): (&str, Option<&str>)) {
+        if !self.awaits_exception() {
+            self.begin(Link::default());
+        }
+        if let Some(link) = self.links.last_mut() {
+            link.class = Some(class.to_owned());
+            link.line = number;
+            link.is_mute = message.is_none();
+            append_line(&mut link.message, message.unwrap_or(""));
+        }
+    }
+}
+
+/// Adds a line to a text of bounded size, with no two blank lines in a row.
+pub fn append_line(text: &mut String, line: &str) {
+    if text.len() >= TEXT_LIMIT || line.is_empty() && (text.is_empty() || text.ends_with('\n')) {
+        return;
+    }
+    if !text.is_empty() {
+        text.push('\n');
+    }
+    text.push_str(&line[..floor_boundary(line, TEXT_LIMIT.saturating_sub(text.len()))]);
+}
+
+pub fn floor_boundary(text: &str, limit: usize) -> usize {
+    (0..=limit.min(text.len())).rev().find(|at| text.is_char_boundary(*at)).unwrap_or(0)
+}
+
+/// What stands before the "Traceback" that ends this line.
+pub fn before_header(text: &str) -> Option<&str> {
+    let before = text.strip_suffix(HEADER)?.trim_ascii();
+    Some(if before.ends_with("Exception Group") || before == "|" { "" } else { before })
+}
+
+pub fn is_frame(text: &str) -> bool {
+    frame_parts(text.trim_ascii_start()).is_some()
+}
+
+/// `File "a.py", line 3, in main`; fault dumps have no second comma.
+fn frame_parts(text: &str) -> Option<(&str, u32, &str)> {
+    let (file, rest) = text.strip_prefix("File \"")?.split_once('"')?;
+    let rest = rest.strip_prefix(", line ")?;
+    let (digits, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    let function = rest.strip_prefix(',').unwrap_or(rest).strip_prefix(" in ").unwrap_or("");
+    Some((file, digits.parse().ok()?, function))
+}
+
+pub fn frame(text: &str) -> Option<Frame> {
+    let (file, line, function) = frame_parts(text)?;
+    let bounded = |text: &str| text[..floor_boundary(text, SOURCE_LIMIT)].to_owned();
+    Some(Frame { file: bounded(file), line, function: bounded(function), source: None })
+}
+
+/// Whether a line on its own is surely an exception.
+pub fn is_stray_exception(text: &str) -> bool {
+    exception_line(text).is_some_and(|(class, _)| is_error_name(class))
+}
+
+/// The class, without its module, and the message.
+fn exception_line(text: &str) -> Option<(&str, Option<&str>)> {
+    let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.');
+    let (path, mut rest) = text.split_at(text.bytes().take_while(is_name).count());
+    let mut class = path.rsplit('.').next()?.trim_start_matches('_');
+    if class == "RayTaskError"
+        && let Some((inner, after)) = rest.strip_prefix('(').and_then(|rest| rest.split_once(')'))
+    {
+        (class, rest) = (inner, after);
+    }
+    let message = match rest {
+        "" => None,
+        ":" => Some(""),
+        _ => Some(rest.strip_prefix(": ")?),
+    };
+    let is_dotted = path.contains('.') && !path.starts_with("self.");
+    let humps = class.bytes().filter(u8::is_ascii_uppercase).count();
+    let is_class = if class.starts_with(|c: char| c.is_ascii_uppercase()) {
+        is_error_name(class)
+            || class.bytes().any(|b| b.is_ascii_lowercase()) && (is_dotted || humps > 1)
+    } else {
+        is_dotted && (class.ends_with("error") || class == "timeout")
+    };
+    is_class.then_some((class, message))
+}
+
+fn is_error_name(class: &str) -> bool {
+    class.ends_with("Exception") || class.ends_with("Error") && class != "Error"
+}
+
+/// Whether the next link is incidental, if this line joins two links.
+fn chain_mark(text: &str) -> Option<bool> {
+    let is_incidental = text.starts_with("During handling of the above exception");
+    (is_incidental || text.starts_with("The above exception was the direct cause"))
+        .then_some(is_incidental)
+}
+
+/// Ray prints a worker's frames below the driver's exception, with no "Traceback".
+fn is_remote(link: &Link) -> bool {
+    link.message.lines().any(|line| line.starts_with("ray::") || line.contains(" ray::"))
+}
+
+fn without_group_margin(line: &str) -> &str {
+    match line.trim_ascii_start().strip_prefix('|') {
+        Some(rest)
+            if line.starts_with(' ') || rest.contains("Error") || rest.contains("File \"") =>
+        {
+            rest.strip_prefix(' ').unwrap_or(rest)
+        }
+        _ => line,
+    }
+}

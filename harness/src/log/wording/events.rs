@@ -1,0 +1,69 @@
+//! The lines that mark a server's way from launch to exit.
+
+use super::table::{Table, row};
+use crate::outcome::BootPhase::{self, *};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Launch,
+    Enter(BootPhase),
+    Routes,
+    Ready,
+    Answered,
+    AnsweredBadly,
+    Statistics,
+    /// Repeats while nothing happens.
+    Waiting,
+    /// Someone asked the server to stop.
+    Stop,
+    /// Follows a stop and a death alike.
+    Teardown,
+}
+use Event::*;
+
+impl Event {
+    /// Whether a stuck server would go on logging it.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Answered | AnsweredBadly | Statistics | Waiting)
+    }
+}
+
+#[rustfmt::skip]
+pub static EVENTS: Table<Event> = Table::new(&[
+    row(Answered, r#"^\S* ?- "[A-Z]+ \S+ HTTP/[\d.]+" [234]"#, r#"127.0.0.1:4 - "GET /health HTTP/1.1" 200 OK"#),
+    row(AnsweredBadly, r#"^\S* ?- "[A-Z]+ \S+ HTTP/[\d.]+" 5"#, r#"127.0.0.1:4 - "POST /v1/completions HTTP/1.1" 500"#),
+    row(Statistics, r"^(?:Engines? [\w ]+: )?Avg prompt throughput", "Engine 000: Avg prompt throughput: 0.0 tokens/s"),
+    row(Waiting, r"^(?:Prefix cache hit rate|SpecDecoding metrics|KV Transfer metrics)", "Prefix cache hit rate: GPU: 0.00%"),
+    row(Waiting, r"^(?:Waiting for (?:\d+ local|creating a placement|output from MQ)|No available (?:shared memory|block found)|Still waiting)", "Waiting for 1 local, 0 remote core engine proc(s) to start."),
+    row(Launch, r"^(?:vLLM (?:API )?server version|[ ?\x80-\xff]+(?:vllm )?version) \w", "vLLM API server version 0.9.2"),
+    row(Launch, r"^(?:non-default args: \{|args: Namespace\()", "non-default args: {'port': 8000}"),
+    row(Enter(Configuring), r"^(?:Resolved architecture|This model supports multiple tasks|Using max model len)", "Using max model len 448"),
+    row(Enter(StartingWorkers), r"^(?:Initializing an? (?:V\d )?LLM engine|Waiting for init message|world_size=\d)", "Initializing a V1 LLM engine (v0.14.1) with config: "),
+    row(Enter(DownloadingWeights), r"^(?:Using model weights format|Fetching \d+ files|\S+\.(?:safetensors|bin|gguf|pt): +\d+%)", "model-00001-of-00002.safetensors:  12%|"),
+    row(Enter(LoadingWeights), r"^(?:Starting to load model|Loading model from scratch|Time spent downloading weights|Loading \w+ checkpoint shards|Loading weights took|Filesystem type for checkpoints|No \S+ found in (?:remote|local cache))", "Starting to load model openai/whisper-tiny..."),
+    row(Enter(Compiling), r"^(?:\[\w+\] )?(?:Starting torch.compile|Using cache directory: |Dynamo bytecode transform|Compiling a graph|Cache the graph|Directly load )", "Dynamo bytecode transform time: 6.93 s"),
+    row(Enter(ProfilingMemory), r"^(?:\[\w+\] )?(?:Model loading took|Loading model weights took|torch.compile t\w+ |Memory profiling|Available KV cache memory)", "Model loading took 0.14 GiB and 1.2 seconds"),
+    row(Enter(CapturingGraphs), r"^Capturing (?:\w+ )?(?:CUDA graph|cudagraphs|the model for CUDA)", "Capturing CUDA graphs (decode, FULL):   0%|"),
+    row(Enter(WarmingUp), r"^(?:\w+ KV cache size: |# \w+ blocks: |Graph capturing finished|init engine \(|Warming up (?:model|chat|audio|multimodal)|Supported.tasks: )", "init engine (profile, create kv cache, warmup model) took 2.1 seconds"),
+    row(Routes, r"^Available routes are", "Available routes are:"),
+    row(Ready, r"^(?:Application startup complete|Uvicorn running on|Server is ready to accept requests|Processed prompts: )", "Application startup complete."),
+    row(Stop, r"^(?:Shutting down(?: FastAPI HTTP server\.?)?$|Shutdown initiated|Received shutdown signal|\^C)", "Shutting down FastAPI HTTP server."),
+    row(Stop, r"^\[shutdown\] (?:API server: shutdown triggered|EngineCore: trigger received)", "[shutdown] EngineCore: trigger received signal=SIGTERM"),
+    row(Stop, r"^(?:slurmstepd\S*: )?error: \*\*\* (?:JOB|STEP) .* CANCELLED", "slurmstepd: error: *** JOB 7 ON gpu1 CANCELLED AT 2026-01-02T03:04:05 ***"),
+    row(Teardown, r"^(?:\[shutdown\]|Shutting down |(?:Killing|Terminating) local vLLM|Parent process exited|WorkerProc shutting down|Application shutdown complete|Finished server process)", "Killing local vLLM worker processes"),
+]);
+
+/// A progress bar's text up to the end of its count.
+#[rustfmt::skip]
+pub static BARS: Table<()> = Table::new(&[
+    row((), r"^(?:[^|]*\d+% ?(?:Completed )?\||[^|\[]*: )[^\[]*\d\w* \[", "a.safetensors:  12%|#   | 1.2G/9.9G [00:12<01:30, 99MB/s] => 00:12<01:30, 99MB/s]"),
+]);
+
+/// Whether what follows a number makes it a length of time.
+pub fn is_time_unit(after: &[u8]) -> bool {
+    let after = after.strip_prefix(b" ").unwrap_or(after);
+    let word = &after[..after.iter().take_while(|byte| byte.is_ascii_alphabetic()).count()];
+    matches!(word, b"s" | b"ms" | b"m" | b"h")
+        || word.starts_with(b"sec")
+        || word.starts_with(b"min")
+}

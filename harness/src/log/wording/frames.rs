@@ -1,0 +1,105 @@
+//! What a traceback's frames tell: whose code it is, and what the server was doing.
+
+use crate::outcome::BootPhase::{self, *};
+use crate::outcome::Frame;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Booting(BootPhase),
+    Serving,
+}
+use Activity::{Booting, Serving};
+
+/// vLLM's functions by what they are a part of.
+pub fn activity(frame: &Frame) -> Option<Activity> {
+    Some(match frame.function.as_str() {
+        "create_engine_config" | "create_model_config" => Booting(Configuring),
+        "init_device" | "init_worker" | "init_distributed_environment" => Booting(StartingWorkers),
+        "download_weights_from_hf" => Booting(DownloadingWeights),
+        "load_model" => Booting(LoadingWeights),
+        "call_user_compiler" | "_call_user_compiler" | "compile_fx" => Booting(Compiling),
+        "profile_run"
+        | "determine_available_memory"
+        | "determine_num_available_blocks"
+        | "get_kv_cache_configs"
+        | "get_kv_cache_config"
+        | "_initialize_kv_caches" => Booting(ProfilingMemory),
+        "capture_model" => Booting(CapturingGraphs),
+        "compile_or_warm_up_model" | "warmup_kernels" | "init_app_state" => Booting(WarmingUp),
+        "run_busy_loop" | "run_engine_loop" | "output_handler" | "run_asgi" => Serving,
+        "execute_model" | "sample_tokens" if frame.file.contains("/v1/worker/") => Serving,
+        _ => return None,
+    })
+}
+
+/// An exception that gets this far ends the engine.
+pub fn is_engine_loop(frame: &Frame) -> bool {
+    matches!(
+        &*frame.function,
+        "run_engine_core" | "run_mp_engine" | "run_engine_loop" | "worker_main"
+    )
+}
+
+/// A traceback that starts here was caught by nobody.
+pub fn is_entry(frame: &Frame) -> bool {
+    match frame.function.as_str() {
+        // A web page takes `<module>` for a tag, and drops it.
+        "<module>" | "" | "_run_module_as_main" => true,
+        "_bootstrap" => frame.file.ends_with("process.py"),
+        _ => false,
+    }
+}
+
+/// Whether these frames, from an entry, are the server's own rather than a helper program's.
+pub fn is_server(frames: &[Frame]) -> bool {
+    let program = frames.iter().find(|frame| !frame.file.contains("runpy"));
+    program.is_some_and(|f| f.file.ends_with("bin/vllm") || f.file.contains("vllm/entrypoints/"))
+}
+
+/// Files that only pass a call on.
+const PLUMBING: [&str; 12] = [
+    "<frozen ",
+    "/asyncio/",
+    "contextlib.py",
+    "/importlib/",
+    "/multiprocessing/process.py",
+    "/torch/_dynamo/eval_frame.py",
+    "/torch/_ops.py",
+    "/torch/fx/graph_module.py",
+    "/torch/nn/modules/module.py",
+    "/torch/utils/_device.py",
+    "/vllm/tracing/",
+    "uvloop/",
+];
+
+pub fn is_plumbing(frame: &Frame) -> bool {
+    PLUMBING.iter().any(|part| frame.file.contains(part))
+}
+
+/// The path from its package on.
+pub fn short_path(file: &str) -> &str {
+    in_package(file).unwrap_or(file)
+}
+
+pub fn package(file: &str) -> Option<&str> {
+    let name = in_package(file)?.split(['/', '\\']).next()?;
+    Some(name.strip_suffix(".py").unwrap_or(name))
+}
+
+/// Innermost first, each once.
+pub fn packages(frames: &[Frame]) -> Vec<String> {
+    let mut packages: Vec<String> = Vec::new();
+    for name in frames.iter().rev().filter_map(|frame| package(&frame.file)) {
+        if !packages.iter().any(|known| known == name) {
+            packages.push(name.to_owned());
+        }
+    }
+    packages
+}
+
+fn in_package(file: &str) -> Option<&str> {
+    const FOLDER: &str = "-packages";
+    let installed = || file.get(file.find(FOLDER)? + FOLDER.len() + 1..);
+    let checked_out = || Some(&file[file.rfind("/vllm/")? + 1..]).filter(|p| p.ends_with(".py"));
+    installed().or_else(checked_out)
+}

@@ -1,0 +1,12 @@
+//! What is known of the wording of vLLM and its neighbours, as tables. Each row has a line that
+//! it must match; a test runs them all.
+
+pub mod causes;
+pub mod events;
+pub mod facts;
+pub mod failures;
+pub mod frames;
+pub mod noise;
+pub mod prefixes;
+mod table;
+pub mod variables;
