@@ -24,6 +24,7 @@ pub use case::{Case, Check, Timeouts};
 pub use checks::CheckSpec;
 pub use choice::{EngineChoice, split_reference};
 pub use engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
+pub use expand::is_variable_name;
 pub use file::{CaseFile, Excuse, NewWarnings, SlurmTable, SuiteFile};
 pub use gpu::GpuNeed;
 pub use load::{SUITE_FILE, load};

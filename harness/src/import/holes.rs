@@ -1,0 +1,66 @@
+//! Parts of a word whose value is not taken at import.
+//!
+//! A hole is text between control characters, which no input may hold, so it travels through
+//! quoting, splitting and nested commands like any other text. Only a hole that reaches the case
+//! matters: `--user $(id -u)` is dropped anyway.
+
+use anyhow::{Result, bail};
+
+const DEFERRED: char = '\u{1}';
+const UNSET: char = '\u{2}';
+/// What only running something could tell.
+pub const COMPUTED: &str = "\u{3}";
+/// Where one expansion becomes several words.
+pub const SPLIT: char = '\u{4}';
+
+/// A variable that the case reads when it runs, such as a secret.
+pub fn deferred(name: &str) -> String {
+    format!("{DEFERRED}{name}{DEFERRED}")
+}
+
+pub fn unset(name: &str) -> String {
+    format!("{UNSET}{name}{UNSET}")
+}
+
+pub fn is_reserved(character: char) -> bool {
+    character <= SPLIT
+}
+
+/// Refuses text that can be known neither now nor when the case runs.
+pub fn require_writable(text: &str, what: &str) -> Result<()> {
+    if let Some(name) = text.split(UNSET).nth(1) {
+        if name.starts_with(|c: char| c.is_ascii_digit()) {
+            bail!("{what} depends on the script's argument ${name}; write its value in");
+        }
+        bail!("{what} depends on ${name}, which is not set; run `{name}=... warmcheck import ...`");
+    }
+    if text.contains(COMPUTED) {
+        bail!("{what} depends on a command or a condition, and import runs nothing; write it out");
+    }
+    Ok(())
+}
+
+/// Refuses text with any hole.
+pub fn require_known(text: &str, what: &str) -> Result<()> {
+    if let Some(name) = text.split(DEFERRED).nth(1) {
+        bail!("{what} depends on ${name}, whose value is never copied; write it out");
+    }
+    require_writable(text, what)
+}
+
+/// As a case file spells it: a deferred variable is read at run time, and any other `${` is literal.
+pub fn for_case(text: &str) -> String {
+    let parts = text.split(DEFERRED).enumerate().map(|(index, part)| match index % 2 {
+        0 => part.replace("${", "$${"),
+        _ => format!("${{{part}:-}}"),
+    });
+    parts.collect()
+}
+
+/// As a message shows it.
+pub fn for_people(text: &str) -> String {
+    let parts = text.split([DEFERRED, UNSET]).enumerate();
+    let parts =
+        parts.map(|(index, part)| format!("{}{part}", if index % 2 == 1 { "$" } else { "" }));
+    parts.collect::<String>().replace(COMPUTED, "$(...)")
+}

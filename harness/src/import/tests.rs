@@ -1,0 +1,277 @@
+//! Inputs as people write them, judged by the case that the suite's own loader reads back.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{Destination, Surroundings, read};
+use crate::suite::{self, Case, Kind};
+
+/// Variables by name and files by path.
+struct Given<'a>(&'a [(&'a str, &'a str)]);
+
+impl Surroundings for Given<'_> {
+    fn variable(&self, name: &str) -> Option<String> {
+        self.0.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+    }
+
+    fn read(&self, path: &Path) -> Result<String> {
+        self.variable(&path.display().to_string()).context("no such file")
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        self.read(path).is_ok()
+    }
+}
+
+fn texts(input: &str, given: &[(&str, &str)]) -> Result<Vec<String>> {
+    let import = read(input, Path::new("/in"), &[], &Given(given))?;
+    Ok(import.cases.iter().map(|draft| draft.render("input", &Destination::default())).collect())
+}
+
+/// Every setting of a case that is not empty, on one line.
+fn summary(case: &Case) -> String {
+    let (engine, install) = (&case.engine, &case.engine.install);
+    let (image, apt, mounts) = match &engine.kind {
+        Kind::Container(it) => (it.source.to_string(), it.apt.join(" "), it.mounts.clone()),
+        _ => Default::default(),
+    };
+    let env = case.env.iter().map(|(name, value)| format!("{name}={value}"));
+    let parts = [
+        ("model", case.model.clone().unwrap_or_default()),
+        ("args", case.args.0.join("|")),
+        ("env", env.collect::<Vec<_>>().join("|")),
+        ("image", image),
+        ("wheel", install.wheel.iter().map(ToString::to_string).collect()),
+        ("extras", install.extras.join(" ")),
+        ("install", install.packages.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),
+        ("index", install.indexes.join(" ")),
+        ("apt", apt),
+        ("setup", engine.setup.join("; ")),
+        ("mounts", mounts.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),
+        ("workdir", engine.workdir.clone().unwrap_or_default()),
+        ("command", engine.command.clone().unwrap_or_default().join(" ")),
+        ("gpus", case.gpu_count().to_string()),
+    ];
+    let stated = parts.iter().filter(|(_, value)| !value.is_empty());
+    stated.map(|(key, value)| format!("{key}: {value}")).collect::<Vec<_>>().join(", ")
+}
+
+fn imported(input: &str, given: &[(&str, &str)]) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (index, text) in texts(input, given).unwrap().iter().enumerate() {
+        std::fs::write(folder.path().join(format!("{index}.toml")), text).unwrap();
+    }
+    let (suite, mistakes) = suite::load(folder.path()).unwrap();
+    assert!(mistakes.is_empty(), "{mistakes:?}");
+    suite.cases.iter().map(summary).collect()
+}
+
+#[test]
+fn commands_on_the_host() {
+    let table = [
+        (
+            "export CUDA_VISIBLE_DEVICES=2,3 A=1\nB=2\nnohup vllm serve o/m --host 0.0.0.0 --port=1 -q awq >log 2>&1 &",
+            "model: o/m, args: -q|awq, env: A=1, command: vllm serve, gpus: 2",
+        ),
+        (
+            "$ sudo -E env A=1 /opt/v/bin/python3 -u -m vllm.entrypoints.openai.api_server -tp 2 -pp 2 --model=o/m | tee log",
+            "model: o/m, args: -tp|2|-pp|2, env: A=1, command: /opt/v/bin/vllm serve, gpus: 4",
+        ),
+        (
+            "cd /srv && . .venv/bin/activate\nvllm serve ./w --chat-template ./t.jinja",
+            "model: /srv/w, args: --chat-template|./t.jinja, workdir: /srv, command: /srv/.venv/bin/vllm serve, gpus: 1",
+        ),
+        (
+            "```sh\nVLLM_CPU_KVCACHE_SPACE=4 uv run vllm serve --trust-remote-code o/m --seed -1\n```",
+            "model: o/m, args: --trust-remote-code|--seed|-1, env: VLLM_CPU_KVCACHE_SPACE=4, workdir: /in, command: uv run vllm serve, gpus: 0",
+        ),
+        (
+            "if [ -z \"$X\" ]; then echo no; exit 1; fi\n: \"${M:=o/m}\"\nCMD=\"vllm serve $M\"\n$CMD --t '${x}' --device cpu",
+            "model: o/m, args: --t|${x}|--device|cpu, command: vllm serve, gpus: 0",
+        ),
+        (
+            "vllm serve o/other --config c.yaml --dtype half",
+            "model: o/other, args: --seed|7|--o|{\"a\": [1, true]}|--dtype|half, command: vllm serve, gpus: 1",
+        ),
+    ];
+    let config = "model: o/m\nport: 1\nseed: 7\neager: no\no: {a: [1, true]}";
+    for (input, expected) in table {
+        assert_eq!(imported(input, &[("/in/c.yaml", config)]), [expected]);
+    }
+}
+
+#[test]
+fn containers_started_by_hand() {
+    let table = [
+        (
+            "sudo docker run -itd --runtime nvidia --gpus all -u $(id -u) -p8000:8000 -eA=1 -e B -e UNSET \
+             -v $NOWHERE:/root/.cache/huggingface -v ./w:/w:ro,Z vllm/vllm-openai:v1 --model /w",
+            "model: /w, env: A=1|B=b, image: vllm/vllm-openai:v1, mounts: /in/w:/w:ro, gpus: 1",
+        ),
+        (
+            "podman run --device nvidia.com/gpu=0 --device=nvidia.com/gpu=1 --env-file e \
+             --mount type=bind,src=/in,dst=/c,readonly nvcr.io/nvidia/vllm:1 vllm serve --config /c/c.yaml",
+            "model: o/m, env: C=c, image: nvcr.io/nvidia/vllm:1, mounts: /in:/c:ro, gpus: 2",
+        ),
+        (
+            "docker run vllm/vllm-openai-cpu:v1 o/m",
+            "model: o/m, image: vllm/vllm-openai-cpu:v1, gpus: 0",
+        ),
+        (
+            "docker run --gpus 2 --entrypoint sh vllm/vllm-openai:v1 -ec 'apt-get update && apt-get -y install ffmpeg \
+             && uv pip install --system \"vllm[audio]==1\" soxr && pip install -e /p && export A=1 && exec vllm serve o/m'",
+            "model: o/m, env: A=1, image: vllm/vllm-openai:v1, extras: audio, install: soxr, apt: ffmpeg, setup: pip install -e /p, gpus: 2",
+        ),
+        (
+            "docker run nvidia/cuda:13 bash -c 'pip install vllm --extra-index-url https://i.test && vllm serve o/m'",
+            "model: o/m, image: nvidia/cuda:13, wheel: vllm, index: https://i.test, gpus: 1",
+        ),
+        (
+            "docker run --gpus '\"device=0,1,2\"' -w /p --entrypoint python3 vllm/vllm-openai:v1 boot.py --port=7",
+            "image: vllm/vllm-openai:v1, workdir: /p, command: python3 boot.py --port={port}, gpus: 3",
+        ),
+        (
+            "docker run --entrypoint /start.sh vllm/vllm-openai:v1",
+            "image: vllm/vllm-openai:v1, command: env PORT={port} /start.sh, gpus: 1",
+        ),
+    ];
+    for (input, expected) in table {
+        let given = [("B", "b"), ("/in/e", "C=c"), ("/in/c.yaml", "model: o/m")];
+        assert_eq!(imported(input, &given), [expected]);
+    }
+}
+
+#[test]
+fn compose_services() {
+    let input = r#"
+version: "3.8"
+services:
+  web: { image: "ui:${NEVER_SET}", command: "--url http://vllm:8000", build: nowhere }
+  router: { image: lmcache/vllm-router, command: --port 1 }
+  folded:
+    image: vllm/vllm-openai:${TAG}
+    runtime: nvidia
+    env_file: [{ path: more.env }]
+    environment: { A: 0.50, B: null, NVIDIA_VISIBLE_DEVICES: "0,1" }
+    command: >
+      --model ${MODEL} \
+      --template '$${x} y'
+  child:
+    extends: { file: base/base.yaml, service: base }
+    gpus: [{ count: 2 }]
+    command: [--model, o/m, --gpu-memory-utilization, 0.90]
+  shell:
+    build: { context: app, args: [V=2] }
+    environment: [M=o/s]
+    entrypoint: [/bin/bash, -c]
+    command:
+      - |
+        cd /app
+        python3 -m vllm.entrypoints.openai.api_server \
+          --model $$M
+"#;
+    let given = [
+        ("MODEL", "o/from-shell"),
+        ("/in/.env", "TAG=v1\nMODEL=o/from-file\nB=b"),
+        ("/in/more.env", "A=1\nC=c"),
+        (
+            "/in/base/base.yaml",
+            "services: {base: {image: private/llm, volumes: [{type: bind, source: w, target: /w, read_only: true}, 'v:/v', /tmp]}}",
+        ),
+        (
+            "/in/app/Dockerfile",
+            "ARG V=1\nFROM vllm/vllm-openai:v${V}\nENV E=e\nRUN apt-get update \\\n # why\n && apt-get install -y sox && rm -rf /var/lib/apt/lists/*",
+        ),
+    ];
+    let expected = [
+        "model: o/from-shell, args: --template|${x} y, env: A=0.50|B=b|C=c, image: vllm/vllm-openai:v1, gpus: 2",
+        "model: o/m, args: --gpu-memory-utilization|0.90, image: private/llm, mounts: /in/base/w:/w:ro v:/v, gpus: 2",
+        "model: o/s, env: E=e|M=o/s, image: vllm/vllm-openai:v2, apt: sox, workdir: /app, gpus: 1",
+    ];
+    assert_eq!(imported(input, &given), expected);
+}
+
+#[test]
+fn a_dockerfile_that_does_more_than_install_is_kept() {
+    let dockerfile = "FROM vllm/vllm-openai:v1\nCOPY p /p\nCMD [\"--model\", \"o/m\"]";
+    let case = &texts("services: {a: {build: .}}", &[("/in/Dockerfile", dockerfile)]).unwrap()[0];
+    assert!(
+        case.contains("model = \"o/m\"") && case.contains("dockerfile = \"/in/Dockerfile\""),
+        "{case}"
+    );
+}
+
+#[test]
+fn no_secret_is_copied() {
+    let token = format!("hf_{}", "hidden".repeat(5));
+    let inputs = [
+        "K=hidden; HF_TOKEN=hidden S3_SECRET=$K vllm serve o/m --api-key $K hidden --hf-token=hidden".to_owned(),
+        format!("A={token} B=$MY_TOKEN C=https://me:hidden@proxy vllm serve o/m --x \"$MY_TOKEN\""),
+        "docker run -e MY_TOKEN --label hidden --entrypoint bash vllm/vllm-openai -c 'hf auth login --token hidden; \
+         pip install -i https://me:hidden@index x; python3 boot.py --api-key hidden --db-password=hidden'"
+            .to_owned(),
+        "services: {a: {image: vllm/vllm-openai, command: 'o/m --api-key ${K:-hidden}', \
+         environment: {VLLM_API_KEY: hidden, X: '${MY_TOKEN:-hidden}'}, healthcheck: {test: hidden}}}"
+            .to_owned(),
+    ];
+    for input in inputs {
+        let case = texts(&input, &[("MY_TOKEN", "hidden")]).unwrap().concat();
+        assert!(!case.contains("hidden"), "{case}");
+        assert_eq!(imported(&input, &[]).len(), 1);
+    }
+}
+
+#[test]
+fn what_is_not_understood_is_refused_with_its_place() {
+    let doubling = format!("A=x\n{}", "A=$A$A\n".repeat(64));
+    let nested = format!("vllm serve {}", "${A:-".repeat(10_000));
+    let table = [
+        ("\nvllm serve $(cat name)", "line 2: the model depends on a command"),
+        ("vllm serve <your model>", "line 1: the model depends on a"),
+        ("vllm serve m --dtype $DTYPE", "line 1: --dtype depends on $DTYPE, which is not set"),
+        ("vllm serve $1", "the script's argument $1"),
+        (
+            "if x; then M=a; fi\nvllm serve $M",
+            "line 2: the model depends on a command or a condition",
+        ),
+        ("for m in a b; do\n vllm serve o/m\ndone", "line 2: vLLM starts in a loop"),
+        ("vllm serve m \\\n # --a \\\n --b", "line 3: it starts with an option"),
+        ("docker run ^\n vllm/vllm-openai", "line 1: a line is continued as on Windows"),
+        ("vllm serve m --config gone.yaml", "line 1: no such file"),
+        ("vllm serve --port 1", "no model"),
+        ("echo vllm serve m\nssh host vllm serve m", "`ssh` on line 2"),
+        (
+            "services:\n  a: {image: 'vllm/vllm-openai:$TAG', command: m}",
+            "service a: the image depends on $TAG",
+        ),
+        ("services:\n  a: {extends: a}", "goes in a circle"),
+        ("services:\n  a: [\n", "line 2"),
+        ("apiVersion: v1\nkind: Pod", "Kubernetes"),
+        ("vllm\0serve", "not a text file"),
+        ("", "starts no vLLM server"),
+        (&doubling, "limit of 32 MB"),
+        (&nested, "nested deeper"),
+    ];
+    for (input, expected) in table {
+        let error = format!("{:#}", texts(input, &[]).unwrap_err());
+        assert!(error.contains(expected), "{expected}: {error}");
+    }
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn any_text_is_refused_or_gives_valid_toml(
+        input in r#"(vllm serve m |docker run vllm/vllm-openai m )([-$'"`\\(){}<>&|;=#:~ \né*@]|--port|A|\$\{A:-){0,12}"#
+    ) {
+        for case in texts(&input, &[]).unwrap_or_default() {
+            proptest::prop_assert!(case.parse::<toml::Table>().is_ok(), "{}", case);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Variables, as a shell, Compose and a Dockerfile all expand them.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail};
+
+use super::holes::{self, COMPUTED, SPLIT};
+use super::surroundings::Surroundings;
+use crate::suite::is_variable_name;
+use crate::support::secrets::is_secret_name;
+
+pub const DEEPEST: usize = 32;
+/// The most text that one input may expand to.
+const BUDGET: usize = 32 << 20;
+/// These belong to the machine that runs the case, not to the one that imports it.
+const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
+
+#[derive(Clone, Default)]
+pub struct Scope<'a> {
+    /// Absent inside a container.
+    pub outside: Option<&'a dyn Surroundings>,
+    own: HashMap<String, String>,
+    spent: usize,
+}
+
+impl<'a> Scope<'a> {
+    pub fn on(outside: &'a dyn Surroundings) -> Self {
+        Self { outside: Some(outside), ..Self::default() }
+    }
+
+    pub fn get(&self, name: &str) -> Option<String> {
+        let inherited = |outside: &dyn Surroundings| match SEARCH_PATHS.contains(&name) {
+            true => Some(holes::deferred(name)),
+            false => outside.variable(name),
+        };
+        self.own.get(name).cloned().or_else(|| self.outside.and_then(inherited))
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.own.insert(name.to_owned(), value.into());
+    }
+
+    /// Counts text against the budget, so that `A=$A$A` over and over is refused early.
+    pub fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.spent += bytes;
+        if self.spent > BUDGET {
+            bail!("it expands to more than the limit of {} MB; import a part of it", BUDGET >> 20);
+        }
+        Ok(())
+    }
+
+    /// The value of `${inside}`. `expand` reads a default.
+    pub fn parameter(
+        &mut self,
+        inside: &str,
+        expand: impl FnOnce(&str, &mut Self) -> Result<String>,
+    ) -> Result<String> {
+        let length = if inside.starts_with(['@', '*']) { 1 } else { name_length(inside) };
+        let (name, rest) = inside.split_at(length);
+        let operator = rest.strip_prefix(':').unwrap_or(rest);
+        let found = self.get(name).filter(|value| !(value.is_empty() && rest.starts_with(':')));
+        let value = match (operator.split_at_checked(1), found) {
+            _ if name.is_empty() => COMPUTED.to_owned(),
+            (Some(("+", word)), Some(_)) => expand(word, self)?,
+            (Some(("+", _)), None) => String::new(),
+            _ if is_secret_name(name) => holes::deferred(name),
+            (_, found) if ["@", "*"].contains(&name) => found.unwrap_or(SPLIT.to_string()),
+            (Some(("[", "@]")), Some(value)) => value,
+            (Some(("[", "*]")), Some(value)) => value.replace(SPLIT, " "),
+            (None | Some(("-" | "=" | "?", _)), Some(value)) => value,
+            (None | Some(("?" | "[", _)), None) => holes::unset(name),
+            (Some(("-", word)), None) => expand(word, self)?,
+            (Some(("=", word)), None) => {
+                let value = expand(word, self)?;
+                self.set(name, value.clone());
+                value
+            }
+            _ => COMPUTED.to_owned(),
+        };
+        self.spend(value.len())?;
+        Ok(value)
+    }
+
+    /// Compose's expansion, in which `$$` is a dollar sign and quotes mean nothing.
+    pub fn interpolate(&mut self, text: &str) -> Result<String> {
+        let (mut expanded, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once('$') {
+            expanded.push_str(before);
+            let (inside, length) = match after.chars().next() {
+                Some('{') => enclosed(after).map(|inside| (inside, inside.len() + 2))?,
+                Some(first) if first == '_' || first.is_ascii_alphabetic() => {
+                    (&after[..name_length(after)], name_length(after))
+                }
+                other => {
+                    expanded.push('$');
+                    rest = &after[usize::from(other == Some('$'))..];
+                    continue;
+                }
+            };
+            expanded += &self.parameter(inside, |word, scope| scope.interpolate(word))?;
+            rest = &after[length..];
+        }
+        Ok(expanded + rest)
+    }
+
+    /// The `NAME=value` lines of a `.env` file. Later lines may use earlier ones.
+    pub fn read_env_file(&self, text: &str) -> Result<Vec<(String, String)>> {
+        let mut scope = self.clone();
+        let mut pairs = Vec::new();
+        for (line, number) in text.lines().zip(1..) {
+            let line = line.trim().trim_start_matches("export ");
+            let Some((name, value)) = line.split_once('=') else { continue };
+            let (name, value) = (name.trim(), value.trim());
+            if !is_variable_name(name) {
+                continue;
+            }
+            let within = |quote: char| Some(value.strip_prefix(quote)?.rsplit_once(quote)?.0);
+            let value = match (within('\''), within('"')) {
+                (Some(literal), _) => Ok(literal.to_owned()),
+                (_, Some(quoted)) => scope.interpolate(&quoted.replace("\\\"", "\"")),
+                _ => scope.interpolate(value.split(" #").next().unwrap_or(value).trim_end()),
+            };
+            let value = value.with_context(|| format!("line {number}"))?;
+            scope.set(name, value.clone());
+            pairs.push((name.to_owned(), value));
+        }
+        Ok(pairs)
+    }
+}
+
+pub fn name_length(text: &str) -> usize {
+    text.find(|c: char| c != '_' && !c.is_ascii_alphanumeric()).unwrap_or(text.len())
+}
+
+/// What lies between the bracket that `text` starts with and its partner.
+pub fn enclosed(text: &str) -> Result<&str> {
+    let (open, close) = if text.starts_with('(') { ('(', ')') } else { ('{', '}') };
+    let mut depth = 0;
+    for (at, character) in text.char_indices() {
+        depth = depth + usize::from(character == open) - usize::from(character == close);
+        match depth {
+            0 => return Ok(&text[1..at]),
+            1..=DEEPEST => {}
+            _ => bail!("`${open}` is nested deeper than the limit of {DEEPEST}"),
+        }
+    }
+    bail!("a `${open}` is never closed; add its `{close}`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compose_expansion_follows_its_rules() {
+        let mut scope = Scope::default();
+        for (name, value) in [("A", "a"), ("EMPTY", ""), ("HF_TOKEN", "private")] {
+            scope.set(name, value);
+        }
+        let table = [
+            ("$A/${A}x $$A 5$ $-", "a/ax $A 5$ $-"),
+            ("${EMPTY:-d}|${EMPTY-d}|${B-d}|${B:-${A}}", "d||d|a"),
+            ("${A:+yes}|${B:+yes}|${A:?needed}", "yes||a"),
+            ("${B:-{\"image\": 2}}", "{\"image\": 2}"),
+            ("$${A} ${HF_TOKEN} ${API_KEY:-private}", "$${A} ${HF_TOKEN:-} ${API_KEY:-}"),
+        ];
+        for (text, expected) in table {
+            assert_eq!(holes::for_case(&scope.interpolate(text).unwrap()), expected);
+        }
+    }
+
+    #[test]
+    fn an_env_file_is_read_as_compose_reads_it() {
+        let text = "# B=no\nexport A = 1 # one\n\nB=\"$A \\\"x\\\"\"\nC='$A'\nnonsense\n";
+        let pairs = Scope::default().read_env_file(text).unwrap();
+        let lines: Vec<_> = pairs.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(lines, ["A=1", "B=1 \"x\"", "C=$A"]);
+    }
+}

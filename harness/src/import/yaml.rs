@@ -1,0 +1,145 @@
+//! YAML within limits.
+
+use anyhow::{Result, anyhow};
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+const DEEPEST: usize = 32;
+/// Counted after aliases are expanded.
+const MOST_NODES: usize = 100_000;
+
+/// With numbers and booleans as such, which is how vLLM reads its `--config`.
+pub fn typed<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let budget = serde_saphyr::budget! {
+        max_depth: DEEPEST,
+        max_nodes: MOST_NODES,
+        max_total_scalar_bytes: 16 << 20,
+        enforce_alias_anchor_ratio: false,
+    };
+    // A snippet could show a secret.
+    let options = serde_saphyr::options! { budget: budget, with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| match error.budget_breach() {
+        Some(_) => anyhow!(
+            "it is beyond the limits for YAML ({DEEPEST} levels, and {MOST_NODES} values or 16 MB \
+             once aliases are expanded); import a part of it"
+        ),
+        None => anyhow!("it is not valid YAML: {error}"),
+    })
+}
+
+/// With every scalar as the text that was written, so that `0.90` and `no` stay as they are.
+pub fn as_written(text: &str) -> Result<Value> {
+    typed(text).map(|root| spelled(root, text))
+}
+
+enum Node {
+    Null,
+    Text(String),
+    /// A number or a boolean.
+    Other(String),
+    List(Vec<Spanned<Node>>),
+    Map(Vec<(String, Spanned<Node>)>),
+}
+
+fn spelled(node: Spanned<Node>, source: &str) -> Value {
+    match node.value {
+        Node::Null => Value::Null,
+        Node::Text(text) => text.into(),
+        Node::Other(parsed) => {
+            let span = node.defined.span();
+            let range = span.byte_offset().zip(span.byte_len());
+            let written =
+                range.and_then(|(at, length)| source.get(at as usize..(at + length) as usize));
+            written.unwrap_or(&parsed).into()
+        }
+        Node::List(items) => items.into_iter().map(|item| spelled(item, source)).collect(),
+        Node::Map(pairs) => {
+            pairs.into_iter().map(|(key, item)| (key, spelled(item, source))).collect()
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(NodeVisitor)
+    }
+}
+
+struct NodeVisitor;
+
+impl<'de> Visitor<'de> for NodeVisitor {
+    type Value = Node;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("a YAML value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Node, E> {
+        Ok(Node::Text(text.to_owned()))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Node, E> {
+        Ok(Node::Other(value.to_string()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Node, E> {
+        Ok(Node::Other(value.to_string()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Node, E> {
+        Ok(Node::Other(value.to_string()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Node, E> {
+        Ok(Node::Other(value.to_string()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut pairs: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| pairs.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::Map)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scalars_keep_their_spelling_through_anchors_and_merges() {
+        let text = "é: &a {n: 0.90, m: 1}\nb: {<<: *a, m: [no, 010, ~]}";
+        let expected = serde_json::json!({"n": "0.90", "m": ["no", "010", null]});
+        assert_eq!(as_written(text).unwrap()["b"], expected);
+    }
+
+    #[test]
+    fn an_alias_bomb_and_deep_nesting_are_refused() {
+        let mut bomb = "a0: &a0 [x]\n".to_owned();
+        for level in 1..12 {
+            bomb += &format!(
+                "a{level}: &a{level} [{}]\n",
+                vec![format!("*a{}", level - 1); 9].join(",")
+            );
+        }
+        for text in [bomb, format!("{}{}", "[".repeat(200), "]".repeat(200))] {
+            let error = as_written(&text).unwrap_err().to_string();
+            assert!(error.contains("beyond the limits"), "{error}");
+        }
+    }
+}
