@@ -1,0 +1,34 @@
+//! Judging answers. Nothing here touches a file, a clock or the network.
+
+/// A regular expression that is compiled on first use.
+macro_rules! pattern {
+    ($source:expr) => {
+        LazyLock::new(|| Regex::new($source).expect("a built-in pattern is valid"))
+    };
+}
+
+mod english;
+mod error_rate;
+pub mod json;
+mod numbers;
+mod phrases;
+mod problem;
+pub mod sanity;
+mod spelling;
+mod timing;
+mod units;
+
+pub use error_rate::{Errors, align};
+pub use phrases::Phrases;
+pub use problem::Problem;
+pub use timing::{Limits, Timing, latency};
+pub use units::Style;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
