@@ -40,10 +40,10 @@ pub struct Speech {
     /// Text that guides the model's spelling and style.
     pub prompt: Option<String>,
     /// The highest word error rate that passes, pooled over the clips. Default: 0.15.
-    #[schemars(range(min = 0))]
+    #[schemars(range(min = 0, max = 1))]
     pub max_wer: Option<f64>,
     /// The highest word error rate that any one clip may have.
-    #[schemars(range(min = 0))]
+    #[schemars(range(min = 0, max = 1))]
     pub max_clip_wer: Option<f64>,
     /// Whole words or phrases that every answer must hold, in any letter case.
     pub contains: OneOrMany<String>,
@@ -67,7 +67,7 @@ pub struct Speech {
     pub allow: OneOrMany<Fault>,
     /// The longest that a request may take, the first after boot aside.
     pub max_seconds: Option<f64>,
-    /// The longest that the first request after boot may take. Goes on the case's first check.
+    /// The longest that the first request after boot may take, whichever check sent it.
     pub max_first_request_seconds: Option<f64>,
 }
 
@@ -104,13 +104,13 @@ pub struct Chat {
     pub stream: bool,
     /// Keeps the prompt, the answer and the media out of every report.
     pub private: bool,
-    /// More fields for the request. They replace warmcheck's own, `messages` included.
+    /// More fields for the request. They replace warmcheck's own; `messages` stands for `prompt`.
     pub body: Map<String, Value>,
     /// Faults that do not fail this check.
     pub allow: OneOrMany<Fault>,
     /// The longest that a request may take, the first after boot aside.
     pub max_seconds: Option<f64>,
-    /// The longest that the first request after boot may take. Goes on the case's first check.
+    /// The longest that the first request after boot may take, whichever check sent it.
     pub max_first_request_seconds: Option<f64>,
 }
 
@@ -137,6 +137,9 @@ pub struct Request {
     pub path: String,
     /// The JSON to send: a table, or text sent as it is. "{model}" stands for the served model's name.
     pub body: Option<Value>,
+    /// Leaves out the case's `api_key`, to see that the server then refuses.
+    #[serde(default)]
+    pub without_api_key: bool,
     /// The expected HTTP status. Default: any 2xx. From 400 up, errors logged meanwhile are excused.
     #[schemars(range(min = 100, max = 599))]
     pub status: Option<u16>,
@@ -157,9 +160,9 @@ pub struct Request {
     /// Faults that do not fail this check.
     #[serde(default)]
     pub allow: OneOrMany<Fault>,
-    /// The longest that the request may take, unless it is the first after boot.
+    /// The longest that the request may take.
     pub max_seconds: Option<f64>,
-    /// The longest that the first request after boot may take. Goes on the case's first check.
+    /// The longest that the first request after boot may take, whichever check sent it.
     pub max_first_request_seconds: Option<f64>,
 }
 

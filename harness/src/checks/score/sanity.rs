@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::Problem;
-use crate::suite::Fault;
+use crate::suite::checks::Fault;
 
 /// The longest repeating stretch that is looked for, in bytes.
 const LONGEST_PERIOD: usize = 600;

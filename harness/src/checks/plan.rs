@@ -1,0 +1,223 @@
+//! A check that is ready to run: its values are valid and its files exist. It holds no media.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use reqwest::Method;
+use serde_json::{Map, Value, json};
+
+use super::call::{Body, Call, Piece};
+use super::score::json::Schema;
+use super::score::{Limits, Phrases};
+use super::shell::Address;
+use crate::suite::checks::{Fault, ToolCall};
+
+/// How many of a manifest's clips the reproducing script sends.
+const CLIPS_REPRODUCED: usize = 5;
+const TOP_LOGPROBS: u32 = 5;
+
+#[derive(Debug, Clone)]
+pub struct PreparedCheck {
+    pub(super) name: String,
+    pub(super) line: usize,
+    pub(super) rules: Arc<Rules>,
+    pub(super) plan: Arc<Plan>,
+}
+
+/// What every kind of check asks of an answer.
+#[derive(Debug)]
+pub struct Rules {
+    pub phrases: Phrases,
+    pub schema: Option<Schema>,
+    pub allowed: Vec<Fault>,
+    pub limits: Limits,
+    pub private: bool,
+}
+
+#[derive(Debug)]
+pub enum Plan {
+    Speech(SpeechPlan),
+    Chat(ChatPlan),
+    Request(RequestPlan),
+}
+
+impl PreparedCheck {
+    /// Unique within its case.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    /// The server is meant to refuse this request, and may log an error as it does.
+    pub fn expects_refusal(&self) -> bool {
+        matches!(&*self.plan, Plan::Request(request) if request.expects_refusal())
+    }
+
+    /// The check fails if the server logs that it ignored one of the request's fields.
+    pub fn rejects_ignored_fields(&self) -> bool {
+        !self.rules.allowed.contains(&Fault::IgnoredFields)
+    }
+
+    /// Shell commands that send this check's requests to `$BASE_URL`, with `$API_KEY`.
+    pub fn reproduce(&self, model: &str, has_api_key: bool) -> Vec<String> {
+        let address = Address { base_url: None, has_api_key };
+        let modes = |stream: bool| [false, true].into_iter().take(1 + usize::from(stream));
+        match &*self.plan {
+            Plan::Speech(speech) => {
+                let clips = speech.clips.iter().take(CLIPS_REPRODUCED);
+                let requests = clips.flat_map(|clip| modes(speech.stream).map(move |mode| (clip, mode)));
+                requests.map(|(clip, stream)| speech.command(address, model, clip, stream, &self.rules)).collect()
+            }
+            Plan::Chat(_) if self.rules.private => Vec::new(),
+            Plan::Chat(chat) => modes(chat.stream).map(|stream| address.curl(&chat.call(model, stream, false))).collect(),
+            Plan::Request(request) => vec![address.curl(&request.call(model))],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Task {
+    Transcribe,
+    Translate,
+    Realtime,
+}
+
+impl Task {
+    pub fn route(self) -> &'static str {
+        match self {
+            Self::Transcribe => "/v1/audio/transcriptions",
+            Self::Translate => "/v1/audio/translations",
+            Self::Realtime => "/v1/realtime",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Clip {
+    /// As the case or the manifest names it.
+    pub name: String,
+    pub path: PathBuf,
+    pub reference: Option<String>,
+    /// The spoken language's code.
+    pub language: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct SpeechPlan {
+    pub task: Task,
+    /// Never empty.
+    pub clips: Vec<Clip>,
+    pub to_language: Option<String>,
+    /// They replace the form fields that warmcheck would send.
+    pub fields: Vec<(String, String)>,
+    pub max_wer: f64,
+    pub max_clip_wer: Option<f64>,
+    pub repeat: usize,
+    pub concurrency: usize,
+    pub stream: bool,
+}
+
+impl SpeechPlan {
+    pub fn call(&self, model: &str, clip: &Clip, stream: bool) -> Call {
+        let ours = [
+            ("model", Some(model)),
+            ("language", clip.language.as_deref()),
+            ("to_language", self.to_language.as_deref()),
+            ("temperature", Some("0")),
+            ("stream", stream.then_some("true")),
+        ];
+        let fields = ours
+            .into_iter()
+            .filter(|(name, _)| self.fields.iter().all(|(theirs, _)| theirs != name))
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
+            .chain(self.fields.iter().cloned())
+            .collect();
+        Call::post(self.task.route(), Body::Form { fields, clip: clip.path.clone(), repeat: self.repeat })
+    }
+
+    pub fn command(&self, address: Address, model: &str, clip: &Clip, stream: bool, rules: &Rules) -> String {
+        if self.task == Task::Realtime {
+            return address.realtime(self.task.route(), model, &clip.path, self.repeat);
+        }
+        let mut call = self.call(model, clip, stream);
+        if let Body::Form { fields, .. } = &mut call.body {
+            fields.retain(|(name, _)| !(rules.private && name == "prompt"));
+        }
+        address.curl(&call)
+    }
+
+    /// Whether the same request may rightly get another answer.
+    pub fn is_sampled(&self) -> bool {
+        self.fields.iter().any(|(name, value)| name == "temperature" && value.parse() != Ok(0.0))
+    }
+}
+
+#[derive(Debug)]
+pub struct ChatPlan {
+    pub body: Map<String, Value>,
+    /// The files behind the body's attachment marks, in order.
+    pub media: Vec<PathBuf>,
+    pub tool_call: Option<ToolCall>,
+    pub stream: bool,
+}
+
+impl ChatPlan {
+    pub fn call(&self, model: &str, stream: bool, logprobs: bool) -> Call {
+        let mut body = Map::from_iter([("model".to_owned(), json!(model))]);
+        if logprobs && !self.body.contains_key("logprobs") {
+            body.extend([("logprobs".into(), json!(true)), ("top_logprobs".into(), json!(TOP_LOGPROBS))]);
+        }
+        body.extend(self.body.clone());
+        if stream {
+            body.insert("stream".into(), json!(true));
+        } else {
+            // vLLM refuses these on a plain request.
+            body.shift_remove("stream_options");
+        }
+        Call::post("/v1/chat/completions", Body::json(&body.into(), &self.media))
+    }
+
+    /// Whether the same request may rightly get another answer.
+    pub fn is_sampled(&self) -> bool {
+        self.body.get("temperature").and_then(Value::as_f64) != Some(0.0)
+    }
+}
+
+#[derive(Debug)]
+pub struct RequestPlan {
+    pub method: Method,
+    pub path: String,
+    pub body: Option<String>,
+    pub sends_api_key: bool,
+    pub status: Option<u16>,
+    pub json: Map<String, Value>,
+}
+
+impl RequestPlan {
+    pub fn expects_refusal(&self) -> bool {
+        self.status.is_some_and(|status| status >= 400)
+    }
+
+    pub fn call(&self, model: &str) -> Call {
+        let body = self.body.as_ref().map(|text| vec![Piece::Text(with_model(text, model))]);
+        Call {
+            method: self.method.clone(),
+            path: self.path.replace("{model}", model),
+            body: body.map_or(Body::None, Body::Json),
+            sends_api_key: self.sends_api_key,
+        }
+    }
+
+    pub fn expected_json(&self, model: &str) -> Map<String, Value> {
+        let text = with_model(&Value::from(self.json.clone()).to_string(), model);
+        serde_json::from_str(&text).unwrap_or_else(|_| self.json.clone())
+    }
+}
+
+fn with_model(json: &str, model: &str) -> String {
+    let quoted = Value::from(model).to_string();
+    json.replace("{model}", &quoted[1..quoted.len() - 1])
+}

@@ -1,0 +1,212 @@
+//! Reads a list of clips, as NeMo, Common Voice, Hugging Face and spreadsheets write it.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::media::{Flaw, has_audio_extension};
+
+// Names are compared without case, spaces or punctuation. Of two in one manifest, the earlier wins.
+const AUDIO: &[&str] = &[
+    "audiofilepath", "audiopath", "audiofile", "audio", "filename", "filepath", "wavfilename",
+    "wavpath", "path", "file", "wav", "clip",
+];
+const TEXT: &[&str] = &[
+    "text", "sentence", "transcription", "transcript", "reference", "normalizedtext", "rawtranscription",
+    "rawtext", "groundtruth",
+];
+const TRANSLATION: &[&str] = &["translation", "targettext", "tgttext"];
+const LANGUAGE: &[&str] = &["language", "lang", "locale", "sourcelang"];
+const OFFSET: &[&str] = &["offset"];
+
+/// Spreadsheets have titles and notes above their header.
+const LINES_BEFORE_HEADER: usize = 20;
+
+/// A value is `None` where its column is missing.
+#[derive(Debug, Default, PartialEq)]
+pub struct Row {
+    pub audio: String,
+    pub text: Option<String>,
+    pub translation: Option<String>,
+    pub language: Option<String>,
+}
+
+/// Each row, or what is wrong with it, by its line.
+pub type Rows = Vec<(usize, Result<Row, Flaw>)>;
+
+pub fn parse(text: &str) -> Result<Rows, Flaw> {
+    let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
+    let first = text.lines().find(is_content).unwrap_or_default().trim_start();
+    let rows = if first.starts_with(['{', '[']) {
+        json(text)?
+    } else if first.is_empty() {
+        Vec::new()
+    } else {
+        table(text)?
+    };
+    if rows.is_empty() {
+        return Err(Flaw::new("it lists no clips", "add a row for each clip"));
+    }
+    Ok(rows)
+}
+
+fn plain(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+fn row(names: &[String], cells: &[String]) -> Result<Row, Flaw> {
+    let cell = |known: &[&str]| {
+        let at = known.iter().find_map(|known| names.iter().position(|name| name == known))?;
+        Some(cells.get(at).map_or("", |cell| cell.trim()).to_owned())
+    };
+    if cell(OFFSET).and_then(|offset| offset.replace(',', ".").parse::<f64>().ok()).is_some_and(|offset| offset > 0.0) {
+        return Err(Flaw::new("the row has an `offset`, but clips are sent whole", "cut that part into a file of its own"));
+    }
+    let audio = cell(AUDIO).filter(|audio| !audio.is_empty());
+    let audio = audio.ok_or_else(|| Flaw::new("the row names no clip", "put its path under `audio`"))?;
+    Ok(Row { audio, text: cell(TEXT), translation: cell(TRANSLATION), language: cell(LANGUAGE) })
+}
+
+fn json(text: &str) -> Result<Rows, Flaw> {
+    let not_json = |error: serde_json::Error, fix| Flaw::new(format!("this is not JSON: {error}"), fix);
+    if text.trim_start().starts_with('[') {
+        let items: Vec<&serde_json::value::RawValue> =
+            serde_json::from_str(text).map_err(|error| not_json(error, "correct it there"))?;
+        let (mut line, mut counted) = (1, 0);
+        let numbered = items.into_iter().map(|item| {
+            let start = item.get().as_ptr().addr() - text.as_ptr().addr();
+            line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count();
+            (line, json_row(&serde_json::from_str(item.get()).unwrap_or_default()))
+        });
+        return Ok(numbered.collect());
+    }
+    let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()));
+    let parse = |line| serde_json::from_str(line).map_err(|error| not_json(error, "write one JSON object on each line"));
+    let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    Ok(lines.map(|(number, line)| (number, parse(line).and_then(|json| json_row(&json)))).collect())
+}
+
+fn json_row(json: &Value) -> Result<Row, Flaw> {
+    // Hugging Face nests the path: {"audio": {"path": ..}}.
+    let cell = |value: &Value| match value.get("path").unwrap_or(value) {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        _ => String::new(),
+    };
+    let fields = json.as_object().into_iter().flatten();
+    let (names, cells): (Vec<_>, Vec<_>) = fields.map(|(name, value)| (plain(name), cell(value))).unzip();
+    row(&names, &cells)
+}
+
+/// The delimiter and the column names, if `line` is the header.
+fn header(line: &str) -> Option<(char, Vec<String>)> {
+    let split = |delimiter| (delimiter, line.split(delimiter).map(plain).collect::<Vec<_>>());
+    let candidates = ['|', '\t', ';', ','].map(split).into_iter();
+    candidates.filter(|(_, names)| names.iter().any(|name| AUDIO.contains(&name.as_str()))).max_by_key(|(_, names)| names.len())
+}
+
+fn table(text: &str) -> Result<Rows, Flaw> {
+    let top = text.lines().take(LINES_BEFORE_HEADER).enumerate();
+    let headers = top.filter_map(|(at, line)| Some((at, header(line)?)));
+    // A title may be the lone word "Audio".
+    let found = headers.min_by_key(|(at, (_, names))| (names.iter().filter(|name| !name.is_empty()).count() < 2, *at));
+    let Some((skipped, (delimiter, _))) = found else {
+        let fix = "begin with a header such as `audio,text`; `path`, `file_name` and `audio_filepath` work too";
+        return Err(Flaw::new("no column is named `audio`", fix));
+    };
+    let start: usize = text.split_inclusive('\n').take(skipped).map(str::len).sum();
+    let mut records = records(&text[start..], delimiter).into_iter();
+    let names: Vec<String> = records.next().iter().flat_map(|(_, cells)| cells).map(|name| plain(name)).collect();
+
+    let is_row = |cells: &[String]| {
+        let is_comment = cells.first().is_some_and(|cell| cell.starts_with('#') && !has_audio_extension(Path::new(cell)));
+        let is_header_again = cells.iter().map(|cell| plain(cell)).eq(names.iter().cloned());
+        !(is_comment || is_header_again || cells.iter().all(|cell| cell.trim().is_empty()))
+    };
+    let read = |cells: &[String]| {
+        let names_a_clip = |line: &str| line.split(delimiter).any(|cell| has_audio_extension(Path::new(cell.trim())));
+        if cells.iter().any(|cell| cell.lines().skip(1).any(names_a_clip)) {
+            Err(Flaw::new("a quote is never closed, and swallows the rows below", "close it; write a quote in a cell as \"\""))
+        } else if cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
+            let fix = format!("put quotes around a cell that holds {delimiter:?}");
+            Err(Flaw::new(format!("the row has {} cells, and the header {}", cells.len(), names.len()), fix))
+        } else {
+            row(&names, cells)
+        }
+    };
+    Ok(records.filter(|(_, cells)| is_row(cells)).map(|(line, cells)| (skipped + line, read(&cells))).collect())
+}
+
+/// The cells of each record, by its line.
+fn records(text: &str, delimiter: char) -> Vec<(usize, Vec<String>)> {
+    if matches!(delimiter, '\t' | '|') {
+        // Common Voice and LJ Speech quote nothing, and their sentences have lone quotes.
+        let unquote = |cell: &str| match cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
+            Some(inside) if !inside.replace("\"\"", "").contains('"') => inside.replace("\"\"", "\""),
+            _ => cell.to_owned(),
+        };
+        return (1..).zip(text.lines().map(|line| line.split(delimiter).map(unquote).collect())).collect();
+    }
+    // csv takes a quote for one only at the very start of a cell.
+    let text = text.replace(&format!("{delimiter} \""), &format!("{delimiter}\""));
+    let mut reader = csv::ReaderBuilder::new();
+    let reader = reader.has_headers(false).flexible(true).delimiter(delimiter as u8).from_reader(text.as_bytes());
+    let numbered = |record: csv::StringRecord| {
+        // A record's position is where the search for it began, before any blank lines.
+        let start = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+        let blank = text.as_bytes()[start.1..].iter().take_while(|byte| **byte == b'\n').count();
+        (start.0 + blank, record.iter().map(str::to_owned).collect())
+    };
+    // Reading valid UTF-8 from memory, with rows of any length, cannot fail.
+    reader.into_records().flatten().map(numbered).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Vec<String> {
+        let show = |(line, row): (usize, Result<Row, Flaw>)| match row {
+            Ok(row) => format!("{}={}", row.audio, row.text.unwrap_or_default()),
+            Err(flaw) => format!("{line}: {}", flaw.message),
+        };
+        parse(text).map_or_else(|flaw| vec![flaw.message], |rows| rows.into_iter().map(show).collect())
+    }
+
+    #[test]
+    fn every_usual_layout_gives_the_same_rows() {
+        for text in [
+            "audio,text\na.wav,\"yes, sir\"\nb.wav,no",
+            "sep=;\nAudio;;\n;;\nFile Name;Transcription;\na.wav;yes, sir;\n;;\n\n b.wav ;no;\n",
+            "# my clips\n\"text\",\"AUDIO\"\n\"yes, sir\",a.wav\ntext,audio\n# more\nno,b.wav\n",
+            "client_id\tpath\tsentence\tlocale\n1\ta.wav\t\"yes, sir\"\ten\n2\tb.wav\tno\ten\n",
+            "wav|transcript\na.wav|yes, sir\nb.wav|no\n",
+            "{\"audio_filepath\": \"a.wav\", \"offset\": 0, \"text\": \"yes, sir\"}\n\n{\"Audio\": {\"path\": \"b.wav\"}, \"Text\": \"no\"}",
+            "[\n {\"file_name\": \"a.wav\", \"text\": \"yes, sir\"},\n {\"file_name\": \"b.wav\", \"text\": \"no\"}\n]",
+        ] {
+            assert_eq!(read(text), ["a.wav=yes, sir", "b.wav=no"], "{text}");
+        }
+    }
+
+    #[test]
+    fn common_voices_lone_quotes_lose_no_row() {
+        assert_eq!(read("path\tsentence\na.mp3\t\"Yes\nb.mp3\tno\"\n"), ["a.mp3=\"Yes", "b.mp3=no\""]);
+    }
+
+    #[test]
+    fn a_bad_row_is_named_by_its_line() {
+        for (text, expected) in [
+            ("title\naudio,text\n\n\na.wav,yes, sir", "5: the row has 3 cells, and the header 2"),
+            ("audio,text\n,yes", "2: the row names no clip"),
+            ("audio,text\na.wav,\"yes\nb.wav,no\n", "2: a quote is never closed"),
+            ("\n{\"audio\": \"a.wav\",", "2: this is not JSON"),
+            ("{\"audio\": \"a.wav\", \"offset\": 2.5}", "1: the row has an `offset`"),
+            ("[\n\n7]", "3: the row names no clip"),
+            ("a.wav,yes", "no column is named `audio`"),
+            ("audio,text\n", "it lists no clips"),
+            ("", "it lists no clips"),
+        ] {
+            assert!(read(text)[0].starts_with(expected), "{:?}", read(text));
+        }
+    }
+}

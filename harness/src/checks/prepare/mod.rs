@@ -1,0 +1,56 @@
+//! Finds what is wrong with a case's checks and their files, before anything boots.
+
+mod chat;
+mod clips;
+mod manifest;
+mod media;
+mod request;
+mod review;
+mod speech;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::plan::{Plan, PreparedCheck, Rules, Task};
+use crate::suite::{Check, CheckSpec, Mistake};
+use crate::support::text::one_line;
+use review::Review;
+
+/// A check whose mistakes, if it has any, have been noted.
+struct Draft {
+    given_name: Option<String>,
+    default_name: String,
+    plan: Plan,
+    rules: Rules,
+}
+
+pub fn prepare(checks: &[Check]) -> Result<Vec<PreparedCheck>, Vec<Mistake>> {
+    let (mut prepared, mut mistakes, mut names) = (Vec::new(), Vec::new(), HashSet::new());
+    for Check { spec, place } in checks {
+        let review = &mut Review::new(place, &mut mistakes);
+        let draft = match spec {
+            CheckSpec::Transcribe(spec) => speech::draft(review, spec, Task::Transcribe),
+            CheckSpec::Translate(spec) => speech::draft(review, spec, Task::Translate),
+            CheckSpec::Realtime(spec) => speech::draft(review, spec, Task::Realtime),
+            CheckSpec::Chat(spec) => chat::draft(review, spec),
+            CheckSpec::Request(spec) => request::draft(review, spec),
+        };
+        let stem = one_line(draft.given_name.as_ref().unwrap_or(&draft.default_name), 200);
+        if draft.given_name.is_some() && (stem.is_empty() || names.contains(&stem)) {
+            review.reject("name", "this name is empty, or another check has it", "give each check its own name");
+        }
+        let (mut name, mut number) = (stem.clone(), 1);
+        while !names.insert(name.clone()) {
+            number += 1;
+            name = format!("{stem} #{number}");
+        }
+        let (rules, plan) = (Arc::new(draft.rules), Arc::new(draft.plan));
+        prepared.push(PreparedCheck { name, line: place.line(), rules, plan });
+    }
+    if mistakes.is_empty() { Ok(prepared) } else { Err(mistakes) }
+}
+
+/// The last part of a path, for a check's name.
+fn last_part(path: &std::path::Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}

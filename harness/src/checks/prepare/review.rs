@@ -1,0 +1,107 @@
+//! Reads the keys that several kinds of check share, and notes their mistakes.
+
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+use serde_json::{Map, Value};
+
+use super::media::{self, Flaw};
+use crate::checks::score::json::Schema;
+use crate::checks::score::{Limits, Phrases};
+use crate::suite::{Mistake, Place};
+use crate::support::text::{one_line, read_text};
+
+const LARGEST_JSON: u64 = 16 << 20;
+
+pub struct Review<'a> {
+    place: &'a Place,
+    mistakes: &'a mut Vec<Mistake>,
+}
+
+impl<'a> Review<'a> {
+    pub fn new(place: &'a Place, mistakes: &'a mut Vec<Mistake>) -> Self {
+        Self { place, mistakes }
+    }
+
+    pub fn reject(&mut self, key: &str, message: impl AsRef<str>, fix: impl AsRef<str>) {
+        let mistake = Mistake::new(self.place.key(key), one_line(message.as_ref(), 1000));
+        self.mistakes.push(mistake.help(one_line(fix.as_ref(), 1000)));
+    }
+
+    /// The value, or else a mistake at `key`.
+    pub fn accept<T>(&mut self, key: &str, value: Result<T, Flaw>) -> Option<T> {
+        value.map_err(|flaw| self.reject(key, &flaw.message, flaw.fix())).ok()
+    }
+
+    pub fn path(&self, written: &Path) -> PathBuf {
+        media::locate(self.place.folder(), &written.to_string_lossy())
+    }
+
+    pub fn phrases(&mut self, contains: &[String], not_contains: &[String], matches: &[String]) -> Phrases {
+        for (key, phrases) in [("contains", contains), ("not_contains", not_contains), ("matches", matches)] {
+            if phrases.iter().any(|phrase| phrase.trim().is_empty()) {
+                self.reject(key, format!("`{key}` has an empty entry, which checks nothing"), "fill it in or remove it");
+            }
+        }
+        let compile = |source: &String| {
+            Regex::new(source).map_err(|error| {
+                let error = error.to_string();
+                let cause = error.rsplit("error: ").next().unwrap_or_default();
+                let fix = "write it in 'single quotes', and put \\ before a literal ( [ { * + or ?";
+                self.reject("matches", format!("`{source}` is not a regular expression: {cause}"), fix);
+            }).ok()
+        };
+        let matches = matches.iter().filter_map(compile).collect();
+        Phrases { contains: contains.to_vec(), not_contains: not_contains.to_vec(), matches }
+    }
+
+    pub fn limits(&mut self, seconds: Option<f64>, first_request_seconds: Option<f64>) -> Limits {
+        for (key, limit) in [("max_seconds", seconds), ("max_first_request_seconds", first_request_seconds)] {
+            if limit.is_some_and(|limit| limit.is_nan() || limit <= 0.0) {
+                self.reject(key, format!("`{key}` must be above zero"), "write seconds, such as 2.5");
+            }
+        }
+        Limits { seconds, first_request_seconds }
+    }
+
+    /// `written`, or 1.
+    pub fn count(&mut self, key: &str, written: Option<usize>, most: usize) -> usize {
+        let count = written.unwrap_or(1);
+        if !(1..=most).contains(&count) {
+            self.reject(key, format!("`{key}` cannot be {count}"), format!("write a number from 1 to {most}"));
+        }
+        count
+    }
+
+    /// `stream` changes how the reply is read, so it is a key of the check.
+    pub fn forbid_stream_in(&mut self, body: &Map<String, Value>) {
+        if body.contains_key("stream") {
+            self.reject("body", "`stream` does not go in `body`", "write `stream = true` beside `body`");
+        }
+    }
+
+    /// A table or list as it is; text is JSON, or names a file of JSON.
+    pub fn json(&mut self, key: &str, written: Option<&Value>) -> Option<Value> {
+        let Value::String(written) = written? else { return written.cloned() };
+        let (source, text) = if written.trim_start().starts_with(['{', '[']) {
+            (format!("`{key}`"), written.clone())
+        } else {
+            let path = self.path(Path::new(written));
+            let text = read_text(&path, LARGEST_JSON).map_err(|error| Flaw::unreadable(&path, &error));
+            (path.display().to_string(), self.accept(key, text)?)
+        };
+        let parsed = serde_json::from_str(&text);
+        parsed.map_err(|error| self.reject(key, format!("{source} is not JSON: {error}"), "correct it there")).ok()
+    }
+
+    pub fn schema(&mut self, written: Option<&Value>) -> Option<Schema> {
+        let fix = "give the schema itself, such as { type = \"object\", required = [\"color\"] }";
+        let source = self.json("json_schema", written)?;
+        // OpenAI's wrapper is a valid schema too, but one that every answer obeys.
+        if source["schema"].is_object() && source.get("type").is_none() {
+            self.reject("json_schema", "the schema is wrapped in a `schema` key", fix);
+        }
+        let schema = Schema::new(source);
+        schema.map_err(|error| self.reject("json_schema", format!("this is not a JSON Schema: {error}"), fix)).ok()
+    }
+}

@@ -1,0 +1,64 @@
+//! Runs prepared checks against one server.
+
+mod chat;
+mod exchange;
+mod findings;
+mod request;
+mod server;
+mod speech;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+use super::plan::{Plan, PreparedCheck};
+use super::wire::Client;
+use crate::outcome::CheckResult;
+use crate::support::secrets::Secrets;
+use crate::support::text::one_line;
+use server::Server;
+
+/// The server to check.
+pub struct Target {
+    pub base_url: String,
+    pub api_key: Option<String>,
+    /// Preferred, if the server lists it.
+    pub model: Option<String>,
+    pub request_timeout: Duration,
+    /// Asks chat for the runners-up to each token, so that two builds can be compared.
+    pub logprobs: bool,
+    pub secrets: Secrets,
+}
+
+/// Spans one boot, because the first request after it is timed apart.
+pub struct Session {
+    server: Server,
+}
+
+impl Session {
+    pub async fn open(target: Target) -> Result<Self> {
+        let secrets = target.secrets.with(target.api_key.clone());
+        let client = Client::new(&target.base_url, target.api_key, target.request_timeout)?;
+        let model = server::served_model(&client, target.model)
+            .await
+            .map_err(|problem| anyhow!(one_line(&secrets.mask(&problem.describe(false)), 400)))?;
+        Ok(Self { server: Server { client, model, logprobs: target.logprobs, secrets } })
+    }
+
+    /// The name that the server gives its model.
+    pub fn model(&self) -> &str {
+        &self.server.model
+    }
+
+    /// Dropping the future closes its connections.
+    pub async fn run(&self, check: &PreparedCheck) -> CheckResult {
+        let (server, rules, started) = (&self.server, &*check.rules, Instant::now());
+        let mut findings = match &*check.plan {
+            Plan::Speech(plan) => speech::run(server, plan, rules).await,
+            Plan::Chat(plan) => chat::run(server, plan, rules).await,
+            Plan::Request(plan) => request::run(server, plan, rules).await,
+        };
+        findings.judge_latency(rules.limits, server.client.first_request_seconds());
+        findings.into_result(check, started.elapsed(), &server.secrets)
+    }
+}

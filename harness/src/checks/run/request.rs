@@ -1,0 +1,75 @@
+//! `[[request]]`.
+
+use serde_json::{Map, Value};
+
+use super::findings::Findings;
+use super::server::Server;
+use crate::checks::plan::{RequestPlan, Rules};
+use crate::checks::score::{Problem, json};
+use crate::checks::wire::{Answer, Reply};
+
+pub async fn run(server: &Server, plan: &RequestPlan, rules: &Rules) -> Findings {
+    let (call, values) = (plan.call(&server.model), plan.expected_json(&server.model));
+    let status = plan.status.map_or("HTTP 2xx".to_owned(), |status| format!("HTTP {status}"));
+    let clauses = values.iter().map(|(path, value)| format!("{path} is {value}"));
+    let mut findings = Findings {
+        expected: Some(rules.describe(std::iter::once(status).chain(clauses))),
+        curl: Some(server.client.address().curl(&call)),
+        ..Findings::default()
+    };
+    match server.client.send(&call).await {
+        Ok(mut reply) => {
+            let verdict = judge(plan, &values, rules, &mut reply);
+            // Ids and times differ in every reply, so a pass keeps only what two builds can agree on.
+            let said = verdict.as_ref().map_or_else(|_| reply.body.clone(), Answer::to_string);
+            findings.actual = Some(format!("HTTP {} {said}", reply.status.as_u16()).trim_end().to_owned());
+            findings.problem = verdict.err();
+            findings.timings.push(reply.timing);
+        }
+        Err(problem) => {
+            findings.actual = Some(problem.describe(false));
+            findings.problem = Some(problem);
+        }
+    }
+    findings
+}
+
+/// Returns what the model said, which is nothing on most routes.
+fn judge(plan: &RequestPlan, values: &Map<String, Value>, rules: &Rules, reply: &mut Reply) -> Result<Answer, Problem> {
+    let status = reply.status.as_u16();
+    if let Some(wanted) = plan.status.filter(|wanted| *wanted != status) {
+        return Err(Problem::new(format!("HTTP {status}, expected {wanted}")).quoting(reply.message()));
+    }
+    let expects_error = plan.status.is_some_and(|status| status >= 300)
+        || values.keys().any(|path| path.trim_start_matches(['/', '$', '.']).starts_with("error"));
+    let mut answer = Answer::default();
+    if !expects_error {
+        reply.check_success()?;
+        // Other streams, such as that of /v1/responses, have other frames and no [DONE].
+        let completes = plan.path.contains("/completions");
+        if reply.is_stream() {
+            answer = reply.streamed_answer(completes)?;
+        } else if completes {
+            answer = reply.answer(false).unwrap_or_default();
+        }
+        if completes && (reply.is_stream() || reply.answer(false).is_ok()) {
+            rules.judge_sanity(&answer, None)?;
+        }
+    }
+    if !values.is_empty()
+        && let Some(wrong) = json::mismatch(values, &json::parse(&reply.body)?)
+    {
+        return Err(Problem::new("the reply has a wrong value").quoting(wrong));
+    }
+    rules.schema.iter().try_for_each(|schema| schema.judge(&reply.body))?;
+    rules.phrases.judge(&if answer.has_begun() { answer.to_string() } else { readable(&reply.body) })?;
+    Ok(answer)
+}
+
+/// JSON with its line feeds and `\u` escapes spelt out, so that they hide no word.
+fn readable(body: &str) -> String {
+    match serde_json::from_str::<Value>(body) {
+        Ok(json) if body.contains('\\') => json.to_string().replace("\\n", "\n"),
+        _ => body.to_owned(),
+    }
+}

@@ -1,0 +1,88 @@
+//! What the model said, gathered from one JSON reply or from the frames of a stream.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::outcome::TokenChoice;
+
+#[derive(Debug, Clone, Default)]
+pub struct Answer {
+    pub text: String,
+    /// By their index.
+    pub calls: BTreeMap<u64, Called>,
+    /// It ran into the token limit.
+    pub cut_short: bool,
+    /// A reasoning model has begun to think, which is no part of `text`.
+    pub reasoned: bool,
+    pub tokens: Vec<TokenChoice>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Called {
+    pub name: String,
+    /// JSON, if the model got it right.
+    pub arguments: String,
+}
+
+impl Answer {
+    pub fn of_text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// Adds the first choice of a reply or a frame, and says whether it had the shape of an answer.
+    pub fn absorb(&mut self, json: &Value) -> bool {
+        let first = items(&json["choices"]).find(|choice| choice["index"].as_u64().unwrap_or(0) == 0);
+        let Some(choice) = first else {
+            self.text.push_str(text(&json["text"]));
+            return json["text"].is_string();
+        };
+        let message = choice.get("message").unwrap_or(&choice["delta"]);
+        self.text.push_str(text(message.get("content").unwrap_or(&choice["text"])));
+        self.cut_short |= choice["finish_reason"] == "length";
+        self.reasoned |= ["reasoning", "reasoning_content"].iter().any(|key| !text(&message[key]).is_empty());
+        for (position, call) in (0..).zip(items(&message["tool_calls"])) {
+            let called = self.calls.entry(call["index"].as_u64().unwrap_or(position)).or_default();
+            // Some versions name the function again in every frame.
+            if called.name != text(&call["function"]["name"]) {
+                called.name.push_str(text(&call["function"]["name"]));
+            }
+            called.arguments.push_str(text(&call["function"]["arguments"]));
+        }
+        let token = |entry: &Value| text(&entry["token"]).to_owned();
+        self.tokens.extend(items(&choice["logprobs"]["content"]).map(|entry| TokenChoice {
+            token: token(entry),
+            top: items(&entry["top_logprobs"]).map(token).collect(),
+        }));
+        true
+    }
+
+    pub fn has_begun(&self) -> bool {
+        !self.text.is_empty() || !self.calls.is_empty() || self.reasoned
+    }
+
+    /// The same words and the same calls, however they are spaced.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let calls = |answer: &Self| -> Vec<_> {
+            let arguments = |call: &Called| serde_json::from_str::<Value>(&call.arguments).ok();
+            answer.calls.values().map(|call| (call.name.clone(), arguments(call))).collect()
+        };
+        self.text.split_whitespace().eq(other.text.split_whitespace()) && calls(self) == calls(other)
+    }
+}
+
+impl std::fmt::Display for Answer {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let calls = self.calls.values().map(|call| format!("{}({})", call.name, call.arguments));
+        let parts = std::iter::once(self.text.trim().to_owned()).chain(calls);
+        out.write_str(&parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+fn text(json: &Value) -> &str {
+    json.as_str().unwrap_or_default()
+}
+
+fn items(json: &Value) -> impl Iterator<Item = &Value> {
+    json.as_array().into_iter().flatten()
+}

@@ -1,0 +1,132 @@
+//! Sends calls, within limits of time and size, and times them.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::RequestBuilder;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::multipart::{Form, Part};
+
+use super::Reply;
+use crate::checks::audio::{self, Sound};
+use crate::checks::call::{Body, Call, Piece};
+use crate::checks::score::{Problem, Timing};
+use crate::checks::shell::Address;
+use crate::support::{http, text};
+
+pub(super) const LARGEST_REPLY: usize = 32 << 20;
+
+pub struct Client {
+    http: reqwest::Client,
+    pub(super) base_url: String,
+    pub(super) api_key: Option<String>,
+    timeout: Duration,
+    first_request_seconds: OnceLock<f64>,
+}
+
+impl Client {
+    pub fn new(base_url: &str, api_key: Option<String>, timeout: Duration) -> Result<Self> {
+        // OpenAI's clients are given a base that ends in /v1, so people write it that way.
+        let base_url = base_url.trim_end_matches('/').trim_end_matches("/v1").to_owned();
+        let http = http::server_client(&base_url).context("cannot make an HTTP client")?;
+        Ok(Self { http, base_url, api_key, timeout, first_request_seconds: OnceLock::new() })
+    }
+
+    pub fn address(&self) -> Address<'_> {
+        Address { base_url: Some(&self.base_url), has_api_key: self.api_key.is_some() }
+    }
+
+    /// How long the model took over its first request. `None` until it has answered one.
+    pub fn first_request_seconds(&self) -> Option<f64> {
+        self.first_request_seconds.get().copied()
+    }
+
+    pub async fn send(&self, call: &Call) -> Result<Reply, Problem> {
+        let mut request = self.http.request(call.method.clone(), format!("{}{}", self.base_url, call.path));
+        if let Some(key) = self.api_key.as_ref().filter(|_| call.sends_api_key) {
+            request = request.bearer_auth(key);
+        }
+        let body = call.body.clone();
+        let (request, audio_seconds) = load(move || attach(request, body)).await?;
+        let started = Instant::now();
+        let mut reply = self.in_time(receive(request, started)).await?;
+        let worked = call.runs_the_model() && reply.status.is_success();
+        reply.timing = Timing { audio_seconds, ..self.timing(started, worked) };
+        Ok(reply)
+    }
+
+    pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+        tokio::time::timeout(self.timeout, request).await.unwrap_or_else(|_| {
+            let limit = text::duration(self.timeout.as_secs_f64());
+            Err(Problem::unanswered(format!("the request timed out after {limit} (timeouts.request)")))
+        })
+    }
+
+    pub(super) fn timing(&self, started: Instant, model_worked: bool) -> Timing {
+        let seconds = started.elapsed().as_secs_f64();
+        let first_after_boot = model_worked && self.first_request_seconds.set(seconds).is_ok();
+        Timing { seconds, first_after_boot, ..Timing::default() }
+    }
+}
+
+/// Reads and converts files away from the threads that time requests.
+pub(super) async fn load<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, Problem> {
+    let loaded = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
+    loaded.map_err(|error| Problem::new(format!("{error:#}")))
+}
+
+/// The request with its body, and the length of its audio.
+fn attach(request: RequestBuilder, body: Body) -> Result<(RequestBuilder, Option<f64>)> {
+    let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    match body {
+        Body::None => Ok((request, None)),
+        Body::Json(pieces) => {
+            let mut json = String::new();
+            for piece in pieces {
+                match piece {
+                    Piece::Text(text) => json.push_str(&text),
+                    Piece::Base64(path) => BASE64_STANDARD.encode_string(read(&path)?, &mut json),
+                }
+            }
+            Ok((request.header(CONTENT_TYPE, "application/json").body(json), None))
+        }
+        Body::Form { fields, clip, repeat } => {
+            let (file, seconds) = if repeat > 1 {
+                let sound = Sound::read(&clip, repeat)?;
+                (Part::bytes(sound.wav()?).file_name(audio::REPEATED_NAME), Some(sound.seconds()))
+            } else {
+                let name = clip.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                (Part::bytes(read(&clip)?).file_name(name), audio::seconds(&clip))
+            };
+            let form = fields.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, value));
+            Ok((request.multipart(form.part("file", file)), seconds))
+        }
+    }
+}
+
+async fn receive(request: RequestBuilder, started: Instant) -> Result<Reply, Problem> {
+    let broken = |error: reqwest::Error| {
+        let cause = anyhow::Error::new(error.without_url());
+        Problem::unanswered(format!("the request got no answer: {}", cause.root_cause()))
+    };
+    let mut response = request.send().await.map_err(broken)?;
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    let is_json = kind.is_some_and(|kind| kind.contains("json"));
+    let (mut body, mut arrivals) = (Vec::new(), Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        if body.len() + chunk.len() > LARGEST_REPLY {
+            return Err(too_large());
+        }
+        body.extend_from_slice(&chunk);
+        arrivals.push((body.len(), started.elapsed().as_secs_f64()));
+    }
+    let body = String::from_utf8_lossy(&body).into_owned();
+    Ok(Reply { status: response.status(), is_json, body, arrivals, timing: Timing::default() })
+}
+
+pub(super) fn too_large() -> Problem {
+    Problem::new(format!("the reply is over {} MB", LARGEST_REPLY >> 20))
+}

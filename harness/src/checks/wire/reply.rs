@@ -1,0 +1,152 @@
+//! An HTTP reply, and the answer or the error in it.
+
+use reqwest::StatusCode;
+use serde_json::Value;
+
+use super::Answer;
+use crate::checks::score::{Problem, Timing};
+
+#[derive(Debug, Default)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub is_json: bool,
+    pub body: String,
+    /// How long the body was, at how many seconds after sending.
+    pub arrivals: Vec<(usize, f64)>,
+    pub timing: Timing,
+}
+
+impl Reply {
+    /// The server's own words if the body is an error, or else the whole body.
+    pub fn message(&self) -> String {
+        self.error().unwrap_or_else(|| self.body.clone())
+    }
+
+    fn error(&self) -> Option<String> {
+        error_in(&serde_json::from_str(&self.body).ok()?)
+    }
+
+    /// vLLM also sends errors under HTTP 200, such as for a route that the model does not serve.
+    pub fn check_success(&self) -> Result<(), Problem> {
+        let status = self.status.as_u16();
+        match self.error() {
+            // Only a refusal quotes the request back, so this one is shown in private checks too.
+            Some(error) if self.status.is_server_error() => Err(Problem::new(format!("HTTP {status}: {error}"))),
+            _ if !self.status.is_success() => Err(Problem::new(format!("HTTP {status}")).quoting(self.message())),
+            Some(error) => Err(Problem::new(format!("an error under HTTP {status}")).quoting(error)),
+            None => Ok(()),
+        }
+    }
+
+    /// `may_be_text` is for `response_format = "text"`, which only some versions obey.
+    pub fn answer(&self, may_be_text: bool) -> Result<Answer, Problem> {
+        self.check_success()?;
+        let mut answer = Answer::default();
+        match serde_json::from_str::<Value>(&self.body) {
+            Ok(json) if answer.absorb(&json) => Ok(answer),
+            Ok(Value::String(text)) if may_be_text => Ok(Answer::of_text(text)),
+            _ if may_be_text && !self.is_json => Ok(Answer::of_text(&self.body)),
+            _ => Err(Problem::new("the reply holds no answer").quoting(&self.body)),
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.frames().next().is_some()
+    }
+
+    /// The data of each server-sent event, and where in the body it ends.
+    fn frames(&self) -> impl Iterator<Item = (&str, usize)> {
+        let mut end = 0;
+        self.body.split_inclusive('\n').filter_map(move |line| {
+            end += line.len();
+            Some((line.strip_prefix("data:")?.trim(), end))
+        })
+    }
+
+    /// Joins the frames, and notes when the first token came. Long audio has a `finish_reason` for
+    /// each window, so only `[DONE]` ends a stream.
+    pub fn streamed_answer(&mut self, needs_done: bool) -> Result<Answer, Problem> {
+        self.check_success()?;
+        if !self.is_stream() {
+            return Err(Problem::new("the reply is not a stream").quoting(&self.body));
+        }
+        let (mut answer, mut first_token_end, mut done) = (Answer::default(), None, false);
+        for (data, end) in self.frames().filter(|(data, _)| !data.is_empty()) {
+            done = data == "[DONE]";
+            if done {
+                break;
+            }
+            let frame = serde_json::from_str(data).map_err(|_| Problem::new("a frame is not JSON").quoting(data))?;
+            if let Some(error) = error_in(&frame) {
+                return Err(Problem::new("the server sent an error frame").quoting(error));
+            }
+            answer.absorb(&frame);
+            first_token_end = first_token_end.or(answer.has_begun().then_some(end));
+        }
+        if needs_done && !done {
+            return Err(Problem::new("the stream ended without [DONE]").quoting(answer.to_string()));
+        }
+        let arrival = first_token_end.and_then(|end| self.arrivals.iter().find(|(length, _)| *length >= end));
+        self.timing.first_token_seconds = arrival.map(|(_, seconds)| *seconds);
+        Ok(answer)
+    }
+}
+
+/// Errors are `{"error": {"message": ..}}`, `{"error": ".."}`, or, before vLLM 0.10,
+/// `{"object": "error", "message": ..}`.
+pub fn error_in(json: &Value) -> Option<String> {
+    let error = match json.get("error") {
+        Some(error) if !error.is_null() => error,
+        _ if json["object"] == "error" => json,
+        _ => return None,
+    };
+    let message = error.get("message").unwrap_or(error);
+    Some(message.as_str().map_or_else(|| message.to_string(), str::to_owned))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reply(status: u16, body: &str) -> Reply {
+        let status = StatusCode::from_u16(status).unwrap();
+        Reply { status, is_json: true, body: body.to_owned(), ..Reply::default() }
+    }
+
+    #[test]
+    fn every_shape_of_error_gives_the_servers_own_words() {
+        for (status, body, expected) in [
+            (500, r#"{"error":{"message":"Format not recognised.","code":500}}"#, "HTTP 500: Format not recognised."),
+            (400, r#"{"object":"error","message":"too long"}"#, "HTTP 400: too long"),
+            (401, r#"{"error":"Unauthorized"}"#, "HTTP 401: Unauthorized"),
+            (500, "Internal Server Error", "HTTP 500: Internal Server Error"),
+            (200, r#"{"error":{"message":"no Chat API","code":400}}"#, "an error under HTTP 200: no Chat API"),
+            (200, "<html>", "the reply holds no answer: <html>"),
+            (200, r#"{"choices":[]}"#, r#"the reply holds no answer: {"choices":[]}"#),
+        ] {
+            assert_eq!(reply(status, body).answer(false).unwrap_err().describe(false), expected);
+        }
+    }
+
+    #[test]
+    fn a_stream_runs_past_finish_reasons_and_times_its_first_real_token() {
+        let opening = "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
+        let word = "data:{\"choices\":[{\"delta\":{\"content\":\" He\"},\"finish_reason\":\"stop\"}]}\n\n";
+        let body = format!("{opening}: ping\n\n{word}{word}data: {{\"choices\":[],\"usage\":{{}}}}\n\ndata: [DONE]\n\n");
+        let mut reply = Reply { arrivals: vec![(opening.len(), 0.1), (body.len(), 0.7)], ..reply(200, &body) };
+        assert_eq!(reply.streamed_answer(true).unwrap().text, " He He");
+        assert_eq!(reply.timing.first_token_seconds, Some(0.7));
+    }
+
+    #[test]
+    fn a_stream_that_breaks_is_no_answer() {
+        for (body, expected) in [
+            ("data: {\"error\":{\"message\":\"dead\"}}\n\ndata: [DONE]\n\n", "error frame: dead"),
+            ("data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n", "without [DONE]"),
+            ("data: {\"choi", "not JSON"),
+            ("{\"text\":\"a\"}", "not a stream"),
+        ] {
+            assert!(reply(200, body).streamed_answer(true).unwrap_err().describe(false).contains(expected));
+        }
+    }
+}
