@@ -1,5 +1,7 @@
 //! Integration tests for vLLM.
 
+mod checks;
+
 mod compare;
 
 mod log;

@@ -36,9 +36,12 @@ fn open(path: &Path) -> Result<Opened> {
     let probe = symphonia::default::get_probe();
     let reader = probe.probe(&Hint::new(), source, Default::default(), Default::default())?;
     let track = reader.default_track(TrackType::Audio).context("it has no audio track")?;
-    let codec = track.codec_params.as_ref().and_then(|codec| codec.audio()).context("unknown codec")?;
-    let rate = codec.sample_rate.filter(|rate| *rate >= 1000).context("it has no usable sample rate")?;
-    let decoder = symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
+    let codec =
+        track.codec_params.as_ref().and_then(|codec| codec.audio()).context("unknown codec")?;
+    let rate =
+        codec.sample_rate.filter(|rate| *rate >= 1000).context("it has no usable sample rate")?;
+    let decoder =
+        symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
     Ok(Opened { track: track.id, frames: track.num_frames, reader, decoder, rate })
 }
 
@@ -64,13 +67,15 @@ pub fn seconds(path: &Path) -> Option<f64> {
 
 /// Whether Python's `wave` module can read it.
 pub fn is_plain_wav(path: &Path) -> bool {
-    hound::WavReader::open(path).is_ok_and(|wav| wav.spec().bits_per_sample == 16 && wav.spec().channels <= 2)
+    hound::WavReader::open(path)
+        .is_ok_and(|wav| wav.spec().bits_per_sample == 16 && wav.spec().channels <= 2)
 }
 
 impl Sound {
     /// The clip at `path`, `repeat` times over.
     pub fn read(path: &Path, repeat: usize) -> Result<Self> {
-        guarded(|| Self::decode(open(path)?, repeat)).with_context(|| format!("cannot decode {}", path.display()))
+        guarded(|| Self::decode(open(path)?, repeat))
+            .with_context(|| format!("cannot decode {}", path.display()))
     }
 
     fn decode(mut opened: Opened, repeat: usize) -> Result<Self> {
@@ -85,9 +90,16 @@ impl Sound {
                 other => other?,
             };
             decoded.copy_to_vec_interleaved(&mut interleaved);
-            let mix = |frame: &[i16]| frame.iter().map(|&sample| i32::from(sample)).sum::<i32>() / frame.len() as i32;
-            samples.extend(interleaved.chunks(decoded.num_planes().max(1)).map(|frame| mix(frame) as i16));
-            ensure!(samples.len() * repeat <= MOST_SAMPLES, "it would last for hours; lower `repeat`");
+            let mix = |frame: &[i16]| {
+                frame.iter().map(|&sample| i32::from(sample)).sum::<i32>() / frame.len() as i32
+            };
+            samples.extend(
+                interleaved.chunks(decoded.num_planes().max(1)).map(|frame| mix(frame) as i16),
+            );
+            ensure!(
+                samples.len() * repeat <= MOST_SAMPLES,
+                "it would last for hours; lower `repeat`"
+            );
         }
         ensure!(!samples.is_empty(), "it holds no samples");
         Ok(Self { samples: samples.repeat(repeat), rate: opened.rate })
@@ -123,14 +135,17 @@ impl Sound {
         let reach = (stretch * f64::from(LOBES)) as usize;
         let sinc = |x: f32| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
         let sample_at = |centre: f64| {
-            let nearby = (centre as usize).saturating_sub(reach)..self.samples.len().min(centre as usize + reach + 1);
+            let nearby = (centre as usize).saturating_sub(reach)
+                ..self.samples.len().min(centre as usize + reach + 1);
             let weighted = nearby.map(|at| {
                 let distance = ((at as f64 - centre) / stretch) as f32;
                 f32::from(self.samples[at]) * sinc(distance) * sinc(distance / LOBES)
             });
             (weighted.sum::<f32>() / stretch as f32) as i16
         };
-        (0..(self.samples.len() as f64 / step) as usize).map(|at| sample_at(at as f64 * step)).collect()
+        (0..(self.samples.len() as f64 / step) as usize)
+            .map(|at| sample_at(at as f64 * step))
+            .collect()
     }
 }
 
@@ -151,7 +166,11 @@ mod tests {
             assert_eq!(made.len(), wanted.len());
             assert!((50..1550).all(|at| (made[at] - wanted[at]).abs() < 150), "from {rate}");
         }
-        assert!(tone(12_000.0, 48_000).resampled(16_000)[50..1550].iter().all(|sample| sample.abs() < 150));
+        assert!(
+            tone(12_000.0, 48_000).resampled(16_000)[50..1550]
+                .iter()
+                .all(|sample| sample.abs() < 150)
+        );
     }
 
     #[test]

@@ -21,7 +21,11 @@ pub enum Body {
     None,
     /// JSON, in pieces. Files are read only when it is sent.
     Json(Vec<Piece>),
-    Form { fields: Vec<(String, String)>, clip: PathBuf, repeat: usize },
+    Form {
+        fields: Vec<(String, String)>,
+        clip: PathBuf,
+        repeat: usize,
+    },
 }
 
 #[derive(Debug, Clone)]
@@ -42,8 +46,17 @@ impl Call {
     /// Whether the model has to work for it, which `/version` or `/tokenize` do not ask.
     pub fn runs_the_model(&self) -> bool {
         const ROUTES: [&str; 11] = [
-            "completions", "audio/", "embed", "responses", "messages", "pooling", "classify", "score",
-            "rerank", "invocations", "generate",
+            "completions",
+            "audio/",
+            "embed",
+            "responses",
+            "messages",
+            "pooling",
+            "classify",
+            "score",
+            "rerank",
+            "invocations",
+            "generate",
         ];
         self.method == Method::POST && ROUTES.iter().any(|route| self.path.contains(route))
     }

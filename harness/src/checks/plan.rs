@@ -68,11 +68,16 @@ impl PreparedCheck {
         match &*self.plan {
             Plan::Speech(speech) => {
                 let clips = speech.clips.iter().take(CLIPS_REPRODUCED);
-                let requests = clips.flat_map(|clip| modes(speech.stream).map(move |mode| (clip, mode)));
-                requests.map(|(clip, stream)| speech.command(address, model, clip, stream, &self.rules)).collect()
+                let requests =
+                    clips.flat_map(|clip| modes(speech.stream).map(move |mode| (clip, mode)));
+                requests
+                    .map(|(clip, stream)| speech.command(address, model, clip, stream, &self.rules))
+                    .collect()
             }
             Plan::Chat(_) if self.rules.private => Vec::new(),
-            Plan::Chat(chat) => modes(chat.stream).map(|stream| address.curl(&chat.call(model, stream, false))).collect(),
+            Plan::Chat(chat) => modes(chat.stream)
+                .map(|stream| address.curl(&chat.call(model, stream, false)))
+                .collect(),
             Plan::Request(request) => vec![address.curl(&request.call(model))],
         }
     }
@@ -135,10 +140,20 @@ impl SpeechPlan {
             .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
             .chain(self.fields.iter().cloned())
             .collect();
-        Call::post(self.task.route(), Body::Form { fields, clip: clip.path.clone(), repeat: self.repeat })
+        Call::post(
+            self.task.route(),
+            Body::Form { fields, clip: clip.path.clone(), repeat: self.repeat },
+        )
     }
 
-    pub fn command(&self, address: Address, model: &str, clip: &Clip, stream: bool, rules: &Rules) -> String {
+    pub fn command(
+        &self,
+        address: Address,
+        model: &str,
+        clip: &Clip,
+        stream: bool,
+        rules: &Rules,
+    ) -> String {
         if self.task == Task::Realtime {
             return address.realtime(self.task.route(), model, &clip.path, self.repeat);
         }
@@ -168,7 +183,10 @@ impl ChatPlan {
     pub fn call(&self, model: &str, stream: bool, logprobs: bool) -> Call {
         let mut body = Map::from_iter([("model".to_owned(), json!(model))]);
         if logprobs && !self.body.contains_key("logprobs") {
-            body.extend([("logprobs".into(), json!(true)), ("top_logprobs".into(), json!(TOP_LOGPROBS))]);
+            body.extend([
+                ("logprobs".into(), json!(true)),
+                ("top_logprobs".into(), json!(TOP_LOGPROBS)),
+            ]);
         }
         body.extend(self.body.clone());
         if stream {

@@ -70,7 +70,12 @@ impl Address<'_> {
     pub fn realtime(self, route: &str, model: &str, clip: &Path, repeat: usize) -> String {
         let audio = ffmpeg(clip, repeat, &format!("-ar {} -f s16le", audio::REALTIME_RATE));
         let key = if self.has_api_key { " \"$API_KEY\"" } else { "" };
-        format!("{audio} | python3 -c {} {} {}{key}", quote(REALTIME_CLIENT), self.url(route), quote(model))
+        format!(
+            "{audio} | python3 -c {} {} {}{key}",
+            quote(REALTIME_CLIENT),
+            self.url(route),
+            quote(model)
+        )
     }
 }
 
@@ -94,7 +99,12 @@ fn json(pieces: &[Piece], words: &mut Vec<String>) -> Option<String> {
     }
 }
 
-fn form(fields: &[(String, String)], clip: &Path, repeat: usize, words: &mut Vec<String>) -> Option<String> {
+fn form(
+    fields: &[(String, String)],
+    clip: &Path,
+    repeat: usize,
+    words: &mut Vec<String>,
+) -> Option<String> {
     let path = clip.to_string_lossy();
     let file = if repeat > 1 {
         format!("-;filename={}", audio::REPEATED_NAME)
@@ -104,7 +114,11 @@ fn form(fields: &[(String, String)], clip: &Path, repeat: usize, words: &mut Vec
         path.into_owned()
     };
     words.push(format!("-F {}", quote(&format!("file=@{file}"))));
-    words.extend(fields.iter().map(|(name, value)| format!("--form-string {}", quote(&format!("{name}={value}")))));
+    words.extend(
+        fields
+            .iter()
+            .map(|(name, value)| format!("--form-string {}", quote(&format!("{name}={value}")))),
+    );
     (repeat > 1).then(|| {
         if audio::is_plain_wav(clip) {
             format!("python3 -c {} {} {repeat}", quote(REPEAT_WAV), quoted(clip))
@@ -115,7 +129,11 @@ fn form(fields: &[(String, String)], clip: &Path, repeat: usize, words: &mut Vec
 }
 
 fn ffmpeg(clip: &Path, repeat: usize, format: &str) -> String {
-    format!("ffmpeg -nostdin -v error -stream_loop {} -i {} -ac 1 {format} -", repeat - 1, quoted(clip))
+    format!(
+        "ffmpeg -nostdin -v error -stream_loop {} -i {} -ac 1 {format} -",
+        repeat - 1,
+        quoted(clip)
+    )
 }
 
 fn quoted(path: &Path) -> String {

@@ -33,7 +33,9 @@ pub fn draft(review: &mut Review, spec: &Chat) -> Draft {
     if !has("max_completion_tokens") {
         body.insert("max_tokens".into(), json!(spec.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS)));
     }
-    if let Some(schema) = rules.schema.as_ref().filter(|_| !has("structured_outputs") && !has("guided_json")) {
+    if let Some(schema) =
+        rules.schema.as_ref().filter(|_| !has("structured_outputs") && !has("guided_json"))
+    {
         let format = json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema.source}});
         body.insert("response_format".into(), format);
     }
@@ -46,7 +48,12 @@ pub fn draft(review: &mut Review, spec: &Chat) -> Draft {
     Draft {
         given_name: spec.name.clone(),
         default_name: format!("chat {}", subject.unwrap_or_default()),
-        plan: Plan::Chat(ChatPlan { body, media, tool_call: spec.tool_call.clone(), stream: spec.stream }),
+        plan: Plan::Chat(ChatPlan {
+            body,
+            media,
+            tool_call: spec.tool_call.clone(),
+            stream: spec.stream,
+        }),
         rules,
     }
 }
@@ -57,21 +64,31 @@ fn messages(review: &mut Review, spec: &Chat, files: &mut Vec<PathBuf>) -> Value
     match (spec.body.contains_key("messages"), says_something) {
         (false, false) => review.reject("prompt", "[[chat]] asks nothing", "write a `prompt`"),
         (true, _) if says_something || spec.system.is_some() => {
-            review.reject("body", "`messages` would replace `system`, `prompt`, `images` and `audio`", "keep one or the other");
+            review.reject(
+                "body",
+                "`messages` would replace `system`, `prompt`, `images` and `audio`",
+                "keep one or the other",
+            );
         }
         _ => {}
     }
     let mut parts = Vec::new();
-    for (key, part, sources) in [("images", "image_url", &spec.images), ("audio", "audio_url", &spec.audio)] {
+    for (key, part, sources) in
+        [("images", "image_url", &spec.images), ("audio", "audio_url", &spec.audio)]
+    {
         for source in sources.iter() {
             let written = source.to_string_lossy();
-            let url = if ["http://", "https://", "data:"].iter().any(|scheme| written.starts_with(scheme)) {
+            let url = if ["http://", "https://", "data:"]
+                .iter()
+                .any(|scheme| written.starts_with(scheme))
+            {
                 written.into_owned()
             } else {
                 let path = review.path(source);
                 let kind = match key {
                     "images" => media::check_image(&path).map(str::to_owned),
-                    _ => media::check_clip(&path).map(|()| format!("audio/{}", media::extension(&path))),
+                    _ => media::check_clip(&path)
+                        .map(|()| format!("audio/{}", media::extension(&path))),
                 };
                 files.push(path);
                 format!("data:{};base64,{ATTACHMENT}", review.accept(key, kind).unwrap_or_default())
@@ -82,7 +99,10 @@ fn messages(review: &mut Review, spec: &Chat, files: &mut Vec<PathBuf>) -> Value
     let content = if parts.is_empty() {
         json!(spec.prompt)
     } else {
-        parts.into_iter().chain(spec.prompt.iter().map(|text| json!({"type": "text", "text": text}))).collect()
+        parts
+            .into_iter()
+            .chain(spec.prompt.iter().map(|text| json!({"type": "text", "text": text})))
+            .collect()
     };
     let system = spec.system.iter().map(|text| json!({"role": "system", "content": text}));
     system.chain([json!({"role": "user", "content": content})]).collect()
@@ -94,10 +114,20 @@ fn tools(review: &mut Review, spec: &Chat) -> Option<Value> {
         Value::Array(tools) => tools,
         tool => vec![tool],
     };
-    let wrap = |tool: Value| if tool.get("function").is_some() { tool } else { json!({"type": "function", "function": tool}) };
+    let wrap = |tool: Value| {
+        if tool.get("function").is_some() {
+            tool
+        } else {
+            json!({"type": "function", "function": tool})
+        }
+    };
     let tools: Vec<Value> = tools.into_iter().map(wrap).collect();
     if tools.is_empty() || tools.iter().any(|tool| !tool["function"]["name"].is_string()) {
-        review.reject("tools", "every tool needs a name", "write [{ name = \"get_weather\", parameters = { ... } }]");
+        review.reject(
+            "tools",
+            "every tool needs a name",
+            "write [{ name = \"get_weather\", parameters = { ... } }]",
+        );
     }
     Some(tools.into())
 }
@@ -107,7 +137,8 @@ fn reject_impossible_call(review: &mut Review, spec: &Chat, body: &Map<String, V
     let tools = body.get("tools").and_then(Value::as_array).into_iter().flatten();
     let names: Vec<&str> = tools.filter_map(|tool| tool["function"]["name"].as_str()).collect();
     if !names.contains(&call.name.as_str()) {
-        let fix = closest(&call.name, names).map_or("add it to `tools`".to_owned(), |name| format!("did you mean `{name}`?"));
+        let fix = closest(&call.name, names)
+            .map_or("add it to `tools`".to_owned(), |name| format!("did you mean `{name}`?"));
         review.reject("tool_call", format!("`{}` is not among the `tools`", call.name), fix);
     }
 }

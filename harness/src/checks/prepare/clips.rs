@@ -27,7 +27,10 @@ pub fn gather(review: &mut Review, spec: &Speech, task: Task) -> Vec<Clip> {
     let finder = Finder { spec, task };
     let (key, found): (_, Vec<Found>) = match &spec.manifest {
         Some(manifest) => ("manifest", finder.manifest(&review.path(manifest))),
-        None => ("audio", spec.audio.iter().flat_map(|audio| finder.audio(&review.path(audio))).collect()),
+        None => (
+            "audio",
+            spec.audio.iter().flat_map(|audio| finder.audio(&review.path(audio))).collect(),
+        ),
     };
     let (mut clips, mut explained, mut others) = (Vec::new(), 0, Vec::new());
     for (label, clip) in found {
@@ -41,7 +44,11 @@ pub fn gather(review: &mut Review, spec: &Speech, task: Task) -> Vec<Clip> {
         }
     }
     if !others.is_empty() {
-        let message = format!("{} cannot be used either: {}", count(others.len(), "more clip"), others.join(", "));
+        let message = format!(
+            "{} cannot be used either: {}",
+            count(others.len(), "more clip"),
+            others.join(", ")
+        );
         review.reject(key, message, "correct the others, and run `warmcheck list` again");
     }
     clips
@@ -66,15 +73,27 @@ impl Finder<'_> {
         if !path.is_dir() {
             return vec![loose(path.to_owned(), super::last_part(path))];
         }
-        if let Some(manifest) = FOLDER_MANIFESTS.iter().map(|name| path.join(name)).find(|file| file.is_file()) {
+        if let Some(manifest) =
+            FOLDER_MANIFESTS.iter().map(|name| path.join(name)).find(|file| file.is_file())
+        {
             return self.manifest(&manifest);
         }
-        let is_visible = |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-        let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
+        let is_visible = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        let entries = WalkDir::new(path)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_visible);
         let name = |clip: &Path| clip.strip_prefix(path).unwrap_or(clip).display().to_string();
         let mut found: Vec<Found> = entries
             .filter_map(|entry| match entry {
-                Ok(entry) if entry.file_type().is_dir() || !media::has_audio_extension(entry.path()) => None,
+                Ok(entry)
+                    if entry.file_type().is_dir() || !media::has_audio_extension(entry.path()) =>
+                {
+                    None
+                }
                 Ok(entry) => Some(loose(entry.path().to_owned(), name(entry.path()))),
                 Err(error) => {
                     let path = error.path().unwrap_or(path).to_owned();
@@ -83,7 +102,10 @@ impl Finder<'_> {
             })
             .collect();
         if found.is_empty() {
-            let flaw = Flaw::new(format!("{} holds no audio files", path.display()), "name a folder of clips");
+            let flaw = Flaw::new(
+                format!("{} holds no audio files", path.display()),
+                "name a folder of clips",
+            );
             found.push((name(path), Err(flaw)));
         }
         found
@@ -91,20 +113,29 @@ impl Finder<'_> {
 
     fn manifest(&self, path: &Path) -> Vec<Found> {
         let shown = path.display().to_string();
-        let text = read_text(path, LARGEST_MANIFEST).map_err(|error| Flaw::unreadable(path, &error));
-        let rows = match text.and_then(|text| manifest::parse(&text).map_err(|flaw| flaw.at(&shown))) {
-            Ok(rows) => rows,
-            Err(flaw) => return vec![(shown, Err(flaw))],
-        };
+        let text =
+            read_text(path, LARGEST_MANIFEST).map_err(|error| Flaw::unreadable(path, &error));
+        let rows =
+            match text.and_then(|text| manifest::parse(&text).map_err(|flaw| flaw.at(&shown))) {
+                Ok(rows) => rows,
+                Err(flaw) => return vec![(shown, Err(flaw))],
+            };
         let folder = folder_of(path);
         let clip = |row: Row| {
             // Common Voice keeps its clips in a folder that its lists leave out.
-            let places = || [folder.to_owned(), folder.join("clips")].into_iter().map(|folder| media::locate(&folder, &row.audio));
+            let places = || {
+                [folder.to_owned(), folder.join("clips")]
+                    .into_iter()
+                    .map(|folder| media::locate(&folder, &row.audio))
+            };
             let path = places().find(|path| path.exists()).or_else(|| places().next());
             self.clip(path.unwrap_or_default(), row)
         };
         let found = |(line, row): (usize, Result<Row, Flaw>)| {
-            (format!("line {line}"), row.and_then(clip).map_err(|flaw| flaw.at(&format!("{shown}:{line}"))))
+            (
+                format!("line {line}"),
+                row.and_then(clip).map_err(|flaw| flaw.at(&format!("{shown}:{line}"))),
+            )
         };
         rows.into_iter().map(found).collect()
     }
@@ -114,7 +145,10 @@ impl Finder<'_> {
         if self.task == Task::Realtime || self.spec.repeat.is_some_and(|times| times > 1) {
             audio::check_decodable(&path).map_err(|error| {
                 let message = format!("{} cannot be decoded here: {error}", path.display());
-                Flaw::new(message, "`repeat` and [[realtime]] need WAV, FLAC, MP3 or Ogg Vorbis; convert it")
+                Flaw::new(
+                    message,
+                    "`repeat` and [[realtime]] need WAV, FLAC, MP3 or Ogg Vorbis; convert it",
+                )
             })?;
         }
         let code = |written: &Option<String>| language_code(written.as_ref()?);
@@ -127,10 +161,19 @@ impl Finder<'_> {
         if spec.text.is_some() {
             return Ok(spec.text.clone());
         }
-        let has_other_expectations = !spec.contains.is_empty() || !spec.matches.is_empty() || !spec.not_contains.is_empty();
-        let is_needed = spec.max_wer.is_some() || spec.max_clip_wer.is_some() || !has_other_expectations;
-        let beside = || ["txt", "TXT"].into_iter().map(|kind| clip.with_extension(kind)).find(|file| file.exists());
-        let read = |file: PathBuf| read_text(&file, LARGEST_TRANSCRIPT).map_err(|error| Flaw::unreadable(&file, &error));
+        let has_other_expectations =
+            !spec.contains.is_empty() || !spec.matches.is_empty() || !spec.not_contains.is_empty();
+        let is_needed =
+            spec.max_wer.is_some() || spec.max_clip_wer.is_some() || !has_other_expectations;
+        let beside = || {
+            ["txt", "TXT"]
+                .into_iter()
+                .map(|kind| clip.with_extension(kind))
+                .find(|file| file.exists())
+        };
+        let read = |file: PathBuf| {
+            read_text(&file, LARGEST_TRANSCRIPT).map_err(|error| Flaw::unreadable(&file, &error))
+        };
         let (reference, fix) = match self.task {
             // The .txt beside a clip is in the clip's own language, and a `text` column may be.
             Task::Translate => (
@@ -143,7 +186,9 @@ impl Finder<'_> {
             ),
         };
         match reference.as_deref().map(str::trim) {
-            None if is_needed => Err(Flaw::new(format!("{} has no reference text", clip.display()), fix)),
+            None if is_needed => {
+                Err(Flaw::new(format!("{} has no reference text", clip.display()), fix))
+            }
             Some("") if !spec.allow.contains(&Fault::Empty) => Err(Flaw::new(
                 format!("the reference text of {} is empty", clip.display()),
                 "fill it in; for clips of silence, write allow = [\"empty\"]",

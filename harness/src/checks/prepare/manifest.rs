@@ -2,18 +2,36 @@
 
 use std::path::Path;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::media::{Flaw, has_audio_extension};
 
 // Names are compared without case, spaces or punctuation. Of two in one manifest, the earlier wins.
 const AUDIO: &[&str] = &[
-    "audiofilepath", "audiopath", "audiofile", "audio", "filename", "filepath", "wavfilename",
-    "wavpath", "path", "file", "wav", "clip",
+    "audiofilepath",
+    "audiopath",
+    "audiofile",
+    "audio",
+    "filename",
+    "filepath",
+    "wavfilename",
+    "wavpath",
+    "path",
+    "file",
+    "wav",
+    "clip",
 ];
 const TEXT: &[&str] = &[
-    "text", "sentence", "transcription", "transcript", "reference", "normalizedtext", "rawtranscription",
-    "rawtext", "groundtruth",
+    "text",
+    "sentence",
+    "transcription",
+    "transcript",
+    "reference",
+    "normalizedtext",
+    "rawtranscription",
+    "rawtext",
+    "groundtruth",
 ];
 const TRANSLATION: &[&str] = &["translation", "targettext", "tgttext"];
 const LANGUAGE: &[&str] = &["language", "lang", "locale", "sourcelang"];
@@ -59,31 +77,50 @@ fn row(names: &[String], cells: &[String]) -> Result<Row, Flaw> {
         let at = known.iter().find_map(|known| names.iter().position(|name| name == known))?;
         Some(cells.get(at).map_or("", |cell| cell.trim()).to_owned())
     };
-    if cell(OFFSET).and_then(|offset| offset.replace(',', ".").parse::<f64>().ok()).is_some_and(|offset| offset > 0.0) {
-        return Err(Flaw::new("the row has an `offset`, but clips are sent whole", "cut that part into a file of its own"));
+    if cell(OFFSET)
+        .and_then(|offset| offset.replace(',', ".").parse::<f64>().ok())
+        .is_some_and(|offset| offset > 0.0)
+    {
+        return Err(Flaw::new(
+            "the row has an `offset`, but clips are sent whole",
+            "cut that part into a file of its own",
+        ));
     }
     let audio = cell(AUDIO).filter(|audio| !audio.is_empty());
-    let audio = audio.ok_or_else(|| Flaw::new("the row names no clip", "put its path under `audio`"))?;
+    let audio =
+        audio.ok_or_else(|| Flaw::new("the row names no clip", "put its path under `audio`"))?;
     Ok(Row { audio, text: cell(TEXT), translation: cell(TRANSLATION), language: cell(LANGUAGE) })
 }
 
 fn json(text: &str) -> Result<Rows, Flaw> {
-    let not_json = |error: serde_json::Error, fix| Flaw::new(format!("this is not JSON: {error}"), fix);
+    let not_json =
+        |error: serde_json::Error, fix| Flaw::new(format!("this is not JSON: {error}"), fix);
     if text.trim_start().starts_with('[') {
-        let items: Vec<&serde_json::value::RawValue> =
+        let items: Vec<Value> =
             serde_json::from_str(text).map_err(|error| not_json(error, "correct it there"))?;
-        let (mut line, mut counted) = (1, 0);
-        let numbered = items.into_iter().map(|item| {
-            let start = item.get().as_ptr().addr() - text.as_ptr().addr();
-            line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count();
-            (line, json_row(&serde_json::from_str(item.get()).unwrap_or_default()))
-        });
-        return Ok(numbered.collect());
+        return Ok(item_lines(text).zip(items.iter().map(json_row)).collect());
     }
     let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()));
-    let parse = |line| serde_json::from_str(line).map_err(|error| not_json(error, "write one JSON object on each line"));
+    let parse = |line| {
+        serde_json::from_str(line)
+            .map_err(|error| not_json(error, "write one JSON object on each line"))
+    };
     let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     Ok(lines.map(|(number, line)| (number, parse(line).and_then(|json| json_row(&json)))).collect())
+}
+
+/// The line on which each item of a valid JSON list begins.
+fn item_lines(list: &str) -> impl Iterator<Item = usize> {
+    let (mut rest, mut line) = (list, 1);
+    std::iter::from_fn(move || {
+        let item = rest.trim_start().strip_prefix(['[', ','])?.trim_start();
+        let mut values = serde_json::Deserializer::from_str(item).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let (value, after) = item.split_at(values.byte_offset());
+        let start = line + rest[..rest.len() - item.len()].matches('\n').count();
+        (rest, line) = (after, start + value.matches('\n').count());
+        Some(start)
+    })
 }
 
 fn json_row(json: &Value) -> Result<Row, Flaw> {
@@ -94,7 +131,8 @@ fn json_row(json: &Value) -> Result<Row, Flaw> {
         _ => String::new(),
     };
     let fields = json.as_object().into_iter().flatten();
-    let (names, cells): (Vec<_>, Vec<_>) = fields.map(|(name, value)| (plain(name), cell(value))).unzip();
+    let (names, cells): (Vec<_>, Vec<_>) =
+        fields.map(|(name, value)| (plain(name), cell(value))).unzip();
     row(&names, &cells)
 }
 
@@ -102,55 +140,82 @@ fn json_row(json: &Value) -> Result<Row, Flaw> {
 fn header(line: &str) -> Option<(char, Vec<String>)> {
     let split = |delimiter| (delimiter, line.split(delimiter).map(plain).collect::<Vec<_>>());
     let candidates = ['|', '\t', ';', ','].map(split).into_iter();
-    candidates.filter(|(_, names)| names.iter().any(|name| AUDIO.contains(&name.as_str()))).max_by_key(|(_, names)| names.len())
+    candidates
+        .filter(|(_, names)| names.iter().any(|name| AUDIO.contains(&name.as_str())))
+        .max_by_key(|(_, names)| names.len())
 }
 
 fn table(text: &str) -> Result<Rows, Flaw> {
     let top = text.lines().take(LINES_BEFORE_HEADER).enumerate();
     let headers = top.filter_map(|(at, line)| Some((at, header(line)?)));
     // A title may be the lone word "Audio".
-    let found = headers.min_by_key(|(at, (_, names))| (names.iter().filter(|name| !name.is_empty()).count() < 2, *at));
+    let found = headers.min_by_key(|(at, (_, names))| {
+        (names.iter().filter(|name| !name.is_empty()).count() < 2, *at)
+    });
     let Some((skipped, (delimiter, _))) = found else {
         let fix = "begin with a header such as `audio,text`; `path`, `file_name` and `audio_filepath` work too";
         return Err(Flaw::new("no column is named `audio`", fix));
     };
     let start: usize = text.split_inclusive('\n').take(skipped).map(str::len).sum();
     let mut records = records(&text[start..], delimiter).into_iter();
-    let names: Vec<String> = records.next().iter().flat_map(|(_, cells)| cells).map(|name| plain(name)).collect();
+    let names: Vec<String> =
+        records.next().iter().flat_map(|(_, cells)| cells).map(|name| plain(name)).collect();
 
     let is_row = |cells: &[String]| {
-        let is_comment = cells.first().is_some_and(|cell| cell.starts_with('#') && !has_audio_extension(Path::new(cell)));
+        let is_comment = cells
+            .first()
+            .is_some_and(|cell| cell.starts_with('#') && !has_audio_extension(Path::new(cell)));
         let is_header_again = cells.iter().map(|cell| plain(cell)).eq(names.iter().cloned());
         !(is_comment || is_header_again || cells.iter().all(|cell| cell.trim().is_empty()))
     };
     let read = |cells: &[String]| {
-        let names_a_clip = |line: &str| line.split(delimiter).any(|cell| has_audio_extension(Path::new(cell.trim())));
+        let names_a_clip = |line: &str| {
+            line.split(delimiter).any(|cell| has_audio_extension(Path::new(cell.trim())))
+        };
         if cells.iter().any(|cell| cell.lines().skip(1).any(names_a_clip)) {
-            Err(Flaw::new("a quote is never closed, and swallows the rows below", "close it; write a quote in a cell as \"\""))
+            Err(Flaw::new(
+                "a quote is never closed, and swallows the rows below",
+                "close it; write a quote in a cell as \"\"",
+            ))
         } else if cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
             let fix = format!("put quotes around a cell that holds {delimiter:?}");
-            Err(Flaw::new(format!("the row has {} cells, and the header {}", cells.len(), names.len()), fix))
+            Err(Flaw::new(
+                format!("the row has {} cells, and the header {}", cells.len(), names.len()),
+                fix,
+            ))
         } else {
             row(&names, cells)
         }
     };
-    Ok(records.filter(|(_, cells)| is_row(cells)).map(|(line, cells)| (skipped + line, read(&cells))).collect())
+    Ok(records
+        .filter(|(_, cells)| is_row(cells))
+        .map(|(line, cells)| (skipped + line, read(&cells)))
+        .collect())
 }
 
 /// The cells of each record, by its line.
 fn records(text: &str, delimiter: char) -> Vec<(usize, Vec<String>)> {
     if matches!(delimiter, '\t' | '|') {
         // Common Voice and LJ Speech quote nothing, and their sentences have lone quotes.
-        let unquote = |cell: &str| match cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
-            Some(inside) if !inside.replace("\"\"", "").contains('"') => inside.replace("\"\"", "\""),
-            _ => cell.to_owned(),
-        };
-        return (1..).zip(text.lines().map(|line| line.split(delimiter).map(unquote).collect())).collect();
+        let unquote =
+            |cell: &str| match cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
+                Some(inside) if !inside.replace("\"\"", "").contains('"') => {
+                    inside.replace("\"\"", "\"")
+                }
+                _ => cell.to_owned(),
+            };
+        return (1..)
+            .zip(text.lines().map(|line| line.split(delimiter).map(unquote).collect()))
+            .collect();
     }
     // csv takes a quote for one only at the very start of a cell.
     let text = text.replace(&format!("{delimiter} \""), &format!("{delimiter}\""));
     let mut reader = csv::ReaderBuilder::new();
-    let reader = reader.has_headers(false).flexible(true).delimiter(delimiter as u8).from_reader(text.as_bytes());
+    let reader = reader
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(delimiter as u8)
+        .from_reader(text.as_bytes());
     let numbered = |record: csv::StringRecord| {
         // A record's position is where the search for it began, before any blank lines.
         let start = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
@@ -170,7 +235,8 @@ mod tests {
             Ok(row) => format!("{}={}", row.audio, row.text.unwrap_or_default()),
             Err(flaw) => format!("{line}: {}", flaw.message),
         };
-        parse(text).map_or_else(|flaw| vec![flaw.message], |rows| rows.into_iter().map(show).collect())
+        parse(text)
+            .map_or_else(|flaw| vec![flaw.message], |rows| rows.into_iter().map(show).collect())
     }
 
     #[test]
@@ -190,7 +256,10 @@ mod tests {
 
     #[test]
     fn common_voices_lone_quotes_lose_no_row() {
-        assert_eq!(read("path\tsentence\na.mp3\t\"Yes\nb.mp3\tno\"\n"), ["a.mp3=\"Yes", "b.mp3=no\""]);
+        assert_eq!(
+            read("path\tsentence\na.mp3\t\"Yes\nb.mp3\tno\"\n"),
+            ["a.mp3=\"Yes", "b.mp3=no\""]
+        );
     }
 
     #[test]

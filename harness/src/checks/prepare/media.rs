@@ -15,7 +15,8 @@ const AUDIO_EXTENSIONS: [&str; 20] = [
 ];
 
 /// Files of these kinds always begin with one of [`AUDIO_MARKS`], even when they are misnamed.
-const MARKED_EXTENSIONS: [&str; 9] = ["wav", "flac", "ogg", "oga", "opus", "m4a", "webm", "aif", "aiff"];
+const MARKED_EXTENSIONS: [&str; 9] =
+    ["wav", "flac", "ogg", "oga", "opus", "m4a", "webm", "aif", "aiff"];
 
 /// An offset, and the bytes there.
 #[rustfmt::skip]
@@ -61,7 +62,11 @@ impl Flaw {
             let message = format!("{} does not exist", path.display());
             return Self { message, remedy: Remedy::Find(path.to_owned()) };
         }
-        Self::of(path, &format!("cannot be read: {}", error.root_cause()), "name a file that this user can read")
+        Self::of(
+            path,
+            &format!("cannot be read: {}", error.root_cause()),
+            "name a file that this user can read",
+        )
     }
 
     pub fn at(self, place: &str) -> Self {
@@ -73,11 +78,15 @@ impl Flaw {
             Remedy::Advice(advice) => return advice.clone(),
             Remedy::Find(path) => path,
         };
-        let entries = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        let names: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let entries =
+            path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+        let names: Vec<String> =
+            entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
         match closest(&super::last_part(path), names.iter().map(String::as_str)) {
             Some(nearest) => format!("did you mean `{nearest}`?"),
-            None => "correct the path, which is relative to the file that it is written in".to_owned(),
+            None => {
+                "correct the path, which is relative to the file that it is written in".to_owned()
+            }
         }
     }
 }
@@ -85,7 +94,11 @@ impl Flaw {
 /// `written` may come from Windows, with backslashes.
 pub fn locate(folder: &Path, written: &str) -> PathBuf {
     let path = places::resolve(folder, written);
-    if written.contains('\\') && !path.exists() { places::resolve(folder, &written.replace('\\', "/")) } else { path }
+    if written.contains('\\') && !path.exists() {
+        places::resolve(folder, &written.replace('\\', "/"))
+    } else {
+        path
+    }
 }
 
 pub fn extension(path: &Path) -> String {
@@ -102,8 +115,16 @@ pub fn check_clip(path: &Path) -> Result<(), Flaw> {
     let is_marked = AUDIO_MARKS.iter().any(|(at, mark)| has_mark(&head, *at, mark))
         || matches!(head[..], [0xff, 0xe0..=0xff, ..]);
     let is_text = head.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
-    if !is_marked && (is_text || image_type(&head).is_some() || MARKED_EXTENSIONS.contains(&extension(path).as_str())) {
-        return Err(Flaw::of(path, "is not audio", "replace it with a WAV, FLAC, MP3 or other audio file"));
+    if !is_marked
+        && (is_text
+            || image_type(&head).is_some()
+            || MARKED_EXTENSIONS.contains(&extension(path).as_str()))
+    {
+        return Err(Flaw::of(
+            path,
+            "is not audio",
+            "replace it with a WAV, FLAC, MP3 or other audio file",
+        ));
     }
     let samples_start = memmem::find(&head, b"data").map_or(44, |at| at as u64 + 8);
     if size <= if head.starts_with(b"RIFF") { samples_start } else { 16 } {

@@ -37,7 +37,11 @@ pub fn prepare(checks: &[Check]) -> Result<Vec<PreparedCheck>, Vec<Mistake>> {
         };
         let stem = one_line(draft.given_name.as_ref().unwrap_or(&draft.default_name), 200);
         if draft.given_name.is_some() && (stem.is_empty() || names.contains(&stem)) {
-            review.reject("name", "this name is empty, or another check has it", "give each check its own name");
+            review.reject(
+                "name",
+                "this name is empty, or another check has it",
+                "give each check its own name",
+            );
         }
         let (mut name, mut number) = (stem.clone(), 1);
         while !names.insert(name.clone()) {

@@ -8,19 +8,36 @@ use super::review::Review;
 use crate::checks::plan::{Plan, RequestPlan, Rules};
 use crate::suite::checks::Request;
 
-const METHODS: [Method; 7] =
-    [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::HEAD, Method::OPTIONS];
+const METHODS: [Method; 7] = [
+    Method::GET,
+    Method::POST,
+    Method::PUT,
+    Method::PATCH,
+    Method::DELETE,
+    Method::HEAD,
+    Method::OPTIONS,
+];
 
 pub fn draft(review: &mut Review, spec: &Request) -> Draft {
     let implied = if spec.body.is_some() { "POST" } else { "GET" };
     let written = spec.method.as_deref().unwrap_or(implied);
     let method = METHODS.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(written));
     if method.is_none() {
-        review.reject("method", format!("`{written}` is not an HTTP method"), "write GET, POST, PUT, PATCH or DELETE");
+        review.reject(
+            "method",
+            format!("`{written}` is not an HTTP method"),
+            "write GET, POST, PUT, PATCH or DELETE",
+        );
     }
     // Appended to the server's address, anything else could name another host.
-    if !spec.path.starts_with('/') || spec.path.contains(|c: char| c.is_whitespace() || c.is_control()) {
-        review.reject("path", "a path begins with / and has no spaces", "write the route alone, such as \"/v1/models\"");
+    if !spec.path.starts_with('/')
+        || spec.path.contains(|c: char| c.is_whitespace() || c.is_control())
+    {
+        review.reject(
+            "path",
+            "a path begins with / and has no spaces",
+            "write the route alone, such as \"/v1/models\"",
+        );
     }
     if spec.status.is_some_and(|status| !(100..600).contains(&status)) {
         review.reject("status", "this is not an HTTP status", "write a number such as 200 or 404");

@@ -37,28 +37,52 @@ impl<'a> Review<'a> {
         media::locate(self.place.folder(), &written.to_string_lossy())
     }
 
-    pub fn phrases(&mut self, contains: &[String], not_contains: &[String], matches: &[String]) -> Phrases {
-        for (key, phrases) in [("contains", contains), ("not_contains", not_contains), ("matches", matches)] {
+    pub fn phrases(
+        &mut self,
+        contains: &[String],
+        not_contains: &[String],
+        matches: &[String],
+    ) -> Phrases {
+        for (key, phrases) in
+            [("contains", contains), ("not_contains", not_contains), ("matches", matches)]
+        {
             if phrases.iter().any(|phrase| phrase.trim().is_empty()) {
-                self.reject(key, format!("`{key}` has an empty entry, which checks nothing"), "fill it in or remove it");
+                self.reject(
+                    key,
+                    format!("`{key}` has an empty entry, which checks nothing"),
+                    "fill it in or remove it",
+                );
             }
         }
         let compile = |source: &String| {
-            Regex::new(source).map_err(|error| {
-                let error = error.to_string();
-                let cause = error.rsplit("error: ").next().unwrap_or_default();
-                let fix = "write it in 'single quotes', and put \\ before a literal ( [ { * + or ?";
-                self.reject("matches", format!("`{source}` is not a regular expression: {cause}"), fix);
-            }).ok()
+            Regex::new(source)
+                .map_err(|error| {
+                    let error = error.to_string();
+                    let cause = error.rsplit("error: ").next().unwrap_or_default();
+                    let fix =
+                        "write it in 'single quotes', and put \\ before a literal ( [ { * + or ?";
+                    self.reject(
+                        "matches",
+                        format!("`{source}` is not a regular expression: {cause}"),
+                        fix,
+                    );
+                })
+                .ok()
         };
         let matches = matches.iter().filter_map(compile).collect();
         Phrases { contains: contains.to_vec(), not_contains: not_contains.to_vec(), matches }
     }
 
     pub fn limits(&mut self, seconds: Option<f64>, first_request_seconds: Option<f64>) -> Limits {
-        for (key, limit) in [("max_seconds", seconds), ("max_first_request_seconds", first_request_seconds)] {
+        for (key, limit) in
+            [("max_seconds", seconds), ("max_first_request_seconds", first_request_seconds)]
+        {
             if limit.is_some_and(|limit| limit.is_nan() || limit <= 0.0) {
-                self.reject(key, format!("`{key}` must be above zero"), "write seconds, such as 2.5");
+                self.reject(
+                    key,
+                    format!("`{key}` must be above zero"),
+                    "write seconds, such as 2.5",
+                );
             }
         }
         Limits { seconds, first_request_seconds }
@@ -68,7 +92,11 @@ impl<'a> Review<'a> {
     pub fn count(&mut self, key: &str, written: Option<usize>, most: usize) -> usize {
         let count = written.unwrap_or(1);
         if !(1..=most).contains(&count) {
-            self.reject(key, format!("`{key}` cannot be {count}"), format!("write a number from 1 to {most}"));
+            self.reject(
+                key,
+                format!("`{key}` cannot be {count}"),
+                format!("write a number from 1 to {most}"),
+            );
         }
         count
     }
@@ -76,7 +104,11 @@ impl<'a> Review<'a> {
     /// `stream` changes how the reply is read, so it is a key of the check.
     pub fn forbid_stream_in(&mut self, body: &Map<String, Value>) {
         if body.contains_key("stream") {
-            self.reject("body", "`stream` does not go in `body`", "write `stream = true` beside `body`");
+            self.reject(
+                "body",
+                "`stream` does not go in `body`",
+                "write `stream = true` beside `body`",
+            );
         }
     }
 
@@ -87,11 +119,16 @@ impl<'a> Review<'a> {
             (format!("`{key}`"), written.clone())
         } else {
             let path = self.path(Path::new(written));
-            let text = read_text(&path, LARGEST_JSON).map_err(|error| Flaw::unreadable(&path, &error));
+            let text =
+                read_text(&path, LARGEST_JSON).map_err(|error| Flaw::unreadable(&path, &error));
             (path.display().to_string(), self.accept(key, text)?)
         };
         let parsed = serde_json::from_str(&text);
-        parsed.map_err(|error| self.reject(key, format!("{source} is not JSON: {error}"), "correct it there")).ok()
+        parsed
+            .map_err(|error| {
+                self.reject(key, format!("{source} is not JSON: {error}"), "correct it there")
+            })
+            .ok()
     }
 
     pub fn schema(&mut self, written: Option<&Value>) -> Option<Schema> {
@@ -102,6 +139,10 @@ impl<'a> Review<'a> {
             self.reject("json_schema", "the schema is wrapped in a `schema` key", fix);
         }
         let schema = Schema::new(source);
-        schema.map_err(|error| self.reject("json_schema", format!("this is not a JSON Schema: {error}"), fix)).ok()
+        schema
+            .map_err(|error| {
+                self.reject("json_schema", format!("this is not a JSON Schema: {error}"), fix)
+            })
+            .ok()
     }
 }

@@ -30,7 +30,8 @@ pub fn draft(review: &mut Review, spec: &Speech, task: Task) -> Draft {
         concurrency: review.count("concurrency", spec.concurrency, MOST_AT_ONCE),
         stream: spec.stream,
     };
-    let source = spec.manifest.as_ref().or(spec.audio.first()).map(|path| last_part(&review.path(path)));
+    let source =
+        spec.manifest.as_ref().or(spec.audio.first()).map(|path| last_part(&review.path(path)));
     let name = [
         Some(kind.to_owned()),
         source,

@@ -27,13 +27,18 @@ pub async fn run(server: &Server, plan: &ChatPlan, rules: &Rules) -> Findings {
         exchange.timings.extend(first);
     }
 
-    let shown = if exchange.problem.is_some() { exchange.answers.last() } else { exchange.answers.first() };
-    let wanted_call = plan.tool_call.iter().map(|call| format!("calls {}({})", call.name, json!(call.arguments)));
+    let shown =
+        if exchange.problem.is_some() { exchange.answers.last() } else { exchange.answers.first() };
+    let wanted_call =
+        plan.tool_call.iter().map(|call| format!("calls {}({})", call.name, json!(call.arguments)));
     Findings {
         expected: Some(rules.describe(wanted_call)),
-        actual: shown.map(Answer::to_string).or_else(|| Some(exchange.problem.as_ref()?.describe(false))),
+        actual: shown
+            .map(Answer::to_string)
+            .or_else(|| Some(exchange.problem.as_ref()?.describe(false))),
         tokens: exchange.answers.first().map(|answer| answer.tokens.clone()).unwrap_or_default(),
-        curl: (!rules.private).then(|| server.client.address().curl(&call(exchange.failed_in_stream, false))),
+        curl: (!rules.private)
+            .then(|| server.client.address().curl(&call(exchange.failed_in_stream, false))),
         media: plan.media.clone(),
         timings: exchange.timings,
         problem: exchange.problem,
@@ -47,21 +52,33 @@ fn judge(plan: &ChatPlan, rules: &Rules, answer: &Answer) -> Result<(), Problem>
     };
     // A loop runs into the limit too, but more tokens would not cure it.
     let is_blank = answer.text.trim().is_empty();
-    rules.judge_sanity(answer, None).map_err(|problem| if is_blank { blame_the_limit(problem) } else { problem })?;
-    plan.tool_call.iter().try_for_each(|wanted| judge_call(wanted, answer)).map_err(blame_the_limit)?;
+    rules
+        .judge_sanity(answer, None)
+        .map_err(|problem| if is_blank { blame_the_limit(problem) } else { problem })?;
+    plan.tool_call
+        .iter()
+        .try_for_each(|wanted| judge_call(wanted, answer))
+        .map_err(blame_the_limit)?;
     rules.judge_content(&answer.text).map_err(blame_the_limit)
 }
 
 /// One right call is enough, since a model may make several.
 fn judge_call(wanted: &ToolCall, answer: &Answer) -> Result<(), Problem> {
     let name = &wanted.name;
-    let mut problem = Problem::new(format!("the model did not call {name}")).quoting(format!("it said {answer}"));
+    let mut problem =
+        Problem::new(format!("the model did not call {name}")).quoting(format!("it said {answer}"));
     for call in answer.calls.values().filter(|call| call.name == *name) {
         let arguments = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
-        problem = match serde_json::from_str::<Value>(arguments).map(|json| mismatch(&wanted.arguments, &json)) {
+        problem = match serde_json::from_str::<Value>(arguments)
+            .map(|json| mismatch(&wanted.arguments, &json))
+        {
             Ok(None) => return Ok(()),
-            Ok(Some(wrong)) => Problem::new(format!("{name} was called with wrong arguments")).quoting(wrong),
-            Err(_) => Problem::new(format!("the arguments of {name} are not JSON")).quoting(arguments),
+            Ok(Some(wrong)) => {
+                Problem::new(format!("{name} was called with wrong arguments")).quoting(wrong)
+            }
+            Err(_) => {
+                Problem::new(format!("the arguments of {name} are not JSON")).quoting(arguments)
+            }
         };
     }
     Err(problem)

@@ -23,7 +23,11 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub async fn run(client: &Client, question: &Question, judge: impl Fn(&Answer) -> Result<(), Problem>) -> Self {
+    pub async fn run(
+        client: &Client,
+        question: &Question,
+        judge: impl Fn(&Answer) -> Result<(), Problem>,
+    ) -> Self {
         let mut exchange = Self::default();
         let plain = exchange.ask(client, &question.plain, false).await;
         exchange.problem = plain.and_then(|answer| exchange.keep(answer, &judge)).err();
@@ -35,7 +39,11 @@ impl Exchange {
         exchange
     }
 
-    pub fn keep(&mut self, answer: Answer, judge: impl Fn(&Answer) -> Result<(), Problem>) -> Result<(), Problem> {
+    pub fn keep(
+        &mut self,
+        answer: Answer,
+        judge: impl Fn(&Answer) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         let verdict = judge(&answer);
         self.answers.push(answer);
         verdict
@@ -60,10 +68,19 @@ impl Exchange {
         let at_fault = !question.is_sampled
             && self.ask(client, &question.plain, false).await?.agrees_with(&plain)
             && !self.ask(client, call, true).await?.agrees_with(&plain);
-        if at_fault { Err(Problem::new("the answer differs from the plain one").quoting(quote)) } else { Ok(()) }
+        if at_fault {
+            Err(Problem::new("the answer differs from the plain one").quoting(quote))
+        } else {
+            Ok(())
+        }
     }
 
-    async fn ask(&mut self, client: &Client, call: &Call, streamed: bool) -> Result<Answer, Problem> {
+    async fn ask(
+        &mut self,
+        client: &Client,
+        call: &Call,
+        streamed: bool,
+    ) -> Result<Answer, Problem> {
         let mut reply = client.send(call).await?;
         let may_be_text = matches!(&call.body, Body::Form { fields, .. }
             if fields.iter().any(|(name, value)| name == "response_format" && !value.ends_with("json")));
@@ -75,7 +92,11 @@ impl Exchange {
 
 impl Rules {
     /// `reference` is what was really said, if the question was speech.
-    pub(super) fn judge_sanity(&self, answer: &Answer, reference: Option<&str>) -> Result<(), Problem> {
+    pub(super) fn judge_sanity(
+        &self,
+        answer: &Answer,
+        reference: Option<&str>,
+    ) -> Result<(), Problem> {
         let mut allowed = self.allowed.clone();
         allowed.extend((!answer.calls.is_empty()).then_some(Fault::Empty));
         // The token limit may fall in the middle of a character.
@@ -94,8 +115,16 @@ impl Rules {
             .chain(self.phrases.describe())
             .chain(self.schema.iter().map(|schema| schema.describe()))
             .chain(self.limits.seconds.map(|limit| format!("within {limit}s")))
-            .chain(self.limits.first_request_seconds.map(|limit| format!("first request within {limit}s")))
+            .chain(
+                self.limits
+                    .first_request_seconds
+                    .map(|limit| format!("first request within {limit}s")),
+            )
             .collect();
-        if clauses.is_empty() { "an answer that is not empty, a loop or garbage".to_owned() } else { clauses.join("; ") }
+        if clauses.is_empty() {
+            "an answer that is not empty, a loop or garbage".to_owned()
+        } else {
+            clauses.join("; ")
+        }
     }
 }

@@ -34,9 +34,16 @@ impl Findings {
         }
     }
 
-    pub fn into_result(self, check: &PreparedCheck, took: Duration, secrets: &Secrets) -> CheckResult {
+    pub fn into_result(
+        self,
+        check: &PreparedCheck,
+        took: Duration,
+        secrets: &Secrets,
+    ) -> CheckResult {
         let (private, passed) = (check.rules.private, self.problem.is_none());
-        let shown = |text: Option<String>| text.filter(|_| !private).map(|text| shortened(&secrets.mask(&text)));
+        let shown = |text: Option<String>| {
+            text.filter(|_| !private).map(|text| shortened(&secrets.mask(&text)))
+        };
         let spelt: String = self.tokens.iter().map(|choice| choice.token.as_str()).collect();
         let shows_evidence = !private && !passed;
         CheckResult {
@@ -46,7 +53,9 @@ impl Findings {
             wer: self.wer,
             seconds: took.as_secs_f64(),
             unanswered: self.problem.as_ref().is_some_and(|problem| problem.unanswered),
-            problem: self.problem.map(|problem| one_line(&secrets.mask(&problem.describe(private)), PROBLEM_CHARS)),
+            problem: self
+                .problem
+                .map(|problem| one_line(&secrets.mask(&problem.describe(private)), PROBLEM_CHARS)),
             expected: shown(self.expected),
             actual: shown(self.actual),
             alignments: if shows_evidence { self.alignments } else { Vec::new() },

@@ -22,7 +22,8 @@ pub async fn run(server: &Server, plan: &RequestPlan, rules: &Rules) -> Findings
             let verdict = judge(plan, &values, rules, &mut reply);
             // Ids and times differ in every reply, so a pass keeps only what two builds can agree on.
             let said = verdict.as_ref().map_or_else(|_| reply.body.clone(), Answer::to_string);
-            findings.actual = Some(format!("HTTP {} {said}", reply.status.as_u16()).trim_end().to_owned());
+            findings.actual =
+                Some(format!("HTTP {} {said}", reply.status.as_u16()).trim_end().to_owned());
             findings.problem = verdict.err();
             findings.timings.push(reply.timing);
         }
@@ -35,10 +36,17 @@ pub async fn run(server: &Server, plan: &RequestPlan, rules: &Rules) -> Findings
 }
 
 /// Returns what the model said, which is nothing on most routes.
-fn judge(plan: &RequestPlan, values: &Map<String, Value>, rules: &Rules, reply: &mut Reply) -> Result<Answer, Problem> {
+fn judge(
+    plan: &RequestPlan,
+    values: &Map<String, Value>,
+    rules: &Rules,
+    reply: &mut Reply,
+) -> Result<Answer, Problem> {
     let status = reply.status.as_u16();
     if let Some(wanted) = plan.status.filter(|wanted| *wanted != status) {
-        return Err(Problem::new(format!("HTTP {status}, expected {wanted}")).quoting(reply.message()));
+        return Err(
+            Problem::new(format!("HTTP {status}, expected {wanted}")).quoting(reply.message())
+        );
     }
     let expects_error = plan.status.is_some_and(|status| status >= 300)
         || values.keys().any(|path| path.trim_start_matches(['/', '$', '.']).starts_with("error"));
@@ -62,7 +70,11 @@ fn judge(plan: &RequestPlan, values: &Map<String, Value>, rules: &Rules, reply: 
         return Err(Problem::new("the reply has a wrong value").quoting(wrong));
     }
     rules.schema.iter().try_for_each(|schema| schema.judge(&reply.body))?;
-    rules.phrases.judge(&if answer.has_begun() { answer.to_string() } else { readable(&reply.body) })?;
+    rules.phrases.judge(&if answer.has_begun() {
+        answer.to_string()
+    } else {
+        readable(&reply.body)
+    })?;
     Ok(answer)
 }
 

@@ -28,7 +28,11 @@ pub async fn served_model(client: &Client, preferred: Option<String>) -> Result<
     }
     reply.check_success().map_err(|problem| problem.about(ROUTE))?;
     let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-    let listed = || json["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str());
-    let chosen = listed().find(|name| Some(*name) == preferred.as_deref()).or_else(|| listed().next());
-    chosen.map(str::to_owned).ok_or_else(|| Problem::new(format!("{ROUTE} lists no model")).quoting(&reply.body))
+    let listed =
+        || json["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str());
+    let chosen =
+        listed().find(|name| Some(*name) == preferred.as_deref()).or_else(|| listed().next());
+    chosen
+        .map(str::to_owned)
+        .ok_or_else(|| Problem::new(format!("{ROUTE} lists no model")).quoting(&reply.body))
 }

@@ -66,7 +66,8 @@ impl Listener<'_> {
             };
             timings.extend(taken);
             // A server that fails or hangs would do so for thousands of clips more.
-            stopped |= heard.text.is_none() || heard.problem.as_ref().is_some_and(|problem| problem.unanswered);
+            stopped |= heard.text.is_none()
+                || heard.problem.as_ref().is_some_and(|problem| problem.unanswered);
             if worst.get(&index).is_none_or(|earlier| heard.badness() > earlier.badness()) {
                 worst.insert(index, heard);
             }
@@ -81,7 +82,8 @@ impl Listener<'_> {
             let (expected, heard) = self.units(clip, reference.as_ref()?, &answer.text);
             Some(Errors::between(&expected, &heard))
         };
-        let mut scored = exchange.answers.iter().map(|answer| (answer.text.trim().to_owned(), errors(answer)));
+        let mut scored =
+            exchange.answers.iter().map(|answer| (answer.text.trim().to_owned(), errors(answer)));
         let shown = match exchange.problem {
             Some(_) => scored.next_back(),
             None => scored.max_by_key(|(_, errors)| errors.map(|errors| errors.wrong)),
@@ -99,7 +101,8 @@ impl Listener<'_> {
         };
         if plan.task == Task::Realtime {
             let mut exchange = Exchange::default();
-            let live = client.transcribe_live(plan.task.route(), model, &clip.path, plan.repeat).await;
+            let live =
+                client.transcribe_live(plan.task.route(), model, &clip.path, plan.repeat).await;
             exchange.timings.extend(live.iter().map(|(_, timing)| *timing));
             exchange.problem = live.and_then(|(answer, _)| exchange.keep(answer, judge)).err();
             return exchange;
@@ -131,10 +134,15 @@ impl Listener<'_> {
 
     fn conclude(&self, heard: &BTreeMap<usize, Heard>) -> Findings {
         let Self { server, plan, rules } = self;
-        let mut ranked: Vec<(&Clip, &Heard)> = heard.iter().map(|(at, heard)| (&plan.clips[*at], heard)).collect();
+        let mut ranked: Vec<(&Clip, &Heard)> =
+            heard.iter().map(|(at, heard)| (&plan.clips[*at], heard)).collect();
         let listing = self.listing(&ranked);
-        let over_clip_limit = |heard: &Heard| heard.errors.zip(plan.max_clip_wer).is_some_and(|(errors, limit)| errors.rate() > limit);
-        ranked.sort_by_key(|(_, heard)| Reverse((heard.problem.is_some(), over_clip_limit(heard), heard.badness())));
+        let over_clip_limit = |heard: &Heard| {
+            heard.errors.zip(plan.max_clip_wer).is_some_and(|(errors, limit)| errors.rate() > limit)
+        };
+        ranked.sort_by_key(|(_, heard)| {
+            Reverse((heard.problem.is_some(), over_clip_limit(heard), heard.badness()))
+        });
         let scores = || ranked.iter().filter_map(|(_, heard)| heard.errors);
         let pooled = scores().next().map(|_| scores().sum::<Errors>());
         let problem = self.problem(&ranked, pooled);
@@ -143,17 +151,25 @@ impl Listener<'_> {
         let clip = failed.map_or(&plan.clips[0], |(clip, _)| clip);
         let stream = failed.is_some_and(|(_, heard)| heard.failed_in_stream);
         let reference = self.reference(clip).filter(|_| failed.is_some() || plan.clips.len() == 1);
-        let limit = pooled.filter(|_| reference.is_none()).map(|_| format!("error rate at most {}", plan.max_wer));
-        let wrong = ranked.iter().filter(|(_, heard)| heard.problem.is_some() || heard.badness().2 > 0);
+        let limit = pooled
+            .filter(|_| reference.is_none())
+            .map(|_| format!("error rate at most {}", plan.max_wer));
+        let wrong =
+            ranked.iter().filter(|(_, heard)| heard.problem.is_some() || heard.badness().2 > 0);
         let wrong: Vec<_> = wrong.take(CLIPS_ALIGNED).collect();
         Findings {
             wer: pooled.map(Errors::rate),
             expected: Some(rules.describe(reference.into_iter().chain(limit))),
             actual: match failed {
-                Some((_, heard)) => heard.text.clone().or_else(|| Some(heard.problem.as_ref()?.describe(false))),
+                Some((_, heard)) => {
+                    heard.text.clone().or_else(|| Some(heard.problem.as_ref()?.describe(false)))
+                }
                 None => Some(listing),
             },
-            alignments: wrong.iter().filter_map(|(clip, heard)| self.alignment(clip, heard)).collect(),
+            alignments: wrong
+                .iter()
+                .filter_map(|(clip, heard)| self.alignment(clip, heard))
+                .collect(),
             media: wrong.iter().map(|(clip, _)| clip.path.clone()).collect(),
             curl: Some(plan.command(server.client.address(), &server.model, clip, stream, rules)),
             problem,
@@ -177,9 +193,14 @@ impl Listener<'_> {
         let over = |errors: Option<Errors>, key: &str, limit: f64| {
             let errors = errors.filter(|errors| errors.rate() > limit)?;
             let tally = format!("{} in {}", count(errors.wrong, "error"), count(errors.of, unit));
-            let source = if plan.clips.len() > 1 { format!("in {} ", clip.name) } else { String::new() };
-            let summary = format!("{unit} error rate {:.3} is over {key} = {limit} ({tally})", errors.rate());
-            Some(Problem::new(summary).quoting(format!("{source}heard \"{}\"", worst.text.as_deref()?)))
+            let source =
+                if plan.clips.len() > 1 { format!("in {} ", clip.name) } else { String::new() };
+            let summary =
+                format!("{unit} error rate {:.3} is over {key} = {limit} ({tally})", errors.rate());
+            Some(
+                Problem::new(summary)
+                    .quoting(format!("{source}heard \"{}\"", worst.text.as_deref()?)),
+            )
         };
         (worst.problem.clone().map(named))
             .or_else(|| over(pooled, "max_wer", plan.max_wer))
@@ -196,7 +217,8 @@ impl Listener<'_> {
 
     fn alignment(&self, clip: &Clip, heard: &Heard) -> Option<Alignment> {
         let safe = |text: &str| inert(&self.server.secrets.mask(text));
-        let (expected, heard) = self.units(clip, &safe(&self.reference(clip)?), &safe(heard.text.as_ref()?));
+        let (expected, heard) =
+            self.units(clip, &safe(&self.reference(clip)?), &safe(heard.text.as_ref()?));
         Some(Alignment { clip: safe(&clip.name), words: align(&expected, &heard) })
     }
 }

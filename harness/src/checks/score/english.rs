@@ -92,8 +92,16 @@ mod tests {
     #[test]
     fn two_ways_to_write_the_same_speech_agree() {
         for (one, other, both) in [
-            ("Mr. Dashwood, ill-disposed!", "MISTER DASHWOOD ILL DISPOSED", "mister dashwood ill disposed"),
-            ("Um, I can't; she's been there", "i can not she has been there", "i can not she has been there"),
+            (
+                "Mr. Dashwood, ill-disposed!",
+                "MISTER DASHWOOD ILL DISPOSED",
+                "mister dashwood ill disposed",
+            ),
+            (
+                "Um, I can't; she's been there",
+                "i can not she has been there",
+                "i can not she has been there",
+            ),
             ("They'll say we're naïve", "they will say we are naive", "they will say we are naive"),
             ("forty-two lines in 1455", "42 lines in fourteen fifty-five", "42 lines in 1455"),
             ("1,250,000", "one million two hundred and fifty thousand", "1250000"),

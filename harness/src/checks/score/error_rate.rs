@@ -15,7 +15,8 @@ pub struct Errors {
 impl Errors {
     pub fn between(expected: &[String], heard: &[String]) -> Self {
         let (compared, rest) = heard.split_at(heard.len().min(2 * expected.len() + OVERRUN));
-        let (left, right): (Vec<_>, Vec<_>) = (expected.iter().collect(), compared.iter().collect());
+        let (left, right): (Vec<_>, Vec<_>) =
+            (expected.iter().collect(), compared.iter().collect());
         Self { wrong: strsim::generic_levenshtein(&left, &right) + rest.len(), of: expected.len() }
     }
 
@@ -54,7 +55,8 @@ pub fn align(expected: &[String], heard: &[String]) -> Vec<(Option<String>, Opti
     while i < rows || j < columns {
         let both = i < rows && j < columns && cost[i][j] == paired(&cost, i, j);
         let dropped = !both && i < rows && cost[i][j] == cost[i + 1][j] + 1;
-        let pair = ((both || dropped).then(|| expected[i].clone()), (!dropped).then(|| heard[j].clone()));
+        let pair =
+            ((both || dropped).then(|| expected[i].clone()), (!dropped).then(|| heard[j].clone()));
         i += usize::from(pair.0.is_some());
         j += usize::from(pair.1.is_some());
         pairs.push(pair);

@@ -22,10 +22,14 @@ fn fields_mismatch(expected: &Map<String, Value>, actual: &Value, parent: &str) 
 
 fn value_mismatch(wanted: &Value, found: &Value, path: &str) -> Option<String> {
     match (wanted, found) {
-        (Value::Object(fields), Value::Object(_) | Value::Array(_)) => fields_mismatch(fields, found, path),
+        (Value::Object(fields), Value::Object(_) | Value::Array(_)) => {
+            fields_mismatch(fields, found, path)
+        }
         (Value::Array(wanted), Value::Array(found)) if wanted.len() == found.len() => {
             let mut items = wanted.iter().zip(found).enumerate();
-            items.find_map(|(at, (wanted, found))| value_mismatch(wanted, found, &format!("{path}.{at}")))
+            items.find_map(|(at, (wanted, found))| {
+                value_mismatch(wanted, found, &format!("{path}.{at}"))
+            })
         }
         // 1 is 1.0.
         _ if (wanted.is_f64() || found.is_f64()) && wanted.as_f64() == found.as_f64() => None,
@@ -63,9 +67,9 @@ impl Schema {
     }
 
     pub fn judge(&self, answer: &str) -> Result<(), Problem> {
-        self.validator
-            .validate(&parse(answer)?)
-            .map_err(|error| Problem::new("the answer breaks its JSON Schema").quoting(located(&error)))
+        self.validator.validate(&parse(answer)?).map_err(|error| {
+            Problem::new("the answer breaks its JSON Schema").quoting(located(&error))
+        })
     }
 
     pub fn describe(&self) -> String {
@@ -97,8 +101,14 @@ mod tests {
         ] {
             assert_eq!(check(expected), None);
         }
-        assert_eq!(check(json!({"data": [{"len": "448"}]})).unwrap(), r#"data.0.len is 448, expected "448""#);
-        assert_eq!(check(json!({"data.1.id": "m"})).unwrap(), r#"data.1.id is missing, expected "m""#);
+        assert_eq!(
+            check(json!({"data": [{"len": "448"}]})).unwrap(),
+            r#"data.0.len is 448, expected "448""#
+        );
+        assert_eq!(
+            check(json!({"data.1.id": "m"})).unwrap(),
+            r#"data.1.id is missing, expected "m""#
+        );
         assert!(check(json!({"data": []})).is_some());
     }
 
@@ -106,7 +116,9 @@ mod tests {
     fn a_schema_names_the_place_that_breaks_it() {
         let schema = Schema::new(json!({"properties": {"color": {"enum": ["red"]}}})).unwrap();
         assert_eq!(schema.judge(r#" {"color": "red"}"#), Ok(()));
-        assert!(schema.judge(r#"{"color": "blue"}"#).unwrap_err().describe(false).contains("at /color"));
+        assert!(
+            schema.judge(r#"{"color": "blue"}"#).unwrap_err().describe(false).contains("at /color")
+        );
         assert_eq!(schema.judge(r#"{"color": "#).unwrap_err().summary, "the answer is not JSON");
         assert!(Schema::new(json!({"type": "objct"})).is_err());
     }

@@ -59,7 +59,8 @@ impl<'a> Word<'a> {
     }
 
     fn spoken(word: &str) -> Option<Self> {
-        let value = |name: &str| CARDINALS.iter().find(|(known, _)| *known == name).map(|row| row.1);
+        let value =
+            |name: &str| CARDINALS.iter().find(|(known, _)| *known == name).map(|row| row.1);
         let tens = |ending| value(&format!("{}y", word.strip_suffix(ending)?));
         let (number, ending) = match word {
             "first" => (1, "st"),
@@ -180,7 +181,8 @@ impl Reader {
             (Word::Written(sign, digits), _) => {
                 self.finish("");
                 self.sign = sign.or(self.sign);
-                self.number = whole(digits, 1).map_or(Number::Digits(digits.into()), Number::Amount);
+                self.number =
+                    whole(digits, 1).map_or(Number::Digits(digits.into()), Number::Amount);
             }
             (Word::Spoken(value, ending), _) => {
                 self.say(value, previous);
@@ -199,7 +201,8 @@ impl Reader {
                 self.finish("%");
                 return true;
             }
-            (Word::And, _) if next.is_numeric() && matches!(previous, Word::Spoken(100.., None)) => {}
+            (Word::And, _)
+                if next.is_numeric() && matches!(previous, Word::Spoken(100.., None)) => {}
             (Word::Times(times), Word::Spoken(digit @ 0..=19, None)) => {
                 self.extend(&digit.to_string().repeat(times));
                 return true;
@@ -246,7 +249,8 @@ fn tidy(text: &str) -> String {
     static WITH_CENTS: LazyLock<Regex> = pattern!(r"([$€£][0-9]+) (?:and )?¢([0-9]{1,2})\b");
     static ONLY_CENTS: LazyLock<Regex> = pattern!(r"[$€£]0\.0?([0-9]{1,2})\b");
     static ONE: LazyLock<Regex> = pattern!(r"\b1(s?)\b");
-    let text = WITH_CENTS.replace_all(text, |sum: &Captures| format!("{}.{:0>2}", &sum[1], &sum[2]));
+    let text =
+        WITH_CENTS.replace_all(text, |sum: &Captures| format!("{}.{:0>2}", &sum[1], &sum[2]));
     let text = ONLY_CENTS.replace_all(&text, "¢$1");
     ONE.replace_all(&text, "one$1").into_owned()
 }

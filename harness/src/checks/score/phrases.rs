@@ -27,8 +27,12 @@ impl Phrases {
         let matched = |pattern: &Regex| pattern.is_match(answer) || pattern.is_match(answer.trim());
         let unmatched = self.matches.iter().find(|pattern| !matched(pattern));
         let (summary, subject) = match (missing, unwanted, unmatched) {
-            (Some(phrase), ..) => ("the answer lacks an expected word", format!("\"{phrase}\" is not in")),
-            (_, Some(phrase), _) => ("the answer has a forbidden word", format!("\"{phrase}\" is in")),
+            (Some(phrase), ..) => {
+                ("the answer lacks an expected word", format!("\"{phrase}\" is not in"))
+            }
+            (_, Some(phrase), _) => {
+                ("the answer has a forbidden word", format!("\"{phrase}\" is in"))
+            }
             (.., Some(pattern)) => ("the answer does not match", format!("/{pattern}/ is not in")),
             _ => return Ok(()),
         };
@@ -94,7 +98,8 @@ mod tests {
 
     #[test]
     fn anchors_ignore_the_space_around_an_answer() {
-        let phrases = Phrases { matches: vec![Regex::new(r"^\d+$").unwrap()], ..Phrases::default() };
+        let phrases =
+            Phrases { matches: vec![Regex::new(r"^\d+$").unwrap()], ..Phrases::default() };
         assert_eq!(phrases.judge(" 42\n"), Ok(()));
         assert!(phrases.judge("42 apples").is_err());
     }

@@ -26,7 +26,9 @@ pub fn judge(answer: &str, reference: Option<&str>, allowed: &[Fault]) -> Result
         let times = judged(Fault::Loop).then(|| loops(answer, reference)).flatten()?;
         Some(format!("the answer is a loop, {times} times the same"))
     });
-    found.map_or(Ok(()), |summary| Err(Problem::new(summary).quoting(format!("\"{}\"", answer.trim()))))
+    found.map_or(Ok(()), |summary| {
+        Err(Problem::new(summary).quoting(format!("\"{}\"", answer.trim())))
+    })
 }
 
 fn garbage(answer: &str) -> Option<&'static str> {
@@ -129,11 +131,17 @@ fn runs(text: &str) -> impl Iterator<Item = Run> {
             // The last round may lack the space that parts the others.
             let times = (at - from + period + usize::from(period > 2)) / period;
             let unit = &bytes[from..from + period];
-            let is_shortest = || (1..period).all(|shorter| period % shorter != 0 || unit[shorter..] != unit[..period - shorter]);
+            let is_shortest = || {
+                (1..period).all(|shorter| {
+                    period % shorter != 0 || unit[shorter..] != unit[..period - shorter]
+                })
+            };
             (times >= 3 && is_shortest()).then(|| Run {
                 period,
                 times,
-                has_letters: String::from_utf8_lossy(&unit.repeat(2)).chars().any(char::is_alphabetic),
+                has_letters: String::from_utf8_lossy(&unit.repeat(2))
+                    .chars()
+                    .any(char::is_alphabetic),
                 ends_the_text,
             })
         })

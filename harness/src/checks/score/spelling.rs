@@ -91,7 +91,9 @@ pub fn american(word: &str) -> Cow<'_, str> {
         }
     }
     match ISE.captures(&word) {
-        Some(parts) if !ALWAYS_ISE.is_match(&parts[1]) => format!("{}iz{}", &parts[1], &parts[2]).into(),
+        Some(parts) if !ALWAYS_ISE.is_match(&parts[1]) => {
+            format!("{}iz{}", &parts[1], &parts[2]).into()
+        }
         _ => word,
     }
 }
@@ -118,7 +120,8 @@ mod tests {
 
     #[test]
     fn words_that_only_look_british_stay() {
-        let words = "four hour tour filled surprise promise exercise advise otherwise acre poet chilling";
+        let words =
+            "four hour tour filled surprise promise exercise advise otherwise acre poet chilling";
         assert_eq!(respelt(words), words);
     }
 }

@@ -89,7 +89,10 @@ mod tests {
             verdict.err().map(|problem| problem.summary).unwrap_or_default()
         };
         assert_eq!(judge(Some(5.0), Some(30.0), &timings()), "");
-        assert_eq!(judge(Some(2.0), None, &timings()), "a request took 3.00s, over max_seconds = 2");
+        assert_eq!(
+            judge(Some(2.0), None, &timings()),
+            "a request took 3.00s, over max_seconds = 2"
+        );
         assert!(judge(None, Some(10.0), &timings()[1..]).contains("after boot took 20.00s"));
         assert!(judge(Some(5.0), None, &timings()[..1]).contains("max_seconds"));
     }

@@ -39,9 +39,11 @@ impl Style {
         match self {
             Self::English => words(english::normalise(&text)),
             Self::Basic => words(without_symbols(&text)),
-            Self::Characters => {
-                without_symbols(&text).chars().filter(|c| !c.is_whitespace()).map(String::from).collect()
-            }
+            Self::Characters => without_symbols(&text)
+                .chars()
+                .filter(|c| !c.is_whitespace())
+                .map(String::from)
+                .collect(),
         }
     }
 }

@@ -32,7 +32,8 @@ impl Answer {
 
     /// Adds the first choice of a reply or a frame, and says whether it had the shape of an answer.
     pub fn absorb(&mut self, json: &Value) -> bool {
-        let first = items(&json["choices"]).find(|choice| choice["index"].as_u64().unwrap_or(0) == 0);
+        let first =
+            items(&json["choices"]).find(|choice| choice["index"].as_u64().unwrap_or(0) == 0);
         let Some(choice) = first else {
             self.text.push_str(text(&json["text"]));
             return json["text"].is_string();
@@ -40,7 +41,8 @@ impl Answer {
         let message = choice.get("message").unwrap_or(&choice["delta"]);
         self.text.push_str(text(message.get("content").unwrap_or(&choice["text"])));
         self.cut_short |= choice["finish_reason"] == "length";
-        self.reasoned |= ["reasoning", "reasoning_content"].iter().any(|key| !text(&message[key]).is_empty());
+        self.reasoned |=
+            ["reasoning", "reasoning_content"].iter().any(|key| !text(&message[key]).is_empty());
         for (position, call) in (0..).zip(items(&message["tool_calls"])) {
             let called = self.calls.entry(call["index"].as_u64().unwrap_or(position)).or_default();
             // Some versions name the function again in every frame.
@@ -67,7 +69,8 @@ impl Answer {
             let arguments = |call: &Called| serde_json::from_str::<Value>(&call.arguments).ok();
             answer.calls.values().map(|call| (call.name.clone(), arguments(call))).collect()
         };
-        self.text.split_whitespace().eq(other.text.split_whitespace()) && calls(self) == calls(other)
+        self.text.split_whitespace().eq(other.text.split_whitespace())
+            && calls(self) == calls(other)
     }
 }
 

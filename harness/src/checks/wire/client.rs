@@ -45,7 +45,8 @@ impl Client {
     }
 
     pub async fn send(&self, call: &Call) -> Result<Reply, Problem> {
-        let mut request = self.http.request(call.method.clone(), format!("{}{}", self.base_url, call.path));
+        let mut request =
+            self.http.request(call.method.clone(), format!("{}{}", self.base_url, call.path));
         if let Some(key) = self.api_key.as_ref().filter(|_| call.sends_api_key) {
             request = request.bearer_auth(key);
         }
@@ -58,10 +59,15 @@ impl Client {
         Ok(reply)
     }
 
-    pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+    pub(super) async fn in_time<T>(
+        &self,
+        request: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
         tokio::time::timeout(self.timeout, request).await.unwrap_or_else(|_| {
             let limit = text::duration(self.timeout.as_secs_f64());
-            Err(Problem::unanswered(format!("the request timed out after {limit} (timeouts.request)")))
+            Err(Problem::unanswered(format!(
+                "the request timed out after {limit} (timeouts.request)"
+            )))
         })
     }
 
@@ -73,14 +79,18 @@ impl Client {
 }
 
 /// Reads and converts files away from the threads that time requests.
-pub(super) async fn load<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, Problem> {
+pub(super) async fn load<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T, Problem> {
     let loaded = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
     loaded.map_err(|error| Problem::new(format!("{error:#}")))
 }
 
 /// The request with its body, and the length of its audio.
 fn attach(request: RequestBuilder, body: Body) -> Result<(RequestBuilder, Option<f64>)> {
-    let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let read = |path: &Path| {
+        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    };
     match body {
         Body::None => Ok((request, None)),
         Body::Json(pieces) => {
@@ -101,7 +111,8 @@ fn attach(request: RequestBuilder, body: Body) -> Result<(RequestBuilder, Option
                 let name = clip.file_name().unwrap_or_default().to_string_lossy().into_owned();
                 (Part::bytes(read(&clip)?).file_name(name), audio::seconds(&clip))
             };
-            let form = fields.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, value));
+            let form =
+                fields.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, value));
             Ok((request.multipart(form.part("file", file)), seconds))
         }
     }

@@ -27,28 +27,52 @@ impl Client {
         repeat: usize,
     ) -> Result<(Answer, Timing), Problem> {
         let clip = clip.to_owned();
-        let (pcm, seconds) = load(move || Sound::read(&clip, repeat).map(|sound| (sound.realtime_pcm(), sound.seconds()))).await?;
+        let (pcm, seconds) = load(move || {
+            Sound::read(&clip, repeat).map(|sound| (sound.realtime_pcm(), sound.seconds()))
+        })
+        .await?;
         let started = Instant::now();
-        let (answer, first_token_seconds) = self.in_time(self.converse(route, model, &pcm, started)).await?;
-        Ok((answer, Timing { first_token_seconds, audio_seconds: Some(seconds), ..self.timing(started, true) }))
+        let (answer, first_token_seconds) =
+            self.in_time(self.converse(route, model, &pcm, started)).await?;
+        Ok((
+            answer,
+            Timing {
+                first_token_seconds,
+                audio_seconds: Some(seconds),
+                ..self.timing(started, true)
+            },
+        ))
     }
 
-    async fn converse(&self, route: &str, model: &str, pcm: &[u8], started: Instant) -> Result<(Answer, Option<f64>), Problem> {
+    async fn converse(
+        &self,
+        route: &str,
+        model: &str,
+        pcm: &[u8],
+        started: Instant,
+    ) -> Result<(Answer, Option<f64>), Problem> {
         let url = format!("{}{route}", self.base_url.replacen("http", "ws", 1));
         let mut request = url.into_client_request().map_err(broken)?;
         if let Some(key) = &self.api_key {
-            let value = format!("Bearer {key}").parse().map_err(|_| Problem::new("the API key cannot stand in a header"))?;
+            let value = format!("Bearer {key}")
+                .parse()
+                .map_err(|_| Problem::new("the API key cannot stand in a header"))?;
             request.headers_mut().insert("Authorization", value);
         }
         let (socket, _) = tokio_tungstenite::connect_async(request).await.map_err(broken)?;
         let (mut outgoing, mut incoming) = socket.split();
 
         // The first commit starts generation; the final one says that the audio has ended.
-        let opening = [json!({"type": "session.update", "model": model}), json!({"type": "input_audio_buffer.commit"})];
+        let opening = [
+            json!({"type": "session.update", "model": model}),
+            json!({"type": "input_audio_buffer.commit"}),
+        ];
         let append = |chunk: &[u8]| json!({"type": "input_audio_buffer.append", "audio": BASE64_STANDARD.encode(chunk)});
         let closing = json!({"type": "input_audio_buffer.commit", "final": true});
         let speak = async {
-            for event in opening.into_iter().chain(pcm.chunks(CHUNK_BYTES).map(append)).chain([closing]) {
+            for event in
+                opening.into_iter().chain(pcm.chunks(CHUNK_BYTES).map(append)).chain([closing])
+            {
                 if outgoing.send(Message::text(event.to_string())).await.is_err() {
                     break;
                 }
@@ -76,7 +100,8 @@ async fn listen(
     let (mut deltas, mut first_token) = (Answer::default(), None);
     while let Some(message) = incoming.next().await {
         let Message::Text(text) = message.map_err(broken)? else { continue };
-        let event: Value = serde_json::from_str(&text).map_err(|_| Problem::new("an event is not JSON").quoting(text.as_str()))?;
+        let event: Value = serde_json::from_str(&text)
+            .map_err(|_| Problem::new("an event is not JSON").quoting(text.as_str()))?;
         if let Some(error) = error_in(&event) {
             return Err(Problem::new("the server sent an error event").quoting(error));
         }
@@ -84,13 +109,16 @@ async fn listen(
             let whole = Answer::of_text(event["text"].as_str().unwrap_or_default());
             if !whole.agrees_with(&deltas) {
                 let quote = format!("\"{deltas}\", then \"{whole}\"");
-                return Err(Problem::new("the deltas do not add up to the final text").quoting(quote));
+                return Err(
+                    Problem::new("the deltas do not add up to the final text").quoting(quote)
+                );
             }
             return Ok((whole, first_token));
         }
         if event["type"] == "transcription.delta" {
             deltas.text.push_str(event["delta"].as_str().unwrap_or_default());
-            first_token = first_token.or(deltas.has_begun().then(|| started.elapsed().as_secs_f64()));
+            first_token =
+                first_token.or(deltas.has_begun().then(|| started.elapsed().as_secs_f64()));
         }
         if deltas.text.len() > LARGEST_REPLY {
             return Err(too_large());

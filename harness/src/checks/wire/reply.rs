@@ -31,9 +31,15 @@ impl Reply {
         let status = self.status.as_u16();
         match self.error() {
             // Only a refusal quotes the request back, so this one is shown in private checks too.
-            Some(error) if self.status.is_server_error() => Err(Problem::new(format!("HTTP {status}: {error}"))),
-            _ if !self.status.is_success() => Err(Problem::new(format!("HTTP {status}")).quoting(self.message())),
-            Some(error) => Err(Problem::new(format!("an error under HTTP {status}")).quoting(error)),
+            Some(error) if self.status.is_server_error() => {
+                Err(Problem::new(format!("HTTP {status}: {error}")))
+            }
+            _ if !self.status.is_success() => {
+                Err(Problem::new(format!("HTTP {status}")).quoting(self.message()))
+            }
+            Some(error) => {
+                Err(Problem::new(format!("an error under HTTP {status}")).quoting(error))
+            }
             None => Ok(()),
         }
     }
@@ -76,7 +82,8 @@ impl Reply {
             if done {
                 break;
             }
-            let frame = serde_json::from_str(data).map_err(|_| Problem::new("a frame is not JSON").quoting(data))?;
+            let frame = serde_json::from_str(data)
+                .map_err(|_| Problem::new("a frame is not JSON").quoting(data))?;
             if let Some(error) = error_in(&frame) {
                 return Err(Problem::new("the server sent an error frame").quoting(error));
             }
@@ -86,7 +93,8 @@ impl Reply {
         if needs_done && !done {
             return Err(Problem::new("the stream ended without [DONE]").quoting(answer.to_string()));
         }
-        let arrival = first_token_end.and_then(|end| self.arrivals.iter().find(|(length, _)| *length >= end));
+        let arrival =
+            first_token_end.and_then(|end| self.arrivals.iter().find(|(length, _)| *length >= end));
         self.timing.first_token_seconds = arrival.map(|(_, seconds)| *seconds);
         Ok(answer)
     }
@@ -116,11 +124,19 @@ mod tests {
     #[test]
     fn every_shape_of_error_gives_the_servers_own_words() {
         for (status, body, expected) in [
-            (500, r#"{"error":{"message":"Format not recognised.","code":500}}"#, "HTTP 500: Format not recognised."),
+            (
+                500,
+                r#"{"error":{"message":"Format not recognised.","code":500}}"#,
+                "HTTP 500: Format not recognised.",
+            ),
             (400, r#"{"object":"error","message":"too long"}"#, "HTTP 400: too long"),
             (401, r#"{"error":"Unauthorized"}"#, "HTTP 401: Unauthorized"),
             (500, "Internal Server Error", "HTTP 500: Internal Server Error"),
-            (200, r#"{"error":{"message":"no Chat API","code":400}}"#, "an error under HTTP 200: no Chat API"),
+            (
+                200,
+                r#"{"error":{"message":"no Chat API","code":400}}"#,
+                "an error under HTTP 200: no Chat API",
+            ),
             (200, "<html>", "the reply holds no answer: <html>"),
             (200, r#"{"choices":[]}"#, r#"the reply holds no answer: {"choices":[]}"#),
         ] {
@@ -130,10 +146,15 @@ mod tests {
 
     #[test]
     fn a_stream_runs_past_finish_reasons_and_times_its_first_real_token() {
-        let opening = "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
-        let word = "data:{\"choices\":[{\"delta\":{\"content\":\" He\"},\"finish_reason\":\"stop\"}]}\n\n";
-        let body = format!("{opening}: ping\n\n{word}{word}data: {{\"choices\":[],\"usage\":{{}}}}\n\ndata: [DONE]\n\n");
-        let mut reply = Reply { arrivals: vec![(opening.len(), 0.1), (body.len(), 0.7)], ..reply(200, &body) };
+        let opening =
+            "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
+        let word =
+            "data:{\"choices\":[{\"delta\":{\"content\":\" He\"},\"finish_reason\":\"stop\"}]}\n\n";
+        let body = format!(
+            "{opening}: ping\n\n{word}{word}data: {{\"choices\":[],\"usage\":{{}}}}\n\ndata: [DONE]\n\n"
+        );
+        let mut reply =
+            Reply { arrivals: vec![(opening.len(), 0.1), (body.len(), 0.7)], ..reply(200, &body) };
         assert_eq!(reply.streamed_answer(true).unwrap().text, " He He");
         assert_eq!(reply.timing.first_token_seconds, Some(0.7));
     }
@@ -146,7 +167,13 @@ mod tests {
             ("data: {\"choi", "not JSON"),
             ("{\"text\":\"a\"}", "not a stream"),
         ] {
-            assert!(reply(200, body).streamed_answer(true).unwrap_err().describe(false).contains(expected));
+            assert!(
+                reply(200, body)
+                    .streamed_answer(true)
+                    .unwrap_err()
+                    .describe(false)
+                    .contains(expected)
+            );
         }
     }
 }
