@@ -1,7 +1,5 @@
 //! Integration tests for vLLM.
 
-mod checks;
-
 mod compare;
 
 mod log;

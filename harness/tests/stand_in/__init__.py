@@ -1,0 +1,50 @@
+"""A stand-in for `vllm serve` that boots in a moment and breaks on demand.
+
+    python3 harness/tests/stand_in [serve] MODEL --host HOST --port PORT [ARGS]
+
+It replays boot.log, which a real vLLM wrote, and then serves the routes that warmcheck uses. It
+knows the clips of audio-samples and the colour of the pictures in cases/images. Of vLLM's flags it
+obeys --api-key (or VLLM_API_KEY) and --served-model-name, and logs the rest.
+
+Variables, each beginning with STAND_IN_:
+
+    VERSION                 the version that it logs and serves; empty logs none
+    BOOT_SECONDS            how long the boot takes
+    BOOT_LOG                text logged before the ready line
+    REPLACE                 old=>new, applied to the replayed log; one rule a line
+    REQUEST_LOG             text logged on every POST
+    STOP_LOG                text logged on SIGTERM
+    ANSWER                  the answer to every question and clip
+    FIRST_REQUEST_SECONDS   how long the model takes over its first request
+    REQUEST_SECONDS         how long it takes over the others
+    RECORD                  a file that gets a JSON line at start and at exit
+    REQUESTS                a file that gets a JSON line for each POST
+    UNKNOWN_FLAGS           flags to refuse as argparse does, parted by commas or spaces
+    FAULT                   a comma list of the faults below
+
+Faults of the process:
+
+    crash-at-boot           logs a traceback and exits 1
+    exit-0-at-boot          exits 0 halfway through the boot
+    hang-at-boot            repeats one line for ever
+    slow-progress           shows a progress bar that advances for BOOT_SECONDS
+    die-on-request          logs that the engine died, answers with an error and exits 0
+    freeze                  /health stays 200, while requests hang and the counters stand still
+    ignore-sigterm          has to be killed
+    child                   starts a child that outlives it, as EngineCore does
+
+Faults of the answers:
+
+    empty, loop, garbage    such an answer to everything
+    blind                   every picture is red
+    error-under-200         an error body with HTTP 200, as for a route that the model lacks
+    stream-drops-word       streams and realtime deltas lack their last word
+    stream-error            an error frame or event after the first word
+    stream-cut              no [DONE], and no transcription.done
+    no-tool-call            talks about the tool and does not call it
+    no-realtime             refuses the WebSocket, as a version without the route does
+"""
+
+from .process import main
+
+__all__ = ["main"]

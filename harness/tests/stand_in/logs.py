@@ -1,0 +1,56 @@
+"""Writes log lines as vLLM does."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from .settings import RECORDED_VERSION, Settings, variable
+
+RECORDED_MODEL = "openai/whisper-tiny"
+READY = "Application startup complete."
+
+
+def write(text: str) -> None:
+    """One write for all of it, so that threads do not mix their lines."""
+    if text:
+        sys.stdout.buffer.write((text.rstrip("\n") + "\n").encode(errors="surrogateescape"))
+        sys.stdout.buffer.flush()
+
+
+def from_server(text: str) -> None:
+    prefix = f"\x1b[0;36m(APIServer pid={os.getpid()})\x1b[0;0m "
+    write("".join(f"{prefix}{line}\n" for line in text.splitlines()))
+
+
+def log(level: str, source: str, message: str) -> None:
+    head = f"{level} {time.strftime('%m-%d %H:%M:%S')} [{source}] "
+    from_server("\n".join(head + line for line in message.splitlines()))
+
+
+def traceback_of(error: Exception) -> str:
+    try:
+        raise error
+    except Exception:
+        return traceback.format_exc()
+
+
+def boot_lines(settings: Settings) -> list[str]:
+    """The recorded boot, as if it were this process's."""
+    text = Path(__file__).with_name("boot.log").read_bytes().decode()
+    text = re.sub(r"APIServer pid=\d+", f"APIServer pid={os.getpid()}", text)
+    text = re.sub(r"\d\d-\d\d \d\d:\d\d:\d\d", time.strftime("%m-%d %H:%M:%S"), text)
+    text = re.sub(r"http://127\.0\.0\.1:\d+", f"http://{settings.host}:{settings.port}", text)
+    text = text.replace(RECORDED_MODEL, settings.model)
+    text = re.sub(r"(?<=non-default args: ).*", lambda _: repr(settings.non_default_args()), text)
+    if not settings.version:
+        text = re.sub(rf"(?m)^.*{re.escape(RECORDED_VERSION)}.*\n", "", text)
+    text = text.replace(RECORDED_VERSION, settings.version)
+    for rule in variable("REPLACE").splitlines():
+        old, _, new = rule.partition("=>")
+        text = text.replace(old, new)
+    return text.rstrip("\n").split("\n")

@@ -1,0 +1,202 @@
+"""The HTTP routes."""
+
+from __future__ import annotations
+
+import json
+import re
+import socketserver
+import time
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from . import logs, model, realtime
+from .engine import DEAD, Engine
+from .model import Refusal
+from .settings import RECORDED_VERSION, Settings, has_fault, record, variable
+
+SPEECH_ROUTES = ["/v1/audio/transcriptions", "/v1/audio/translations"]
+CHAT_ROUTE = "/v1/chat/completions"
+KNOWN_FIELDS = re.compile(
+    "file|model|language|to_language|prompt|response_format|timestamp_granularities.*|messages"
+    "|stream|stream_options|temperature|top_[pk]|seed|stop|max_(completion_)?tokens"
+    "|(top_)?logprobs|tools|tool_choice|structured_outputs|chat_template_kwargs"
+)
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__((settings.host, settings.port), Handler)
+        self.settings = settings
+        self.engine = Engine()
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        client = ":".join(map(str, self.client_address))
+        status = HTTPStatus(int(code))
+        logs.from_server(
+            f'INFO:     {client} - "{self.requestline}" {status.value} {status.phrase}'
+        )
+
+    def handle(self) -> None:
+        try:
+            super().handle()
+        except ConnectionError:
+            self.close_connection = True
+
+    def reply(self, status: int, body: Any) -> None:
+        is_text = isinstance(body, str)
+        data = (body if is_text else json.dumps(body, ensure_ascii=False)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain" if is_text else "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def is_admitted(self) -> bool:
+        key = self.server.settings.api_key
+        if key and self.path.startswith("/v1") and self.headers["Authorization"] != f"Bearer {key}":
+            self.reply(401, {"error": "Unauthorized"})
+            return False
+        return True
+
+    def do_GET(self) -> None:
+        settings, engine = self.server.settings, self.server.engine
+        card = {"id": settings.served_name, "root": settings.model, "max_model_len": 448}
+        pages = {
+            "/health": "",
+            "/ping": "",
+            "/version": {"version": settings.version or RECORDED_VERSION},
+            "/v1/models": {"object": "list", "data": [card]},
+            "/metrics": engine.metrics(settings.served_name),
+        }
+        paths: dict[str, Any] = {path: {"get": {}} for path in pages}
+        paths.update({path: {"post": {}} for path in [CHAT_ROUTE, *SPEECH_ROUTES]})
+        pages["/openapi.json"] = {"openapi": "3.1.0", "paths": paths}
+        if not self.is_admitted():
+            return
+        if self.path == "/v1/realtime":
+            self.upgrade()
+        elif self.path in pages:
+            self.reply(503 if engine.dead else 200, pages[self.path])
+        else:
+            self.reply(404, {"detail": "Not Found"})
+
+    def upgrade(self) -> None:
+        if has_fault("no-realtime"):
+            self.reply(403, "")
+            return
+        self.send_response(101)
+        self.send_header("Upgrade", "websocket")
+        self.send_header("Connection", "Upgrade")
+        key = realtime.accept_key(self.headers["Sec-WebSocket-Key"])
+        self.send_header("Sec-WebSocket-Accept", key)
+        self.end_headers()
+        self.close_connection = True
+        connection = realtime.Connection(self.rfile, self.wfile)
+        connection.serve(self.server.engine, self.server.settings.served_name)
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        logs.write(variable("REQUEST_LOG"))
+        if not self.is_admitted():
+            return
+        try:
+            if self.path in SPEECH_ROUTES:
+                self.speech(self.checked(form(self.headers.get_boundary() or "", body)))
+            elif self.path == CHAT_ROUTE:
+                self.chat(self.checked(json.loads(body)))
+            else:
+                self.reply(404, {"detail": "Not Found"})
+        except Refusal as refusal:
+            if refusal.status == 400:
+                failed = "Error in preprocessing prompt inputs\n"
+                trace = logs.traceback_of(ValueError(str(refusal)))
+                logs.log("ERROR", "serving_chat.py:335", failed + trace)
+            self.reply(refusal.status, refusal.body)
+        except (ValueError, LookupError) as error:
+            self.reply(400, Refusal(400, "Bad Request", f"validation error: {error}").body)
+        if self.server.engine.dead:
+            time.sleep(0.2)
+            self.server.shutdown()
+
+    def checked(self, request: dict[str, Any]) -> dict[str, Any]:
+        engine, name = self.server.engine, self.server.settings.served_name
+        shown = {key: len(value) if key == "file" else value for key, value in request.items()}
+        running = engine.started - engine.finished
+        record("REQUESTS", {"path": self.path, "fields": shown, "running": running})
+        if ignored := {key for key in request if not KNOWN_FIELDS.fullmatch(key)}:
+            message = f"The following fields were present in the request but ignored: {ignored}"
+            logs.log("WARNING", "protocol.py:117", message)
+        if request.get("model", name) != name:
+            raise Refusal(404, "NotFoundError", f"The model `{request['model']}` does not exist.")
+        if has_fault("error-under-200"):
+            refusal = Refusal(400, "BadRequestError", "The model does not support this API")
+            refusal.status = 200
+            raise refusal
+        return request
+
+    def speech(self, request: dict[str, Any]) -> None:
+        text = model.hear(request["file"])
+        self.server.engine.generate()
+        if request.get("stream") == "true":
+            self.stream([{"content": word} for word in model.words(text)], "stop")
+        else:
+            self.reply(200, {"text": text})
+
+    def chat(self, request: dict[str, Any]) -> None:
+        message = model.chat(request)
+        self.server.engine.generate()
+        words = model.words(message["content"] or "")
+        finish = "tool_calls" if "tool_calls" in message else "stop"
+        if len(words) > request.get("max_tokens", len(words)):
+            words, finish = words[: request["max_tokens"]], "length"
+            message["content"] = "".join(words)
+        if request.get("stream"):
+            deltas: list[dict[str, Any]] = [{"role": "assistant", "content": ""}]
+            deltas += [{"content": word} for word in words]
+            for call in message.get("tool_calls", []):
+                pieces = [{"name": call["function"]["name"]}]
+                pieces += [
+                    {"arguments": word} for word in model.words(call["function"]["arguments"])
+                ]
+                deltas += [{"tool_calls": [{"index": 0, "function": piece}]} for piece in pieces]
+            self.stream(deltas, finish)
+            return
+        tokens = [{"token": word, "top_logprobs": [{"token": word}]} for word in words]
+        logprobs = {"content": tokens} if request.get("logprobs") else None
+        choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish}
+        self.reply(200, {"object": "chat.completion", "choices": [choice]})
+
+    def stream(self, deltas: list[dict[str, Any]], finish: str) -> None:
+        deltas = deltas[:-1] if has_fault("stream-drops-word") else deltas
+        frames: list[dict[str, Any]] = [{"choices": [{"delta": delta}]} for delta in deltas]
+        frames.append({"choices": [{"delta": {"content": ""}, "finish_reason": finish}]})
+        if has_fault("stream-error"):
+            frames[1:] = [Refusal(500, "InternalServerError", DEAD).body]
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for frame in frames:
+            self.wfile.write(f"data: {json.dumps(frame)}\n\n".encode())
+        if not has_fault("stream-cut"):
+            self.wfile.write(b"data: [DONE]\n\n")
+
+
+def form(boundary: str, body: bytes) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for part in body.split(f"--{boundary}".encode())[1:-1]:
+        head, _, value = part[:-2].partition(b"\r\n\r\n")
+        name = re.findall(r'name="([^"]*)"', head.decode())[0]
+        fields[name] = value if name == "file" else value.decode()
+    return fields
