@@ -7,6 +7,7 @@ mod case;
 mod check;
 mod comparison;
 mod event;
+mod history;
 mod log;
 mod run;
 
@@ -14,6 +15,7 @@ pub use case::*;
 pub use check::*;
 pub use comparison::*;
 pub use event::*;
+pub use history::*;
 pub use log::*;
 pub use run::*;
 

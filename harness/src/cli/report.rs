@@ -1,0 +1,81 @@
+//! `warmcheck report`: runners and nights on one page.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::outcome::Exit;
+use crate::report::{self, Found};
+use crate::support::output::err;
+use crate::support::places::absolute;
+use crate::support::text::inert;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Run folders, or folders that hold them at any depth, such as downloaded artifacts
+    #[arg(value_name = "RUN_DIR", required_unless_present = "require")]
+    folders: Vec<PathBuf>,
+
+    /// Fail unless each of these GPUs ran a case on the last night, all on the same build
+    #[arg(long, value_name = "GPU,...", value_delimiter = ',', value_parser = gpu_name)]
+    require: Vec<String>,
+
+    /// Where to write the merged report [default: a new folder under .warmcheck/reports]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+fn gpu_name(typed: &str) -> Result<String, &'static str> {
+    let name = typed.trim();
+    if name.is_empty() { Err("expected names such as L40S,H200,5090") } else { Ok(name.to_owned()) }
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let Found { runs, damaged, empty } = report::find_runs(&args.folders);
+    // With --require, a folder that never arrived is the very thing to report.
+    if args.require.is_empty() {
+        if let Some(missing) = empty.iter().find(|path| !path.exists()) {
+            bail!("{} does not exist", missing.display());
+        }
+        if runs.is_empty() {
+            bail!(
+                damaged
+                    .first()
+                    .cloned()
+                    .or(empty.first().map(|path| holds_no_run(path)))
+                    .unwrap_or_default()
+            );
+        }
+    }
+    for path in &empty {
+        err(format_args!("note: {}", holds_no_run(path)));
+    }
+    let out = args.out.unwrap_or_else(|| {
+        let now = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+        Path::new(".warmcheck/reports").join(format!("{now}-{}", std::process::id()))
+    });
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| absolute(path));
+    let holds_a_run = report::find_runs(std::slice::from_ref(&out))
+        .runs
+        .iter()
+        .any(|run| real(&run.folder) == real(&out));
+    if holds_a_run {
+        bail!(
+            "--out {} is a run folder, whose reports would be lost; name a new folder",
+            out.display()
+        );
+    }
+
+    let (mut merged, sources) = report::merge(&runs, &args.require);
+    merged.latest.problems.extend(damaged);
+    let merged = report::write_merged(merged, &sources, &out)?;
+    report::print_merged(&merged, &out);
+    Ok(merged.exit())
+}
+
+fn holds_no_run(path: &Path) -> String {
+    inert(&format!(
+        "{} holds no run folder; give the --out folder of `warmcheck run`",
+        path.display()
+    ))
+}

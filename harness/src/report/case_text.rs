@@ -1,0 +1,154 @@
+//! One case as text: the cause on line one, then what is needed to act on it.
+
+use std::path::Path;
+
+use console::{Alignment as Side, Style, measure_text_width, pad_str};
+
+use super::overview::Tone;
+use super::run_overview::{label, tone};
+use super::text::{LINE_LIMIT, Lines, more, style};
+use super::wording;
+use crate::outcome::{Alignment, CaseResult, CheckResult, FailOn, FaultStage, Status, case_files};
+use crate::support::text::{duration, inert, one_line};
+
+const ITEMS_SHOWN: usize = 10;
+const CLIPS_SHOWN: usize = 3;
+const ALIGNMENT_WIDTH: usize = 84;
+const ALIGNMENT_ROWS_SHOWN: usize = 4;
+/// A longer command would bury the rest, and a cut one would not run.
+const CURL_LIMIT: usize = 2000;
+
+pub fn case_text(case: &CaseResult, run_folder: &Path) -> String {
+    render(case, run_folder, Lines::plain())
+}
+
+pub fn render(case: &CaseResult, run_folder: &Path, mut lines: Lines) -> String {
+    let tone = tone(case, FailOn::default());
+    let title = one_line(&wording::title(&case.name, case.gpu.as_deref()), LINE_LIMIT);
+    let reason = one_line(&case.reason, LINE_LIMIT);
+    let reason = if reason.is_empty() { reason } else { format!(": {reason}") };
+    let took = if tone == Tone::Skipped {
+        String::new()
+    } else {
+        format!(" ({})", duration(case.seconds))
+    };
+    lines.styled(&[
+        (style(tone), label(case)),
+        (Style::new().bold(), &format!(" {title}")),
+        (Style::new(), &reason),
+        (Style::new().dim(), &took),
+    ]);
+
+    if tone <= Tone::Fault {
+        cause(&mut lines, case, run_folder);
+        let failed: Vec<&CheckResult> = case.checks.iter().filter(|check| !check.passed).collect();
+        for check in failed.iter().take(ITEMS_SHOWN) {
+            failed_check(&mut lines, case, check);
+        }
+        more(&mut lines, "    ", failed.len(), ITEMS_SHOWN);
+    }
+    snapshot(&mut lines, case, run_folder);
+    for (number, reason) in (1..).zip(&case.earlier_attempts) {
+        lines.dim(&format!("    attempt {number} failed: {}", one_line(reason, LINE_LIMIT)));
+    }
+    for note in &case.notes {
+        lines.dim(&format!("    note: {}", one_line(note, LINE_LIMIT)));
+    }
+    lines.finish()
+}
+
+fn cause(lines: &mut Lines, case: &CaseResult, run_folder: &Path) {
+    if let Some(hint) = &case.hint {
+        lines.push(&format!("    hint: {}", one_line(hint, 2 * LINE_LIMIT)));
+    }
+    if let Some(log) =
+        wording::case_file(case, case_files::SERVER_LOG).filter(|_| case.log.is_some())
+    {
+        let line = wording::cause_line(case).map(|line| format!(":{line}")).unwrap_or_default();
+        lines.push(&format!("    log: {}{line}", run_folder.join(log).display()));
+    }
+    let others: Vec<_> =
+        case.faults.iter().skip(1).filter(|fault| fault.stage != FaultStage::Check).collect();
+    for fault in others.iter().take(ITEMS_SHOWN) {
+        let line = fault.log_line.map(|line| format!(" (log line {line})")).unwrap_or_default();
+        lines.push(&format!("    also: {}{line}", one_line(&fault.text(), LINE_LIMIT)));
+    }
+    more(lines, "    ", others.len(), ITEMS_SHOWN);
+}
+
+fn failed_check(lines: &mut Lines, case: &CaseResult, check: &CheckResult) {
+    let problem = check.problem.as_deref().unwrap_or("failed");
+    lines.styled(&[
+        (Style::new().red(), &format!("    {}", one_line(&check.name, LINE_LIMIT))),
+        (Style::new(), &format!(": {}", one_line(problem, LINE_LIMIT))),
+    ]);
+    lines.dim(&format!("      at {}:{}", case.file.display(), check.line.max(1)));
+    for (what, text) in [("expected:", &check.expected), ("actual:  ", &check.actual)] {
+        if let Some(text) = text {
+            let text = one_line(text, LINE_LIMIT);
+            lines.push(&format!(
+                "      {what} {}",
+                if text.is_empty() { "(nothing)" } else { &text }
+            ));
+        }
+    }
+    for alignment in check.alignments.iter().take(CLIPS_SHOWN) {
+        aligned_words(lines, alignment);
+    }
+    match &check.curl {
+        Some(curl) if curl.len() <= CURL_LIMIT => lines.dim(&format!("      {curl}")),
+        Some(_) => lines.dim(&format!("      the request is in {}", case_files::REPRODUCE)),
+        None => {}
+    }
+}
+
+/// The reference above what was heard, word under word, with carets under the errors.
+fn aligned_words(lines: &mut Lines, alignment: &Alignment) {
+    let mut rows: Vec<[String; 3]> = Vec::new();
+    for (expected, heard) in &alignment.words {
+        let shown = |word: &Option<String>| one_line(word.as_deref().unwrap_or("*"), 40);
+        let mark = if expected == heard { " " } else { "^" };
+        let (expected, heard) = (shown(expected), shown(heard));
+        let width = measure_text_width(&expected).max(measure_text_width(&heard));
+        if rows.last().is_none_or(|row| measure_text_width(&row[0]) + width > ALIGNMENT_WIDTH) {
+            rows.push(Default::default());
+        }
+        for (line, cell) in
+            rows.last_mut().into_iter().flatten().zip([expected, heard, mark.repeat(width)])
+        {
+            *line += &pad_str(&cell, width + 1, Side::Left, None);
+        }
+    }
+    rows.retain(|[_, _, marks]| marks.contains('^'));
+    lines.push(&format!("      {}:", one_line(&alignment.clip, LINE_LIMIT)));
+    for [expected, heard, marks] in rows.iter().take(ALIGNMENT_ROWS_SHOWN) {
+        lines.push(&format!("        said:  {expected}"));
+        lines.push(&format!("        heard: {heard}"));
+        lines.styled(&[(Style::new().red(), &format!("               {}", marks.trim_end()))]);
+    }
+    more(lines, "        ", rows.len(), ALIGNMENT_ROWS_SHOWN);
+}
+
+fn snapshot(lines: &mut Lines, case: &CaseResult, run_folder: &Path) {
+    let Some(snapshot) = case.snapshot.as_ref().filter(|_| case.status != Status::KnownFailure)
+    else {
+        return;
+    };
+    if !snapshot.changes.is_empty() {
+        lines.push(&format!("    the warm-up differs from {}:", snapshot.path.display()));
+    }
+    for change in snapshot.changes.iter().take(ITEMS_SHOWN) {
+        lines.styled(&[(
+            Style::new().yellow(),
+            &format!("      {}", one_line(&change.text, LINE_LIMIT)),
+        )]);
+    }
+    more(lines, "      ", snapshot.changes.len(), ITEMS_SHOWN);
+    if snapshot.candidate && (case.status == Status::Changed || !snapshot.changes.is_empty()) {
+        let folder = inert(&run_folder.to_string_lossy());
+        lines.push(&format!(
+            "    if that is right: warmcheck accept --from {}",
+            shell_words::quote(&folder)
+        ));
+    }
+}

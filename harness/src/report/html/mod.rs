@@ -1,0 +1,136 @@
+//! `report.html`: one page with no script that asks for nothing outside itself.
+
+mod diff;
+mod plot;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use minijinja::value::Serde;
+use minijinja::{Environment, Value, context};
+use serde::Serialize;
+
+use super::attachments::Attachments;
+use super::overview::{Overview, Tone};
+use super::wording;
+use crate::outcome::{CaseComparison, CaseResult, History};
+use crate::support::text::{duration, inert};
+
+/// What stands behind one row of the overview.
+pub struct Section<'a> {
+    /// One for a run; NEW and OLD for a comparison.
+    pub sides: Vec<Side<'a>>,
+    pub comparison: Option<&'a CaseComparison>,
+    pub history: Option<&'a History>,
+}
+
+pub struct Side<'a> {
+    pub name: &'static str,
+    pub case: &'a CaseResult,
+    pub attachments: Attachments,
+    /// The case's folder as seen from the page.
+    pub link: Option<PathBuf>,
+}
+
+pub fn render(overview: &Overview, sections: &[Section]) -> anyhow::Result<String> {
+    let mut templates = Environment::new();
+    templates.add_template("page.html", include_str!("page.html"))?;
+    templates.add_template("case.html", include_str!("case.html"))?;
+    templates.add_filter("duration", duration);
+    templates.add_function("word_diff", |old: &str, new: &str| {
+        Value::from(Serde(diff::words(old, new)))
+    });
+    templates.add_function("line_diff", |old: &str, new: &str| {
+        Value::from(Serde(diff::lines(old, new)))
+    });
+    templates.set_formatter(|out, state, value| {
+        match value.as_str().filter(|_| !value.is_safe()) {
+            Some(text) => Ok(out.write_str(&escape(text))?),
+            None if value.is_none() => Ok(()),
+            None => minijinja::escape_formatter(out, state, value),
+        }
+    });
+    let worst_first = overview.worst_first();
+    let leading_rows: Vec<&usize> =
+        overview.problems.iter().filter_map(|problem| problem.rows.first()).collect();
+    let page = templates.get_template("page.html")?.render(context! {
+        overview => Serde(overview),
+        grid => Serde(Grid::of(overview, &worst_first)),
+        sections => Value::from_iter(sections.iter().map(section)),
+        worst_first => Serde(&worst_first),
+        leading_rows => Serde(leading_rows),
+        style => Value::from_safe_string(include_str!("style.css").to_owned()),
+        version => env!("CARGO_PKG_VERSION"),
+    })?;
+    Ok(page)
+}
+
+/// For text and for quoted attributes. Slashes stay, so that paths can be searched for.
+fn escape(text: &str) -> String {
+    let tags = inert(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    tags.replace('"', "&quot;").replace('\'', "&#39;")
+}
+
+fn section(section: &Section) -> Value {
+    let cases = || section.sides.iter().map(|side| side.case);
+    let longest_boot = cases().map(plot::boot_seconds).fold(0.0, f64::max);
+    let sides = section.sides.iter().map(|side| {
+        context! {
+            name => side.name,
+            case => Serde(side.case),
+            attachments => Serde(&side.attachments),
+            link => side.link.as_deref().map(url),
+            build => side.case.engine.as_ref().map(wording::build),
+            cause_line => wording::cause_line(side.case),
+            timeline => Serde(plot::timeline(side.case, longest_boot)),
+        }
+    });
+    context! {
+        sides => Value::from_iter(sides),
+        differences => Serde(section.comparison.map(|case| &case.differences)),
+        answers => Serde(section.comparison.map(|case| &case.answers)),
+        stale => section.history.is_some_and(|history| history.stale),
+        nights => Serde(section.history.map(plot::nights)),
+        plots => Serde(section.history.map(plot::plots)),
+    }
+}
+
+/// A relative URL that ends in a slash and can name no scheme or host.
+fn url(folder: &std::path::Path) -> String {
+    let encode = |&byte: &u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' => {
+            char::from(byte).to_string()
+        }
+        _ => format!("%{byte:02X}"),
+    };
+    folder
+        .iter()
+        .map(|part| part.as_encoded_bytes().iter().map(encode).collect::<String>() + "/")
+        .collect()
+}
+
+/// Cases down, hardware across; each cell holds indexes into the overview's rows.
+#[derive(Serialize)]
+struct Grid<'a> {
+    columns: Vec<&'a str>,
+    lines: Vec<(&'a str, Vec<Vec<usize>>)>,
+}
+
+impl<'a> Grid<'a> {
+    fn of(overview: &'a Overview, worst_first: &[usize]) -> Self {
+        let rows = &overview.rows;
+        let shown = || worst_first.iter().copied().filter(|&row| rows[row].tone != Tone::Skipped);
+        let cards: BTreeSet<Option<&str>> = shown().map(|row| rows[row].gpu.as_deref()).collect();
+        let mut lines = Vec::new();
+        let mut line_of = BTreeMap::new();
+        for index in shown() {
+            let row = &rows[index];
+            let line = *line_of.entry(&row.name).or_insert_with(|| {
+                lines.push((row.name.as_str(), vec![Vec::new(); cards.len()]));
+                lines.len() - 1
+            });
+            lines[line].1[cards.range(..row.gpu.as_deref()).count()].push(index);
+        }
+        Self { columns: cards.into_iter().map(|card| card.unwrap_or("no GPU")).collect(), lines }
+    }
+}

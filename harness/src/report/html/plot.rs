@@ -1,0 +1,141 @@
+//! The geometry of the boot timeline and of the plots over nights, in percent of their boxes.
+
+use serde::Serialize;
+
+use crate::outcome::{BootPhase, CaseResult, History, PastResult, Status};
+use crate::report::wording;
+use crate::support::text::duration;
+
+const NIGHTS_SHOWN: usize = 14;
+/// Room above the highest point.
+const HEADROOM: f64 = 1.15;
+
+#[derive(Serialize)]
+pub struct Stretch {
+    /// `None` for the time that the log does not account for.
+    phase: Option<BootPhase>,
+    label: &'static str,
+    seconds: f64,
+    width: f64,
+}
+
+fn phases(case: &CaseResult) -> impl Iterator<Item = (BootPhase, f64)> {
+    let spans = case.log.iter().flat_map(|log| &log.timeline);
+    spans.filter_map(|span| Some((span.phase, span.seconds.filter(|&seconds| seconds > 0.0)?)))
+}
+
+pub fn boot_seconds(case: &CaseResult) -> f64 {
+    phases(case).map(|(_, seconds)| seconds).sum::<f64>().max(case.timings.boot.unwrap_or(0.0))
+}
+
+/// The phases of a boot, on a scale where `longest` seconds fill the width.
+pub fn timeline(case: &CaseResult, longest: f64) -> Vec<Stretch> {
+    let logged: f64 = phases(case).map(|(_, seconds)| seconds).sum();
+    let stretch = |phase, label, seconds: f64| Stretch {
+        phase,
+        label,
+        seconds,
+        width: percent(seconds / longest),
+    };
+    // Python imports for many seconds before vLLM logs its first time.
+    let silent =
+        Some(boot_seconds(case) - logged).filter(|&seconds| logged > 0.0 && seconds >= 1.0);
+    let silent = silent.map(|seconds| stretch(None, "before the log begins", seconds));
+    silent
+        .into_iter()
+        .chain(phases(case).map(|(phase, seconds)| stretch(Some(phase), phase.label(), seconds)))
+        .collect()
+}
+
+#[derive(Serialize)]
+pub struct Night {
+    status: Status,
+    title: String,
+}
+
+pub fn nights(history: &History) -> Vec<Night> {
+    let recent = &history.results[history.results.len().saturating_sub(NIGHTS_SHOWN)..];
+    let night = |result: &PastResult| Night {
+        status: result.status,
+        title: caption(result, result.status.label()),
+    };
+    if recent.len() > 1 { recent.iter().map(night).collect() } else { Vec::new() }
+}
+
+#[derive(Serialize)]
+pub struct Plot {
+    title: &'static str,
+    latest: String,
+    highest: String,
+    from: String,
+    to: String,
+    points: Vec<Point>,
+    /// Where the build changed.
+    new_builds: Vec<f64>,
+}
+
+#[derive(Serialize)]
+struct Point {
+    x: f64,
+    y: f64,
+    status: Status,
+    title: String,
+}
+
+type Measure = (&'static str, fn(&PastResult) -> Option<f64>, fn(f64) -> String);
+
+const MEASURES: [Measure; 4] = [
+    ("Boot time", |result| result.boot_seconds, duration),
+    ("KV cache", |result| result.kv_cache_tokens, |tokens| format!("{tokens:.0} tokens")),
+    ("Word errors", |result| result.wer, |rate| format!("{:.1}%", rate * 100.0)),
+    ("First request", |result| result.first_request_seconds, duration),
+];
+
+/// Each axis starts at zero, so that noise looks like noise.
+pub fn plots(history: &History) -> Vec<Plot> {
+    let results = &history.results;
+    let x = |index: usize| percent((index as f64 + 0.5) / results.len() as f64);
+    let day = |result: &PastResult| result.started.strftime("%b %-d").to_string();
+    let plot = |&(title, measure, show): &Measure| {
+        let values: Vec<(usize, f64)> = results
+            .iter()
+            .enumerate()
+            .filter_map(|(index, result)| Some((index, measure(result)?)))
+            .collect();
+        let [_, .., (_, latest)] = values[..] else { return None };
+        let highest = values.iter().map(|(_, value)| *value).fold(0.0, f64::max);
+        let point = |&(index, value): &(usize, f64)| Point {
+            x: x(index),
+            y: percent(1.0 - value / (highest * HEADROOM).max(f64::MIN_POSITIVE)),
+            status: results[index].status,
+            title: caption(&results[index], &show(value)),
+        };
+        let builds: Vec<(usize, &String)> = results
+            .iter()
+            .enumerate()
+            .filter_map(|(index, result)| Some((index, result.build.as_ref()?)))
+            .collect();
+        let changes = builds.windows(2).filter(|pair| pair[0].1 != pair[1].1);
+        Some(Plot {
+            title,
+            latest: show(latest),
+            highest: show(highest),
+            from: day(results.first()?),
+            to: day(results.last()?),
+            points: values.iter().map(point).collect(),
+            new_builds: changes
+                .map(|pair| percent(pair[1].0 as f64 / results.len() as f64))
+                .collect(),
+        })
+    };
+    MEASURES.iter().filter_map(plot).collect()
+}
+
+fn caption(result: &PastResult, what: &str) -> String {
+    let build = result.build.as_ref().map(|build| format!(", {build}")).unwrap_or_default();
+    format!("{what}: {}{build}", wording::moment(result.started))
+}
+
+fn percent(share: f64) -> f64 {
+    (share * 1000.0).round() / 10.0
+}

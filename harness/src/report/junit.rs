@@ -1,0 +1,78 @@
+//! `junit.xml`: one suite for each kind of hardware, red exactly where the exit code is.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
+
+use super::overview::{Overview, Row, Tone};
+use crate::support::text::inert;
+
+const WHOLE_RUN: &str = "warmcheck";
+
+pub fn render(overview: &Overview) -> anyhow::Result<String> {
+    let mut suites: BTreeMap<&str, Vec<TestCase>> = BTreeMap::new();
+    for row in &overview.rows {
+        suites.entry(row.gpu.as_deref().unwrap_or("cpu")).or_default().push(test_case(row));
+    }
+    for row in faults_of_the_whole(overview) {
+        suites.entry(WHOLE_RUN).or_default().push(test_case(&row));
+    }
+    let mut report = Report::new(WHOLE_RUN);
+    report.time = overview.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    for (hardware, mut cases) in suites {
+        let mut suite = TestSuite::new(inert(hardware));
+        for case in &mut cases {
+            case.set_classname(inert(hardware));
+        }
+        suite.add_test_cases(cases);
+        report.add_test_suite(suite);
+    }
+    Ok(report.to_string()?)
+}
+
+/// A reader of JUnit sees only tests, so an absent runner or an interrupt has to be one.
+fn faults_of_the_whole(overview: &Overview) -> Vec<Row> {
+    let row = |label, tone, reason: &str| Row {
+        name: reason.to_owned(),
+        label,
+        tone,
+        reason: reason.to_owned(),
+        ..Default::default()
+    };
+    let problems = overview.problems.iter().filter(|problem| problem.rows.is_empty());
+    let mut rows: Vec<Row> =
+        problems.map(|problem| row(problem.label, problem.tone, &problem.cause)).collect();
+    if overview.tone != Tone::Green
+        && overview.problems.iter().all(|problem| problem.tone > Tone::Fault)
+    {
+        rows.push(row(
+            "error",
+            Tone::Fault,
+            &format!("{}: {}", overview.verdict, overview.headline),
+        ));
+    }
+    rows
+}
+
+fn test_case(row: &Row) -> TestCase {
+    let mut status = match row.tone {
+        Tone::Red => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Tone::Fault => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Tone::Skipped => TestCaseStatus::skipped(),
+        Tone::Notice | Tone::Expected | Tone::Green => TestCaseStatus::success(),
+    };
+    status.set_message(inert(&row.reason)).set_type(row.label).set_description(inert(&row.text));
+    status.add_reruns(row.earlier_attempts.iter().map(|reason| {
+        let mut attempt = TestRerun::new(NonSuccessKind::Failure);
+        attempt.set_message(inert(reason));
+        attempt
+    }));
+    let mut case = TestCase::new(inert(&row.name), status);
+    case.time = Duration::try_from_secs_f64(row.seconds).ok();
+    case.add_property(("status", row.label));
+    if matches!(row.tone, Tone::Notice | Tone::Expected | Tone::Green) {
+        case.set_system_out(inert(&row.text));
+    }
+    case
+}

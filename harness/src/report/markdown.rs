@@ -1,0 +1,145 @@
+//! `summary.md`, for a pull request or a job summary.
+
+use super::overview::{Overview, PackageDiff, Problem, Row, Tone};
+use super::text::LINE_LIMIT;
+use super::{files, wording};
+use crate::support::text::{count, duration, one_line};
+
+/// GitHub refuses a comment of more than 65,536 characters.
+const SIZE_LIMIT: usize = 60_000;
+const REMARKS_SHOWN: usize = 10;
+const STORY_LINES_SHOWN: usize = 30;
+const PACKAGES_SHOWN: usize = 15;
+
+pub fn render(overview: &Overview) -> String {
+    let cause =
+        overview.cause.as_deref().map(|cause| format!(": {}", code(cause))).unwrap_or_default();
+    let context: Vec<String> = overview.context.iter().map(|part| escape(part)).collect();
+    let head = format!(
+        "{} **{}**: {}{cause}\n\n{}\n",
+        mark(overview.tone),
+        overview.verdict,
+        escape(&overview.headline),
+        context.join(" · ")
+    );
+    let rows: Vec<&Row> =
+        overview.worst_first().into_iter().map(|row| &overview.rows[row]).collect();
+    let table_head = "\n| Case | Hardware | Result | Time | Reason |\n|---|---|---|--:|---|\n";
+
+    let mut page = head;
+    let parts = overview.problems.iter().map(|each| problem(overview, each));
+    let parts = parts.chain(overview.package_diffs.iter().map(packages));
+    let parts = parts
+        .chain(rows.first().map(|_| table_head.to_owned()))
+        .chain(rows.iter().map(|row| table_row(row)));
+    for part in parts {
+        if page.len() + part.len() > SIZE_LIMIT {
+            return page + &format!("\nThe rest is in {}.\n", files::PAGE);
+        }
+        page += &part;
+    }
+    page
+}
+
+fn problem(overview: &Overview, problem: &Problem) -> String {
+    let cases = escape(&overview.cases_text(problem));
+    let subject = if cases.is_empty() { cases } else { format!(": {cases}") };
+    let mut text = format!(
+        "\n### {} {}{subject}\n\n{}\n",
+        mark(problem.tone),
+        problem.label,
+        code(&problem.cause)
+    );
+    if let Some(hint) = &problem.hint {
+        text += &format!("\nHint: {}\n", escape(hint));
+    }
+    let story =
+        problem.rows.first().map(|&row| overview.rows[row].text.as_str()).unwrap_or_default();
+    if !problem.remarks.is_empty() {
+        text.push('\n');
+    }
+    for remark in problem.remarks.iter().take(REMARKS_SHOWN) {
+        text += &format!("- {}\n", code(remark));
+    }
+    if story.lines().count() > 1 {
+        // An HTML block that starts with `pre` runs to its closing tag, with no Markdown inside.
+        let story: Vec<String> = story.lines().take(STORY_LINES_SHOWN).map(entities).collect();
+        text += &format!(
+            "\n<details><summary>Details</summary>\n\n<pre>\n{}\n</pre>\n\n</details>\n",
+            story.join("\n")
+        );
+    }
+    text
+}
+
+fn packages(diff: &PackageDiff) -> String {
+    let cases = escape(&wording::listed(diff.cases.clone(), 3));
+    let mut text =
+        format!("\n### {} changed under {cases}\n\n", count(diff.changes.len(), "package"));
+    for change in diff.changes.iter().take(PACKAGES_SHOWN) {
+        let emphasis = if change.role.is_suspect() { "**" } else { "" };
+        text += &format!("- {emphasis}{}{emphasis}\n", escape(&wording::package(change)));
+    }
+    if diff.changes.len() > PACKAGES_SHOWN {
+        text += &format!("- and {} more\n", diff.changes.len() - PACKAGES_SHOWN);
+    }
+    text
+}
+
+fn table_row(row: &Row) -> String {
+    let no_card = if row.tone == Tone::Skipped || row.tone == Tone::Fault { "" } else { "cpu" };
+    let reason = one_line(&row.reason, LINE_LIMIT / 2);
+    format!(
+        "| {} | {} | {} {} | {} | {} |\n",
+        escape(&row.name),
+        escape(row.gpu.as_deref().unwrap_or(no_card)),
+        mark(row.tone),
+        row.label,
+        if row.tone == Tone::Skipped { String::new() } else { duration(row.seconds) },
+        if row.tone == Tone::Green { escape(&reason) } else { code(&reason) },
+    )
+}
+
+fn mark(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Red => "❌",
+        Tone::Fault => "🚧",
+        Tone::Notice => "⚠️",
+        Tone::Expected => "☑️",
+        Tone::Green => "✅",
+        Tone::Skipped => "➖",
+    }
+}
+
+/// Inside `code`, GitHub makes no mention of `@name` and no link of `#123`.
+fn code(text: &str) -> String {
+    format!("<code>{}</code>", escape(text))
+}
+
+/// One line that forms no tag, link, emphasis, formula or table cell.
+fn escape(text: &str) -> String {
+    let characters: Vec<char> = entities(&one_line(text, LINE_LIMIT)).chars().collect();
+    let mut escaped = String::new();
+    for (index, &character) in characters.iter().enumerate() {
+        let (before, after) = (&characters[..index], &characters[index + 1..]);
+        let in_a_word = before.last().is_some_and(|c| c.is_alphanumeric())
+            && after.first().is_some_and(|c| c.is_alphanumeric());
+        let special = match character {
+            '\\' | '`' | '*' | '[' | ']' | '|' | '~' | '$' | '#' => true,
+            '_' => !in_a_word,
+            ':' => after.starts_with(&['/', '/']),
+            '.' => before.ends_with(&['w', 'w', 'w']),
+            _ => false,
+        };
+        if special {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}
+
+/// The `>` of an arrow stays, since alone it closes nothing and arrows are everywhere.
+fn entities(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(" -&gt; ", " -> ")
+}

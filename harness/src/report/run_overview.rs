@@ -1,0 +1,142 @@
+//! The overview of a run, or of several merged.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::case_text::case_text;
+use super::overview::{Overview, Problem, Row, Tone};
+use super::wording;
+use crate::outcome::{CaseResult, Exit, FailOn, History, Merged, PastResult, RunReport, Status};
+use crate::support::text::{count, duration};
+
+pub fn tone(case: &CaseResult, fail_on: FailOn) -> Tone {
+    match case.status {
+        status if fail_on.is_red(status) => Tone::Red,
+        Status::Error => Tone::Fault,
+        Status::KnownFailure => Tone::Expected,
+        Status::Passed if !case.flaky => Tone::Green,
+        Status::Skipped => Tone::Skipped,
+        _ => Tone::Notice,
+    }
+}
+
+pub fn label(case: &CaseResult) -> &'static str {
+    if case.flaky && case.status == Status::Passed { "flaky" } else { case.status.label() }
+}
+
+pub fn of_run(report: &RunReport, run_folder: &Path) -> Overview {
+    let mut overview = summarise(report, report.exit(), rows(report, run_folder), Vec::new());
+    overview.context.extend([wording::runner(&report.runner), duration(report.seconds)]);
+    overview.context.retain(|part| !part.is_empty());
+    overview
+}
+
+pub fn of_merged(merged: &Merged, folder: &Path) -> Overview {
+    let mut rows = rows(&merged.latest, folder);
+    for (row, history) in rows.iter_mut().zip(&merged.history) {
+        if let Some(remark) = since(history) {
+            row.text = format!("{}\n    {remark}\n", row.text.trim_end());
+            row.remarks.push(remark);
+        }
+    }
+    let unmet = merged.unmet.iter().map(|what| Problem::of_the_whole("required", Tone::Red, what));
+    let mut overview = summarise(&merged.latest, merged.exit(), rows, unmet.collect());
+    if merged.nights > 1 {
+        overview.context.push(count(merged.nights, "night"));
+    }
+    let stale = merged.history.iter().filter(|history| history.stale).count();
+    if stale > 0 {
+        overview.headline += &format!(" ({stale} from an earlier night)");
+    }
+    overview.context.extend(merged.runners.iter().map(wording::runner));
+    overview
+}
+
+fn summarise(
+    report: &RunReport,
+    exit: Exit,
+    rows: Vec<Row>,
+    mut problems: Vec<Problem>,
+) -> Overview {
+    problems.extend(
+        report.problems.iter().map(|what| Problem::of_the_whole("error", Tone::Fault, what)),
+    );
+    let mut overview = Overview::new(exit, rows, problems);
+    let failed = report.cases.iter().any(|case| case.status == Status::Failed);
+    let unmet = overview
+        .problems
+        .iter()
+        .any(|problem| problem.tone == Tone::Red && problem.rows.is_empty());
+    overview.verdict = match exit {
+        Exit::Green => "PASSED",
+        Exit::Red if failed || unmet => "FAILED",
+        Exit::Red => "CHANGED",
+        Exit::NothingRan => "NOTHING RAN",
+        Exit::Interrupted => "INTERRUPTED",
+        Exit::MachineFault | Exit::Usage => "ERROR",
+    };
+    if exit == Exit::NothingRan {
+        overview.cause = report.cases.first().map(|case| case.reason.clone());
+    }
+    overview.headline = overview.tally_text();
+    overview.seconds = Some(report.seconds);
+    let ran = report.cases.iter().filter(|case| case.status.is_judged());
+    let builds: BTreeSet<String> =
+        ran.filter_map(|case| case.engine.as_ref()).map(wording::build).collect();
+    if !builds.is_empty() {
+        overview.context.push(wording::listed(builds, 3));
+    }
+    if report.started != jiff::Timestamp::default() {
+        overview.context.push(wording::moment(report.started));
+    }
+    overview
+}
+
+fn rows(report: &RunReport, run_folder: &Path) -> Vec<Row> {
+    let row = |case: &CaseResult| Row {
+        name: case.name.clone(),
+        gpu: case.gpu.clone(),
+        label: label(case),
+        tone: tone(case, report.fail_on),
+        reason: match case.earlier_attempts.last() {
+            Some(failure) if label(case) == "flaky" => {
+                format!("passed only on a retry, after: {failure}")
+            }
+            _ => case.reason.clone(),
+        },
+        seconds: case.seconds,
+        fault: case.faults.first().filter(|_| case.status == Status::Failed).cloned(),
+        hint: case.hint.clone(),
+        remarks: Vec::new(),
+        text: case_text(case, run_folder),
+        place: (!case.file.as_os_str().is_empty())
+            .then(|| (case.file.clone(), line_at_fault(case))),
+        earlier_attempts: case.earlier_attempts.clone(),
+    };
+    report.cases.iter().map(row).collect()
+}
+
+/// The line of the check behind the cause, or else the top of the case file.
+fn line_at_fault(case: &CaseResult) -> usize {
+    let name = case.faults.first().and_then(|fault| fault.check.as_ref());
+    case.checks.iter().find(|check| Some(&check.name) == name).map_or(1, |check| check.line.max(1))
+}
+
+fn since(history: &History) -> Option<String> {
+    let when = |result: &PastResult| match &result.build {
+        Some(build) => format!("{} with {build}", wording::moment(result.started)),
+        None => wording::moment(result.started),
+    };
+    let hardware = history.gpu.as_ref().map(|gpu| format!("on {gpu}, ")).unwrap_or_default();
+    let red = history.red_since.as_ref().map(|since| match &since.last_green {
+        Some(green) => format!("red since {}; last green {}", when(&since.first_red), when(green)),
+        None => format!("red in every run since {}", when(&since.first_red)),
+    });
+    let stale = history
+        .results
+        .last()
+        .filter(|_| history.stale)
+        .map(|last| format!("not run since {}", when(last)));
+    let parts: Vec<String> = red.into_iter().chain(stale).collect();
+    (!parts.is_empty()).then(|| format!("{hardware}{}", parts.join("; ")))
+}

@@ -1,0 +1,152 @@
+//! A run as it happens: progress on stderr, results on stdout.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+
+use super::overview::Overview;
+use super::text::{self, LINE_LIMIT, Lines};
+use super::{case_text, files, github, run_overview};
+use crate::outcome::{Activity, Event, Merged, RunReport};
+use crate::support::output::{err, out};
+use crate::support::text::{duration, one_line};
+
+const TICK: Duration = Duration::from_millis(200);
+/// More live lines than this would scroll; the cases beyond wait for a free one.
+const LIVE_LINES: usize = 16;
+
+pub struct Terminal {
+    bars: MultiProgress,
+    /// Counts the cases that ended, below the live lines.
+    total: ProgressBar,
+    running: Mutex<HashMap<String, Running>>,
+}
+
+struct Running {
+    started: Instant,
+    said: String,
+    bar: Option<ProgressBar>,
+}
+
+impl Terminal {
+    pub fn new(total_cases: usize) -> Self {
+        let bars = MultiProgress::with_draw_target(ProgressDrawTarget::stderr());
+        let total = bars.add(ProgressBar::new(total_cases as u64));
+        total.set_style(bar_style("  {pos:.dim} of {len:.dim} done"));
+        Self { bars, total, running: Mutex::default() }
+    }
+
+    pub fn handle(&self, event: &Event) {
+        // Held while printing, so that the lines of two cases never mix.
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        match event {
+            Event::Progress { case, activity } => self.progress(&mut running, case, activity),
+            Event::Finished { result, run_folder } => {
+                if let Some(bar) = running.remove(&result.name).and_then(|case| case.bar) {
+                    bar.finish_and_clear();
+                    self.bars.remove(&bar);
+                }
+                self.total.inc(1);
+                let text = case_text::render(result, run_folder, Lines::for_stdout());
+                self.bars.suspend(|| out(text.trim_end()));
+            }
+            Event::Notice(notice) => self.bars.suspend(|| to_stderr(notice)),
+        }
+    }
+
+    pub fn finish(&self, report: &RunReport, run_folder: &Path) {
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        running.drain().filter_map(|(_, case)| case.bar).for_each(|bar| bar.finish_and_clear());
+        self.total.finish_and_clear();
+        out("");
+        conclude(&run_overview::of_run(report, run_folder), run_folder);
+    }
+
+    fn progress(&self, running: &mut HashMap<String, Running>, name: &str, activity: &Activity) {
+        let room = running.values().filter(|case| case.bar.is_some()).count() < LIVE_LINES;
+        let case = running.entry(name.to_owned()).or_insert_with(|| Running {
+            started: Instant::now(),
+            said: String::new(),
+            bar: None,
+        });
+        if self.bars.is_hidden() {
+            let says = in_a_pipe(activity);
+            if says != case.said {
+                let elapsed = duration(case.started.elapsed().as_secs_f64());
+                to_stderr(&format!(
+                    "[{elapsed:>6}] {}",
+                    one_line(&format!("{name}: {says}"), LINE_LIMIT)
+                ));
+                case.said = says;
+            }
+            return;
+        }
+        // A case that is only queued gives its line up to one that is doing something.
+        if !room && matches!(activity, Activity::Waiting(_)) {
+            if let Some(bar) = case.bar.take() {
+                bar.finish_and_clear();
+                self.bars.remove(&bar);
+            }
+            return;
+        }
+        let bar = case.bar.get_or_insert_with(|| {
+            let bar = ProgressBar::no_length().with_elapsed(case.started.elapsed());
+            let bar = self.bars.insert_before(&self.total, bar.with_prefix(one_line(name, 60)));
+            bar.set_style(bar_style("{spinner:.cyan} {took:>6.dim} {prefix:.bold} {wide_msg}"));
+            bar.enable_steady_tick(TICK);
+            bar
+        });
+        bar.set_message(one_line(&activity.to_string(), LINE_LIMIT));
+    }
+}
+
+/// Prints the closing summary of a merge that was written to `folder`.
+pub fn print_merged(merged: &Merged, folder: &Path) {
+    conclude(&run_overview::of_merged(merged, folder), folder);
+}
+
+fn conclude(overview: &Overview, folder: &Path) {
+    if std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| !value.is_empty() && value != "false")
+    {
+        let annotations =
+            github::annotations(overview, &folder_in_repository().unwrap_or_default());
+        annotations.lines().for_each(out);
+    }
+    let mut page = Lines::plain();
+    page.push(&format!("  report: {}", folder.join(files::PAGE).display()));
+    out((text::summary(overview, Lines::for_stdout()) + &page.finish()).trim_end());
+}
+
+fn folder_in_repository() -> Option<PathBuf> {
+    let root = std::env::var_os("GITHUB_WORKSPACE")?;
+    Some(std::env::current_dir().ok()?.strip_prefix(root).ok()?.to_owned())
+}
+
+/// A pull's percentage would be a hundred lines.
+fn in_a_pipe(activity: &Activity) -> String {
+    match activity {
+        Activity::Pulling { image, .. } => {
+            Activity::Pulling { image: image.clone(), percent: None }.to_string()
+        }
+        other => other.to_string(),
+    }
+}
+
+fn to_stderr(text: &str) {
+    let mut lines = Lines::plain();
+    lines.push(text);
+    err(lines.finish().trim_end());
+}
+
+fn bar_style(template: &str) -> ProgressStyle {
+    let took = |state: &ProgressState, into: &mut dyn std::fmt::Write| {
+        // Only a closed terminal fails, and nobody reads that.
+        let _ = into.write_str(&duration(state.elapsed().as_secs_f64()));
+    };
+    ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_spinner())
+        .with_key("took", took)
+}

@@ -1,0 +1,150 @@
+use jiff::{SignedDuration, Timestamp};
+
+use super::*;
+use crate::outcome::Status::*;
+use crate::report::load::StoredRun;
+use crate::report::{merge, run_overview};
+
+const L40S: &str = "NVIDIA L40S";
+const H200: &str = "NVIDIA H200";
+
+/// A run on `card`, `hour` hours after the first night began. Cases named `cpu` use no card, and
+/// neither do those that never ran.
+fn ran(hour: i64, card: &str, build: &str, cases: &[(&str, Status)]) -> StoredRun {
+    let result = |&(name, status): &(&str, Status)| CaseResult {
+        gpu: (status.is_judged() && name != "cpu").then(|| card.to_owned()),
+        engine: Some(Build {
+            requested: build.to_owned(),
+            resolved: Some(build.to_owned()),
+            ..Default::default()
+        }),
+        ..case(name, status)
+    };
+    let first_night: Timestamp = "2026-03-02T23:00:00Z".parse().unwrap();
+    let report = RunReport {
+        started: first_night + SignedDuration::from_hours(hour),
+        runner: Runner { host: card.to_owned(), gpus: vec![card.to_owned()], driver: None },
+        ..run(cases.iter().map(result).collect())
+    };
+    StoredRun { folder: "run".into(), report }
+}
+
+fn merged(runs: &[StoredRun], required: &[&str]) -> Merged {
+    merge(runs, &required.iter().map(|&name| name.to_owned()).collect::<Vec<_>>()).0
+}
+
+fn statuses(merged: &Merged) -> Vec<(&str, Option<&str>, Status)> {
+    merged
+        .latest
+        .cases
+        .iter()
+        .map(|case| (case.name.as_str(), case.gpu.as_deref(), case.status))
+        .collect()
+}
+
+#[test]
+fn shards_and_late_runners_make_one_night() {
+    let runs = [
+        ran(7, H200, "v1", &[("a", Passed), ("big", Passed)]),
+        ran(0, L40S, "v1", &[("a", Passed)]),
+        ran(2, L40S, "v1", &[("big", Skipped), ("huge", Skipped)]),
+    ];
+    let merged = merged(&runs, &["L40S", "h200"]);
+    let expected = [
+        ("a", Some(H200), Passed),
+        ("a", Some(L40S), Passed),
+        ("big", Some(H200), Passed),
+        ("huge", None, Skipped),
+    ];
+    assert_eq!(
+        (statuses(&merged), merged.nights, merged.exit()),
+        (expected.into(), 1, Exit::Green)
+    );
+}
+
+#[test]
+fn a_required_runner_must_have_used_its_gpu_on_the_last_night() {
+    let l40s = || ran(24, L40S, "v1", &[("a", Passed)]);
+    let table = [
+        (vec![], "the H200 runner is absent"),
+        (vec![l40s()], "the H200 runner is absent"),
+        (
+            vec![
+                ran(9, H200, "v1", &[("a", Passed)]),
+                ran(0, L40S, "v1", &[("a", Passed)]),
+                l40s(),
+            ],
+            "of 2026-03-03 08:00",
+        ),
+        (
+            vec![l40s(), ran(24, H200, "v1", &[("a", Skipped), ("cpu", Passed)])],
+            "ran no case on its GPU",
+        ),
+        (vec![l40s(), ran(24, H200, "v1", &[("a", Error)])], "ran no case on its GPU"),
+        (
+            vec![l40s(), ran(24, H200, "v2", &[("a", Passed)])],
+            "different builds in a: v2 on NVIDIA H200, v1 on",
+        ),
+    ];
+    for (runs, expected) in table {
+        let merged = merged(&runs, &["H200"]);
+        assert!(
+            merged.exit() == Exit::Red && merged.unmet[0].contains(expected),
+            "{:?}",
+            merged.unmet
+        );
+    }
+}
+
+#[test]
+fn a_rerun_supersedes_only_its_own_cases_however_late() {
+    for hour in [1, 60] {
+        let runs = [
+            ran(0, H200, "v1", &[("a", Passed)]),
+            ran(0, L40S, "v1", &[("a", Failed), ("b", Error), ("c", Passed)]),
+            ran(hour, L40S, "v1", &[("a", Passed), ("b", Passed)]),
+        ];
+        let merged = merged(&runs, &["L40S", "H200"]);
+        assert_eq!((merged.latest.cases.len(), merged.exit()), (4, Exit::Green), "{hour}");
+    }
+}
+
+#[test]
+fn an_error_tonight_replaces_last_nights_pass() {
+    let runs = [ran(0, H200, "v1", &[("a", Passed)]), ran(24, H200, "v1", &[("a", Error)])];
+    assert_eq!(statuses(&merged(&runs, &[])), [("a", Some(H200), Error)]);
+}
+
+#[test]
+fn one_runners_pass_does_not_hide_anothers_failure() {
+    let runs = [ran(0, H200, "v1", &[("cpu", Failed)]), ran(1, L40S, "v1", &[("cpu", Passed)])];
+    assert_eq!(statuses(&merged(&runs, &[])), [("cpu", None, Failed)]);
+}
+
+#[test]
+fn an_interrupted_runner_is_a_fault_until_it_is_run_again() {
+    let night = |hour, interrupted| {
+        let mut run = ran(hour, H200, "v1", &[("a", Passed)]);
+        run.report.interrupted = interrupted;
+        run
+    };
+    assert_eq!(merged(&[night(0, true)], &[]).exit(), Exit::MachineFault);
+    assert_eq!(merged(&[night(0, true), night(1, false)], &[]).exit(), Exit::Green);
+}
+
+#[test]
+fn history_says_since_when_and_since_which_build() {
+    let week = [("v1", Failed), ("v1", Passed), ("v2", Failed), ("v2", Error), ("v3", Failed)];
+    let runs: Vec<StoredRun> = (0..)
+        .zip(week)
+        .map(|(night, (build, status))| ran(24 * night, H200, build, &[("a", status)]))
+        .collect();
+    let merged = merged(&runs, &[]);
+    assert_eq!((merged.nights, merged.history[0].results.len()), (5, 5));
+    assert_eq!(
+        run_overview::of_merged(&merged, "out".as_ref()).problems[0].remarks,
+        [
+            "on NVIDIA H200, red since 2026-03-04 23:00 UTC with v2; last green 2026-03-03 23:00 UTC with v1"
+        ]
+    );
+}

@@ -1,0 +1,94 @@
+//! Phrases that several formats share.
+
+use std::path::{Component, Path, PathBuf};
+
+use jiff::Timestamp;
+
+use crate::outcome::{Build, CaseResult, PackageChange, PackageRole, Runner};
+
+/// `whisper on NVIDIA L40S`.
+pub fn title(name: &str, gpu: Option<&str>) -> String {
+    gpu.map_or_else(|| name.to_owned(), |gpu| format!("{name} on {gpu}"))
+}
+
+/// `a, b and 3 more`.
+pub fn listed(items: impl IntoIterator<Item = String>, limit: usize) -> String {
+    let items: Vec<String> = items.into_iter().collect();
+    match items.split_at_checked(limit) {
+        Some((shown, rest)) if rest.len() > 1 => {
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
+        _ => items.join(", "),
+    }
+}
+
+pub fn moment(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+/// `vLLM 0.14.1 (sha256:0123456789ab)`.
+pub fn build(build: &Build) -> String {
+    let name = build
+        .version
+        .as_ref()
+        .map_or_else(|| build.requested.clone(), |version| format!("vLLM {version}"));
+    match build.resolved.as_deref().map(short_digest) {
+        Some(resolved) if !name.contains(resolved) && resolved != build.requested => {
+            format!("{name} ({resolved})")
+        }
+        _ => name,
+    }
+}
+
+fn short_digest(resolved: &str) -> &str {
+    const PREFIX: &str = "sha256:";
+    let digest =
+        resolved.find(PREFIX).and_then(|start| resolved.get(start..start + PREFIX.len() + 12));
+    digest.unwrap_or(resolved)
+}
+
+/// `node-3: 8 x NVIDIA H200, driver 570.86`.
+pub fn runner(runner: &Runner) -> String {
+    let cards = runner.gpus.chunk_by(|a, b| a == b).map(|same| match same.len() {
+        1 => same[0].clone(),
+        many => format!("{many} x {}", same[0]),
+    });
+    let parts: Vec<String> =
+        cards.chain(runner.driver.iter().map(|driver| format!("driver {driver}"))).collect();
+    if parts.is_empty() {
+        runner.host.clone()
+    } else {
+        format!("{}: {}", runner.host, parts.join(", "))
+    }
+}
+
+/// `transformers 4.52.4 -> 4.53.1`.
+pub fn package(change: &PackageChange) -> String {
+    let name = &change.name;
+    let moved = match (&change.old, &change.new) {
+        (Some(old), Some(new)) => format!("{name} {old} -> {new}"),
+        (Some(old), None) => format!("{name} {old} removed"),
+        (None, new) => format!("{name} {} added", new.as_deref().unwrap_or_default()),
+    };
+    if change.role == PackageRole::InTraceback {
+        format!("{moved} (in the traceback)")
+    } else {
+        moved
+    }
+}
+
+/// Where `file` of a case lies in its run folder. A stored result may come from anywhere, so a
+/// folder that leads outside counts as none.
+pub fn case_file(case: &CaseResult, file: &str) -> Option<PathBuf> {
+    case.folder.as_deref().filter(|folder| stays_inside(folder)).map(|folder| folder.join(file))
+}
+
+pub fn stays_inside(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// The line of `server.log` that holds the cause.
+pub fn cause_line(case: &CaseResult) -> Option<u64> {
+    let root_cause = || Some(case.log.as_ref()?.root_cause.as_ref()?.line);
+    case.faults.first().map_or_else(root_cause, |fault| fault.log_line).filter(|&line| line > 0)
+}

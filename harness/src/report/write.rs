@@ -1,0 +1,128 @@
+//! Writing the four reports of a folder.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use walkdir::WalkDir;
+
+use super::attachments::Loader;
+use super::html::{self, Section, Side};
+use super::load::StoredRun;
+use super::overview::Overview;
+use super::{files, junit, markdown, run_overview, signoff, wording};
+use crate::outcome::{CaseResult, Comparison, Merged, RunReport, case_files};
+use crate::support::files::{folder_of, write_atomically};
+
+pub fn write_run(report: &RunReport, run_folder: &Path) -> Result<()> {
+    let overview = run_overview::of_run(report, run_folder);
+    write_all(run_folder, report, &overview, &run_sections(report, run_folder))
+}
+
+pub fn write_comparison(
+    comparison: &Comparison,
+    folder: &Path,
+    old_folder: &Path,
+    new_folder: &Path,
+) -> Result<()> {
+    let mut loader = Loader::new();
+    let sections = comparison.cases.iter().map(|case| {
+        let sides = [("NEW", &case.new, new_folder), ("OLD", &case.old, old_folder)];
+        let sides = sides.into_iter().filter_map(|(name, result, run_folder)| {
+            Some(Side { name, ..side(result.as_ref()?, run_folder, folder, &mut loader) })
+        });
+        Section { sides: sides.collect(), comparison: Some(case), history: None }
+    });
+    write_all(
+        folder,
+        comparison,
+        &signoff::of_comparison(comparison),
+        &sections.collect::<Vec<_>>(),
+    )
+}
+
+/// Copies the folder of each case from the run that `sources` names for it, so that `folder`
+/// stands alone, and returns `merged` with its paths leading to the copies.
+pub fn write_merged(mut merged: Merged, sources: &[&StoredRun], folder: &Path) -> Result<Merged> {
+    for (number, (case, run)) in (1..).zip(merged.latest.cases.iter_mut().zip(sources)) {
+        adopt(case, &run.folder, folder, &Path::new("results").join(number.to_string()))?;
+    }
+    let mut sections = run_sections(&merged.latest, folder);
+    for (section, history) in sections.iter_mut().zip(&merged.history) {
+        section.history = Some(history);
+    }
+    write_all(folder, &merged, &run_overview::of_merged(&merged, folder), &sections)?;
+    Ok(merged)
+}
+
+fn adopt(case: &mut CaseResult, run_folder: &Path, folder: &Path, home: &Path) -> Result<()> {
+    // The candidate stays in the runner's folder, which is where `accept --from` must look.
+    if let Some(snapshot) = case.snapshot.as_mut().filter(|snapshot| snapshot.candidate) {
+        snapshot.candidate = false;
+        case.notes.push(format!(
+            "to take its snapshot: warmcheck accept --from {}",
+            run_folder.display()
+        ));
+    }
+    let Some(own) = case.folder.take().filter(|own| wording::stays_inside(own)) else {
+        return Ok(());
+    };
+    let source = run_folder.join(&own);
+    // Links are not followed: an artifact must not bring this machine's files into the report.
+    let entries = WalkDir::new(&source).into_iter().flatten();
+    // The result is in the merged report; a copy of it would read as a run that was killed.
+    let wanted = |path: &Path| {
+        path.symlink_metadata().is_ok_and(|file| file.is_file())
+            && !path.ends_with(case_files::RESULT)
+    };
+    for entry in entries.filter(|entry| wanted(entry.path())) {
+        let copy = folder.join(home).join(&own).join(entry.path().strip_prefix(&source)?);
+        std::fs::create_dir_all(folder_of(&copy))
+            .and_then(|()| std::fs::copy(entry.path(), &copy))
+            .with_context(|| {
+                format!("cannot copy {} to {}", entry.path().display(), copy.display())
+            })?;
+    }
+    for media in case.checks.iter_mut().flat_map(|check| &mut check.media) {
+        *media = if media.starts_with(&own) { home.join(&media) } else { run_folder.join(&media) };
+    }
+    case.folder = Some(home.join(own));
+    Ok(())
+}
+
+fn run_sections<'a>(report: &'a RunReport, folder: &Path) -> Vec<Section<'a>> {
+    let mut loader = Loader::new();
+    let section = |case| Section {
+        sides: vec![side(case, folder, folder, &mut loader)],
+        comparison: None,
+        history: None,
+    };
+    report.cases.iter().map(section).collect()
+}
+
+/// A page links only to files inside its own folder, which is what gets uploaded.
+fn side<'a>(
+    case: &'a CaseResult,
+    run_folder: &Path,
+    page_folder: &Path,
+    loader: &mut Loader,
+) -> Side<'a> {
+    let from_page =
+        run_folder.strip_prefix(page_folder).ok().filter(|path| wording::stays_inside(path));
+    let link: Option<PathBuf> =
+        from_page.zip(wording::case_file(case, "")).map(|(run, own)| run.join(own));
+    Side { name: "", case, attachments: loader.load(case, run_folder), link }
+}
+
+/// The JSON goes first: the others can be made again from it.
+fn write_all(
+    folder: &Path,
+    data: &impl Serialize,
+    overview: &Overview,
+    sections: &[Section],
+) -> Result<()> {
+    write_atomically(&folder.join(files::JSON), serde_json::to_string_pretty(data)? + "\n")?;
+    write_atomically(&folder.join(files::JUNIT), junit::render(overview)?)?;
+    write_atomically(&folder.join(files::SUMMARY), markdown::render(overview))?;
+    write_atomically(&folder.join(files::PAGE), html::render(overview, sections)?)
+}
