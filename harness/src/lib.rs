@@ -2,6 +2,8 @@
 
 mod compare;
 
+mod engine;
+
 mod log;
 
 mod outcome;

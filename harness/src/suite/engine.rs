@@ -190,6 +190,11 @@ impl Install {
         });
     }
 
+    /// The folders among `packages`.
+    pub fn local_projects(&self) -> impl Iterator<Item = &Path> {
+        self.packages.iter().filter_map(Package::local_path).filter(|path| path.is_dir())
+    }
+
     /// Whether anything is to be installed at all.
     pub fn is_empty(&self) -> bool {
         self.wheel.is_none() && self.extras.is_empty() && self.packages.is_empty()
@@ -210,6 +215,13 @@ impl Package {
         }
     }
 
+    pub fn local_path(&self) -> Option<&Path> {
+        match self {
+            Self::Local(path) => Some(path),
+            _ => None,
+        }
+    }
+
     /// The one version that a requirement admits, or that a wheel's file name gives.
     pub fn pinned_version(&self) -> Option<Version> {
         match self {
@@ -217,7 +229,7 @@ impl Package {
                 text.split_once("==")?.1.trim_start_matches('=').parse().ok()
             }
             _ => {
-                let name = self.short_name().replace("%2B", "+").replace("%2b", "+");
+                let name = self.short_name();
                 name.strip_suffix(".whl")?.split('-').nth(1)?.parse().ok()
             }
         }
@@ -229,7 +241,7 @@ impl Package {
             Self::Requirement(text) => text.clone(),
             Self::Url(url) => {
                 let path = url.split(['?', '#']).next().unwrap_or(url);
-                path.rsplit('/').next().unwrap_or(path).to_owned()
+                path.rsplit('/').next().unwrap_or(path).replace("%2B", "+").replace("%2b", "+")
             }
             Self::Local(path) => path.file_name().unwrap_or_default().display().to_string(),
         }

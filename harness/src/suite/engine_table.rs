@@ -40,7 +40,7 @@ pub struct EngineTable {
     pub extras: Option<OneOrMany<String>>,
     /// More Python packages: requirements, wheels or project folders.
     pub install: Option<OneOrMany<String>>,
-    /// Package indexes to search before PyPI.
+    /// Package indexes to search before PyPI, or folders of wheels.
     pub index: Option<OneOrMany<String>>,
     /// The Python version, such as `"3.12"`.
     pub python: Option<String>,
@@ -82,6 +82,8 @@ impl EngineTable {
         for package in installed.chain(&mut self.wheel) {
             *package = Package::parse(package, folder).to_string();
         }
+        let indexes = self.index.iter_mut().flat_map(|list| &mut list.0);
+        indexes.filter(|index| !index.contains("://")).for_each(anchor);
         for mount in self.mounts.iter_mut().flat_map(|list| &mut list.0) {
             if !mount.is_volume() || folder.join(&mount.host).exists() {
                 anchor(&mut mount.host);

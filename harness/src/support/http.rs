@@ -35,3 +35,9 @@ pub fn server_client(base_url: &str) -> reqwest::Result<reqwest::Client> {
     }
     builder.build()
 }
+
+/// A server's address without the `/v1` that OpenAI clients are given.
+pub fn root_url(url: &str) -> &str {
+    let url = url.trim_end_matches('/');
+    url.strip_suffix("/v1").unwrap_or(url)
+}

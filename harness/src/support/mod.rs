@@ -1,8 +1,11 @@
 //! Small tools that know nothing of vLLM.
 
 pub mod files;
+pub mod hash;
 pub mod http;
+pub mod lock;
 pub mod output;
 pub mod places;
+pub mod process;
 pub mod secrets;
 pub mod text;

@@ -8,14 +8,10 @@ static LOST: AtomicBool = AtomicBool::new(false);
 /// Prints a line to standard output.
 pub fn out(line: impl std::fmt::Display) {
     let mut stdout = std::io::stdout().lock();
-    match writeln!(stdout, "{line}").and_then(|()| stdout.flush()) {
-        // A reader that has seen enough, such as `head`, is no fault.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            if !LOST.swap(true, Ordering::Relaxed) {
-                err(format_args!("error: cannot write to standard output: {error}"));
-            }
-        }
-        _ => {}
+    let Err(error) = writeln!(stdout, "{line}").and_then(|()| stdout.flush()) else { return };
+    // A reader that has seen enough, such as `head`, is no fault.
+    if error.kind() != ErrorKind::BrokenPipe && !LOST.swap(true, Ordering::Relaxed) {
+        err(format_args!("error: cannot write to standard output: {error}"));
     }
 }
 

@@ -55,3 +55,17 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH")?;
     std::env::split_paths(&folders).map(|folder| absolute(&folder.join(name))).find(is_program)
 }
+
+/// PATH with `folder` in front.
+pub fn path_with(folder: &Path) -> String {
+    format!("{}:{}", folder.display(), std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into()))
+}
+
+/// This process's variables; `std::env::vars` would panic on one that is not UTF-8.
+pub fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().display().to_string()
+}

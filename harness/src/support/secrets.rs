@@ -67,9 +67,7 @@ pub fn is_secret_name(name: &str) -> bool {
 impl Secrets {
     /// The values of this process's variables with secret-like names.
     pub fn from_env() -> Self {
-        let variables = std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
+        let variables = super::places::variables();
         Self::default().with(variables.filter(|(name, _)| is_secret_name(name)).map(|pair| pair.1))
     }
 
@@ -122,6 +120,43 @@ impl Secrets {
                 .filter(|(name, _)| !OWN_WORDS.contains(&name.as_str()))
                 .for_each(|(_, field)| self.mask_tree(field)),
             _ => {}
+        }
+    }
+}
+
+/// Masks a stream that arrives in arbitrary pieces, by holding back its unfinished line.
+#[derive(Debug)]
+pub struct LineMasker {
+    secrets: Secrets,
+    unfinished: Vec<u8>,
+}
+
+impl LineMasker {
+    const LONGEST_LINE: usize = 1 << 20;
+
+    pub fn new(secrets: Secrets) -> Self {
+        Self { secrets, unfinished: Vec::new() }
+    }
+
+    /// The lines that `piece` completes. A progress bar's carriage return ends a line too.
+    pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
+        let mut end = memchr::memrchr2(b'\n', b'\r', piece);
+        if end.is_none() && self.unfinished.len() > Self::LONGEST_LINE {
+            end = memchr::memrchr(b' ', piece).or(piece.len().checked_sub(1));
+        }
+        let (complete, rest) = piece.split_at(end.map_or(0, |at| at + 1));
+        self.unfinished.extend_from_slice(complete);
+        let masked = if end.is_some() { self.finish() } else { Vec::new() };
+        self.unfinished.extend_from_slice(rest);
+        masked
+    }
+
+    /// Whatever is still held back.
+    pub fn finish(&mut self) -> Vec<u8> {
+        let lines = std::mem::take(&mut self.unfinished);
+        match self.secrets.mask_bytes(&lines) {
+            Cow::Owned(masked) => masked,
+            Cow::Borrowed(_) => lines,
         }
     }
 }
@@ -215,6 +250,17 @@ mod tests {
     fn known_values_are_masked_wherever_they_stand() {
         let secrets = Secrets::default().with(["pa\"ssword".to_owned(), "k3y-1".to_owned()]);
         assert_eq!(secrets.mask(r#"xpa"sswordx pa\"ssword k3y-1 k3y-12"#), "x***x *** *** k3y-12");
+    }
+
+    #[test]
+    fn a_secret_split_between_pieces_is_masked() {
+        let text = b"one s3cret-value\ntwo s3cret-value";
+        for size in 1..text.len() {
+            let mut masker = LineMasker::new(Secrets::default().with(["s3cret-value".to_owned()]));
+            let mut masked: Vec<u8> = text.chunks(size).flat_map(|piece| masker.push(piece)).collect();
+            masked.extend(masker.finish());
+            assert_eq!(masked, b"one ***\ntwo ***");
+        }
     }
 
     #[test]

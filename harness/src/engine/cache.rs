@@ -1,0 +1,165 @@
+//! warmcheck's cache: entries keyed by content, built under a lock, and never used half built.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use crate::outcome::{Activity, Progress};
+use crate::support::files::write_atomically;
+use crate::support::lock::FileLock;
+use crate::support::{hash, places, process};
+
+/// Written last. An environment cannot be moved, so it is built in place rather than renamed.
+const COMPLETE: &str = ".complete";
+const ENTRY_KINDS: [&str; 4] = ["tools", "downloads", "wheels", "environments"];
+
+#[derive(Debug, Clone)]
+pub struct Cache {
+    pub root: PathBuf,
+    /// Use only what is here already.
+    pub offline: bool,
+    /// Shared by the processes of one nextest run.
+    pub run: String,
+}
+
+/// A cache entry, locked while this lives.
+pub enum Entry {
+    Ready(PathBuf),
+    Vacant(Vacancy),
+}
+
+/// An empty folder to build in. Unless it is completed, it is removed again.
+pub struct Vacancy {
+    pub folder: PathBuf,
+    _lock: FileLock,
+}
+
+impl Vacancy {
+    pub fn complete(self) -> Result<PathBuf> {
+        write_atomically(&self.folder.join(COMPLETE), "")?;
+        Ok(self.folder.clone())
+    }
+}
+
+impl Drop for Vacancy {
+    fn drop(&mut self) {
+        if !Cache::is_complete(&self.folder) {
+            // Whatever stays is removed by the next attempt.
+            let _ = remove(&self.folder);
+        }
+    }
+}
+
+impl Cache {
+    pub fn open(offline: bool) -> Self {
+        let run = std::env::var("NEXTEST_RUN_ID").unwrap_or_else(|_| process::unique_name());
+        Self { root: places::cache(), offline, run }
+    }
+
+    pub fn is_complete(entry: &Path) -> bool {
+        entry.join(COMPLETE).exists()
+    }
+
+    pub fn compile_folder(&self, engine_key: &str) -> PathBuf {
+        self.root.join("compile").join(engine_key)
+    }
+
+    fn lock_path(&self, name: &str) -> PathBuf {
+        self.root.join("locks").join(name)
+    }
+
+    pub async fn lock(&self, name: &str, what: &str, progress: &Progress) -> Result<FileLock> {
+        FileLock::take(&self.lock_path(name), || progress(Activity::Waiting(what.to_owned()))).await
+    }
+
+    /// The entry `kind/key`, which holds `what`. It is whole if `is_sound` says so of its folder.
+    pub async fn entry(
+        &self,
+        (kind, key): (&str, &str),
+        what: &str,
+        is_sound: impl Fn(&Path) -> bool,
+        progress: &Progress,
+    ) -> Result<Entry> {
+        debug_assert!(ENTRY_KINDS.contains(&kind));
+        let folder = self.root.join(kind).join(key);
+        let is_ready = || Self::is_complete(&folder) && is_sound(&folder);
+        if is_ready() {
+            return Ok(Entry::Ready(folder));
+        }
+        let lock = self.lock(&format!("{kind}-{key}"), what, progress).await?;
+        if is_ready() {
+            return Ok(Entry::Ready(folder));
+        }
+        remove(&folder)?;
+        std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(Entry::Vacant(Vacancy { folder, _lock: lock }))
+    }
+
+    /// Fails under `--offline`, saying that `what` would have to be fetched.
+    pub fn require_network(&self, what: &str) -> Result<()> {
+        if self.offline {
+            bail!("{what} is not here yet; run `warmcheck prepare` before using --offline");
+        }
+        Ok(())
+    }
+
+    /// The answer that `ask` gave in this run; it is asked if it has not been.
+    pub async fn once_per_run(&self, question: &str, ask: impl Future<Output = Result<String>>) -> Result<String> {
+        let key = hash::key([question]);
+        let _lock = FileLock::take(&self.lock_path(&format!("answer-{key}")), || ()).await?;
+        let mut answers = self.answers(question);
+        if let Some((_, answer)) = answers.iter().find(|(run, _)| *run == self.run) {
+            return Ok(answer.clone());
+        }
+        let answer = ask.await?;
+        // Runs that overlap must each keep their own.
+        answers.insert(0, (self.run.clone(), answer.clone()));
+        answers.truncate(16);
+        write_atomically(&self.root.join("answers").join(key), serde_json::to_vec(&answers)?)?;
+        Ok(answer)
+    }
+
+    /// What the floating `name` stands for in this run; offline, what it stood for last.
+    pub async fn resolve(&self, name: &str, question: &str, ask: impl Future<Output = Result<String>>) -> Result<String> {
+        match self.answers(question).into_iter().next() {
+            Some((_, last)) if self.offline => return Ok(last),
+            _ => self.require_network(name)?,
+        }
+        self.once_per_run(question, ask).await
+    }
+
+    /// Runs and their answers, the newest first.
+    fn answers(&self, question: &str) -> Vec<(String, String)> {
+        let stored = std::fs::read(self.root.join("answers").join(hash::key([question])));
+        stored.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
+    /// Removes the entries that a killed run left half built, or with `all` every one that is not
+    /// being built, and gives their folders.
+    pub fn sweep(&self, all: bool) -> Result<Vec<PathBuf>> {
+        let mut removed = Vec::new();
+        for kind in ENTRY_KINDS.into_iter().chain(all.then_some("compile")) {
+            for entry in std::fs::read_dir(self.root.join(kind)).into_iter().flatten().flatten() {
+                let name = format!("{kind}-{}", entry.file_name().display());
+                let Some(_lock) = FileLock::try_take(&self.lock_path(&name))? else { continue };
+                if all || !Self::is_complete(&entry.path()) {
+                    remove(&entry.path())?;
+                    removed.push(entry.path());
+                }
+            }
+        }
+        Ok(removed)
+    }
+}
+
+/// Removes a folder of the cache if it is there.
+pub fn remove(folder: &Path) -> Result<()> {
+    // First the mark, so that a removal cut short does not look whole.
+    let _ = std::fs::remove_file(folder.join(COMPLETE));
+    match std::fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", folder.display()))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,189 @@
+//! Builds an image from another, with what a case installs over it.
+
+use std::collections::HashMap;
+use std::io::Seek;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use futures_util::StreamExt;
+use testcontainers::bollard::query_parameters::BuildImageOptionsBuilder;
+use testcontainers::bollard::{Docker, body_try_stream};
+
+use super::owner::REPOSITORY;
+use super::probe::{self, Contents};
+use super::pull::{Inspected, inspect};
+use crate::engine::packages::{Pinned, pin};
+use crate::engine::{Cache, Uv};
+use crate::outcome::{Activity, Progress};
+use crate::suite::{Engine, Image, Package};
+use crate::support::process::failure_lines;
+use crate::support::{hash, places};
+
+/// Where the files that the build brings along lie in the image.
+const BROUGHT: &str = "/opt/warmcheck/files";
+const OWN_ENVIRONMENT: &str = "/opt/warmcheck/venv";
+
+/// The derived image, and what identifies the vLLM installed over it, if one was.
+pub async fn obtain(
+    docker: &Docker,
+    cache: &Cache,
+    base: &Inspected,
+    engine: &Engine,
+    image: &Image,
+    progress: &Progress,
+) -> Result<(Inspected, Option<String>)> {
+    let pinned = pin(cache, &engine.install, progress).await?;
+    let key = hash::key([&base.id, &pinned.key].into_iter().chain(&image.apt));
+    let tag = format!("{REPOSITORY}:{key}");
+    let _lock = cache.lock(&format!("image-{key}"), &engine.describe(), progress).await?;
+    let before = probe::contents(cache, &base.id, None, &[]).await?;
+    let derived = match inspect(docker, &tag).await? {
+        Some(derived) => derived,
+        None => {
+            cache.require_network("the derived image")?;
+            let uv = match before.has_uv || pinned.install.is_empty() {
+                true => None,
+                false => Some(Uv::obtain(cache, progress).await?.program),
+            };
+            progress(Activity::Building(format!("an image from {}", base.name)));
+            let recipe = Recipe::new(base, &before, &pinned, &image.apt, uv).await?;
+            build(docker, recipe, &tag, image.network.as_deref()).await?;
+            inspect(docker, &tag).await?.context("the build left no image")?
+        }
+    };
+    let after = probe::contents(cache, &derived.id, None, &[]).await?;
+    let expected = match &pinned.install.wheel {
+        Some(wheel) => wheel.pinned_version(),
+        None => before.installed.vllm().and_then(|version| version.parse().ok()),
+    };
+    Pinned::verify(expected, &after.installed)?;
+    let wheel = pinned.install.wheel.as_ref().map(Package::short_name);
+    Ok((derived, pinned.wheel_hash.map(|hash| format!("sha256:{hash}")).or(wheel)))
+}
+
+/// A Dockerfile and the files beside it.
+struct Recipe {
+    steps: Vec<String>,
+    /// Each file or folder on this machine, which is brought to [`brought_to`].
+    files: Vec<PathBuf>,
+}
+
+/// Keeps the name, since a wheel's is part of it.
+fn brought_to(path: &Path) -> PathBuf {
+    let folder = hash::key([path.as_os_str().as_encoded_bytes()]);
+    Path::new(BROUGHT).join(folder).join(path.file_name().unwrap_or_default())
+}
+
+/// The JSON form, which no shell reads.
+fn run_step<T: serde::Serialize>(words: &[T]) -> String {
+    format!("RUN {}", serde_json::json!(words))
+}
+
+impl Recipe {
+    /// `uv` is this machine's, for an image that has none.
+    async fn new(base: &Inspected, before: &Contents, pinned: &Pinned, apt: &[String], uv: Option<PathBuf>) -> Result<Self> {
+        let install = &pinned.install;
+        let mut recipe = Self { steps: vec![format!("FROM {}", base.id), "USER root".into()], files: vec![] };
+        let mut apt = apt.to_vec();
+        if !install.is_empty() && before.python.is_none() {
+            // Triton compiles against Python's headers at boot.
+            apt.extend(["ca-certificates", "python3", "python3-dev", "gcc"].map(String::from));
+        }
+        if !apt.is_empty() {
+            let script = "apt-get update && DEBIAN_FRONTEND=noninteractive \
+                          apt-get install -y --no-install-recommends -- \"$@\"";
+            let words = ["sh", "-c", script, "sh"].map(String::from);
+            recipe.steps.push(run_step(&[&words[..], &apt].concat()));
+        }
+        if !install.is_empty() {
+            recipe.add_packages(before, pinned, uv).await?;
+        }
+        recipe.steps.extend(base.user.iter().map(|user| format!("USER {user}")));
+        Ok(recipe)
+    }
+
+    async fn add_packages(&mut self, before: &Contents, pinned: &Pinned, uv: Option<PathBuf>) -> Result<()> {
+        let mut pinned = pinned.clone();
+        // Pinning the image's own version keeps the other packages from replacing vLLM.
+        let own = before.installed.vllm().map(|version| Package::Requirement(format!("vllm=={version}")));
+        let has_vllm = own.is_some();
+        let vllm = pinned.install.wheel.clone().or(own.filter(|_| !pinned.install.extras.is_empty()));
+        if vllm.is_none() && !pinned.install.extras.is_empty() {
+            bail!("the image has no vLLM to add extras to; name one in `wheel`");
+        }
+        for index in pinned.install.indexes.iter_mut().filter(|index| !index.contains("://")) {
+            self.files.push(PathBuf::from(&index));
+            *index = brought_to(Path::new(index)).display().to_string();
+        }
+        let install = &pinned.install;
+        let local = install.wheel.iter().chain(&install.packages).filter_map(Package::local_path);
+        let authority = places::from_env("SSL_CERT_FILE").filter(|file| file.is_file());
+        self.files.extend(local.map(Path::to_owned).chain(uv.clone()).chain(authority.clone()));
+        if !self.files.is_empty() {
+            self.steps.push(format!("COPY {} {BROUGHT}", &BROUGHT[1..]));
+        }
+        let mut launcher = vec!["env".to_owned(), "UV_NO_CACHE=1".into(), "UV_HTTP_TIMEOUT=300".into()];
+        launcher.extend(authority.map(|file| format!("SSL_CERT_FILE={}", brought_to(&file).display())));
+        launcher.push(uv.map_or("uv".into(), |uv| brought_to(&uv).display().to_string()));
+        let uv_step = |words: Vec<String>| run_step(&[launcher.clone(), words].concat());
+
+        let in_place = install.python.is_none() && (has_vllm || install.wheel.is_none());
+        let python = match before.python.clone().filter(|_| in_place) {
+            Some(python) => python,
+            None => {
+                let version = install.python.as_deref().unwrap_or("python3");
+                self.steps.push(uv_step(vec!["venv".into(), format!("--python={version}"), OWN_ENVIRONMENT.into()]));
+                self.steps.push(format!("ENV PATH={OWN_ENVIRONMENT}/bin:$PATH"));
+                format!("{OWN_ENVIRONMENT}/bin/python")
+            }
+        };
+        let mut words = ["pip", "install", "--break-system-packages", "--python", &python].map(String::from).to_vec();
+        // The image's vLLM may have the very version of the wheel, and other content.
+        words.extend(install.wheel.as_ref().map(|_| "--reinstall-package=vllm".to_owned()));
+        words.extend(pinned.uv_arguments(vllm.as_ref(), brought_to).await?);
+        self.steps.push(uv_step(words));
+        Ok(())
+    }
+
+    /// The build context, in a file since a wheel may be gigabytes.
+    fn pack(self) -> Result<std::fs::File> {
+        let mut archive = tar::Builder::new(tempfile::tempfile()?);
+        let dockerfile = self.steps.join("\n");
+        let mut header = tar::Header::new_gnu();
+        header.set_size(dockerfile.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, "Dockerfile", dockerfile.as_bytes())?;
+        for path in &self.files {
+            let name = brought_to(path).strip_prefix("/")?.to_owned();
+            if !path.is_dir() {
+                archive.append_path_with_name(path, name)?;
+                continue;
+            }
+            for file in hash::source_files(path)? {
+                archive.append_path_with_name(path.join(&file), name.join(&file))?;
+            }
+        }
+        let mut file = archive.into_inner()?;
+        file.rewind()?;
+        Ok(file)
+    }
+}
+
+/// With the classic builder, which needs no second connection and tells what each step printed.
+async fn build(docker: &Docker, recipe: Recipe, tag: &str, network: Option<&str>) -> Result<()> {
+    let context = tokio::task::spawn_blocking(|| recipe.pack()).await??;
+    let context = body_try_stream(tokio_util::io::ReaderStream::new(tokio::fs::File::from_std(context)));
+    let is_proxy = |name: &str| ["http_proxy", "https_proxy", "no_proxy"].contains(&&*name.to_lowercase());
+    let proxies: HashMap<String, String> = places::variables().filter(|(name, _)| is_proxy(name)).collect();
+    let options = BuildImageOptionsBuilder::new().t(tag).rm(true).forcerm(true).buildargs(&proxies);
+    let options = options.networkmode(network.unwrap_or("default")).build();
+    let mut updates = docker.build_image(options, None, Some(context));
+    let mut output = String::new();
+    while let Some(update) = updates.next().await {
+        match update {
+            Ok(update) => output.extend(update.stream),
+            Err(error) => bail!(failure_lines(&output).unwrap_or_else(|| error.to_string())),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Images and containers.
+
+mod client;
+mod container;
+mod derive;
+mod dockerfile;
+mod owner;
+mod probe;
+mod pull;
+
+use anyhow::{Context, Result};
+
+pub use client::{Daemon, describe};
+pub use container::{Container, Spec, run_to_end, with_hub_cache};
+pub use owner::{remove_caches, sweep};
+
+use super::cache::Cache;
+use super::{Prepared, Runtime};
+use crate::outcome::Progress;
+use crate::suite::{Engine, Image, ImageSource, split_reference};
+use crate::support::hash;
+
+/// An image that the engine has.
+#[derive(Debug, Clone)]
+pub struct LocalImage {
+    pub id: String,
+    /// What another machine could pull or build to get the same.
+    pub name: String,
+    /// The interpreter that has vLLM.
+    pub python: String,
+    pub require_cuda: Option<String>,
+    pub cuda_version: Option<String>,
+    pub daemon: Daemon,
+}
+
+pub async fn prepare(cache: &Cache, engine: &Engine, image: &Image, progress: &Progress) -> Result<Prepared> {
+    let docker = client::connect().await?;
+    let (mut chosen, mut resolved) = match &image.source {
+        ImageSource::Reference(reference) => {
+            let pulled = pull::obtain(&docker, cache, reference, progress).await?;
+            (pulled.clone(), pulled.digest)
+        }
+        ImageSource::Dockerfile { file, context } => {
+            dockerfile::build(&docker, cache, file, context, progress).await?
+        }
+    };
+    if !engine.install.is_empty() || !image.apt.is_empty() {
+        let derived = derive::obtain(&docker, cache, &chosen, engine, image, progress).await;
+        let (derived, wheel) = derived.with_context(|| format!("cannot install over {}", image.source))?;
+        resolved = match (resolved, wheel) {
+            (Some(digest), Some(wheel)) => Some(format!("{wheel} over {digest}")),
+            (digest, wheel) => digest.or(wheel),
+        };
+        chosen = derived;
+    }
+    let contents = probe::contents(cache, &chosen.id, engine.command.as_deref(), &image.mounts).await?;
+    let local = LocalImage {
+        name: chosen.digest.clone().unwrap_or_else(|| chosen.name.clone()),
+        python: contents.python.unwrap_or_else(|| "python3".to_owned()),
+        require_cuda: chosen.variable("NVIDIA_REQUIRE_CUDA").filter(|_| chosen.variable("NVIDIA_DISABLE_REQUIRE").is_none()),
+        cuda_version: chosen.variable("CUDA_VERSION"),
+        daemon: describe(&docker).await?,
+        id: chosen.id,
+    };
+    let key = hash::key([&local.id]);
+    let mut prepared = Prepared::new(engine, Runtime::Container(local), contents.installed, key);
+    prepared.build.resolved = resolved.or(prepared.build.resolved);
+    if let (None, ImageSource::Reference(reference)) = (&prepared.build.version, &image.source) {
+        prepared.build.version = split_reference(reference).1.and_then(pull::release_in_tag);
+    }
+    Ok(prepared)
+}
+
+/// The Docker volume that keeps an image's compiled graphs between boots.
+pub fn compile_volume(engine_key: &str) -> String {
+    format!("{}{engine_key}", owner::VOLUME_PREFIX)
+}
+
+pub async fn drop_compile_cache(engine_key: &str) -> Result<()> {
+    let docker = client::connect().await?;
+    let options = None::<testcontainers::bollard::query_parameters::RemoveVolumeOptions>;
+    match docker.remove_volume(&compile_volume(engine_key), options).await {
+        Err(error) if !client::is_not_found(&error) => Err(error).context("cannot drop the compile cache"),
+        _ => Ok(()),
+    }
+}
+
+/// What Docker says of this machine, or why it cannot be used.
+pub async fn examine() -> Result<Daemon> {
+    describe(&client::connect().await?).await
+}

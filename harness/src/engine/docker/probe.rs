@@ -1,0 +1,66 @@
+//! Looks inside an image, without a GPU.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::container::{Spec, run_to_end};
+use crate::engine::installed::OPTION_SOURCES;
+use crate::engine::{Cache, Installed};
+use crate::suite::Mount;
+use crate::support::{files, hash};
+
+const SCRIPT: &str = include_str!("probe.py");
+
+/// The default describes an image without Python.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Contents {
+    pub python: Option<String>,
+    pub has_uv: bool,
+    pub installed: Installed,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    python: String,
+    has_uv: bool,
+    names: Vec<String>,
+    sources: BTreeMap<String, String>,
+}
+
+/// What the image holds; for a `launcher` in an environment of its own, what that holds.
+pub async fn contents(cache: &Cache, image_id: &str, launcher: Option<&[String]>, mounts: &[Mount]) -> Result<Contents> {
+    let program = launcher.and_then(<[String]>::first).map(Path::new);
+    let is_pythons = |program: &&Path| {
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        program.is_absolute() && (name == "vllm" || name.starts_with("python"))
+    };
+    let python = program.filter(is_pythons).map_or("python3".into(), |it| it.with_file_name("python3"));
+    let is_mounted = mounts.iter().any(|mount| python.starts_with(&mount.container));
+    let python = python.display().to_string();
+    let key = hash::key([image_id, &python, SCRIPT].into_iter().chain(OPTION_SOURCES));
+    let stored = cache.root.join("images").join(key);
+    let known = std::fs::read(&stored).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    if let Some(contents) = known.filter(|_| !is_mounted) {
+        return Ok(contents);
+    }
+    let spec = Spec {
+        argv: [&python, "-c", SCRIPT].into_iter().chain(OPTION_SOURCES).map(str::to_owned).collect(),
+        mounts: if is_mounted { mounts.to_vec() } else { Vec::new() },
+        network: Some("none".to_owned()),
+        ..Spec::of(image_id)
+    };
+    // An image with no Python cannot even start this, and may still hold a server.
+    let ran = tokio::time::timeout(Duration::from_secs(120), run_to_end(spec)).await;
+    let output = ran.ok().and_then(Result::ok).map(|(_, output)| output).unwrap_or_default();
+    let Some(answer) = output.lines().find_map(|line| serde_json::from_str::<Answer>(line).ok()) else {
+        return Ok(Contents::default());
+    };
+    let installed = Installed::parse(answer.names, &answer.sources);
+    let contents = Contents { python: Some(answer.python), has_uv: answer.has_uv, installed };
+    files::write_atomically(&stored, serde_json::to_vec(&contents)?)?;
+    Ok(contents)
+}

@@ -1,0 +1,96 @@
+//! A `wheel` engine: vLLM in a cached uv environment.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::cache::{Cache, Entry};
+use super::installed::Installed;
+use super::packages::{Pinned, pin};
+use super::uv::Uv;
+use super::{Prepared, Runtime, cpu_build, pypi};
+use crate::outcome::{Activity, Progress};
+use crate::suite::{AsOf, Engine, Package};
+use crate::support::process::run_tool;
+use crate::support::{files, hash};
+
+pub async fn prepare(cache: &Cache, engine: &Engine, progress: &Progress) -> Result<Prepared> {
+    let mut install = engine.install.clone();
+    if install.cpu_build {
+        // An old source release seldom runs with today's dependencies.
+        install.as_of.get_or_insert(AsOf::Release);
+    }
+    let pinned = pin(cache, &install, progress).await?;
+    let what = engine.describe();
+    // The link breaks when the system's Python is upgraded.
+    let has_python = |folder: &Path| folder.join("bin/python").exists();
+    let folder = match cache.entry(("environments", &pinned.key), &what, has_python, progress).await? {
+        Entry::Ready(folder) => folder,
+        Entry::Vacant(vacancy) => {
+            let filled = fill(cache, &pinned, &vacancy.folder, &what, progress).await;
+            let advice = if cache.offline { " offline; run `warmcheck prepare` first" } else { "" };
+            filled.with_context(|| format!("cannot install {what}{advice}"))?;
+            vacancy.complete()?
+        }
+    };
+    let runtime = Runtime::Process { bin: Some(folder.join("bin")) };
+    let mut prepared = Prepared::new(engine, runtime, Installed::in_prefix(&folder), pinned.key);
+    if let Some(hash) = pinned.wheel_hash {
+        prepared.build.resolved = Some(format!("sha256:{hash}"));
+    }
+    Ok(prepared)
+}
+
+async fn fill(cache: &Cache, pinned: &Pinned, folder: &Path, what: &str, progress: &Progress) -> Result<()> {
+    let install = &pinned.install;
+    if install.cpu_build {
+        cpu_build::check_machine()?;
+    }
+    let uv = Uv::obtain(cache, progress).await?;
+    let python = match &install.python {
+        Some(python) => Some(python.clone()),
+        None => supported_pythons(cache, pinned).await,
+    };
+    uv.make_environment(folder, python.as_deref()).await?;
+    let mut command = uv.pip_install(folder);
+    let mut vllm = install.wheel.clone();
+    if let Some(version) = pinned.version().filter(|_| install.cpu_build) {
+        let built = cpu_build::wheel(cache, &uv, &version, &folder.join("bin/python"), progress).await?;
+        // uv would split a path with a space in it, so the name is relative to the environment.
+        std::fs::copy(built.overrides, folder.join("overrides.txt"))?;
+        command.arg("--override=overrides.txt");
+        vllm = Some(Package::Local(built.wheel));
+    }
+    progress(Activity::Installing(what.to_owned()));
+    // Building a project leaves files in its folder, which may be read-only or under git.
+    let copies = tempfile::tempdir()?;
+    for project in install.local_projects() {
+        copy_project(project, &copies.path().join(project.strip_prefix("/")?))?;
+    }
+    let locate = |path: &Path| match path.strip_prefix("/") {
+        Ok(relative) if install.local_projects().any(|project| project == path) => copies.path().join(relative),
+        _ => path.to_owned(),
+    };
+    command.args(pinned.uv_arguments(vllm.as_ref(), locate).await?);
+    run_tool(command).await?;
+    Pinned::verify(pinned.version(), &Installed::in_prefix(folder))
+}
+
+fn copy_project(project: &Path, copy: &Path) -> Result<()> {
+    for file in hash::source_files(project)? {
+        std::fs::create_dir_all(files::folder_of(&copy.join(&file)))?;
+        std::fs::copy(project.join(&file), copy.join(&file))?;
+    }
+    Ok(())
+}
+
+/// What a published release asks for; the machine's default Python may be too new for it.
+async fn supported_pythons(cache: &Cache, pinned: &Pinned) -> Option<String> {
+    let install = &pinned.install;
+    let is_published = matches!(install.wheel, Some(Package::Requirement(_))) && install.indexes.is_empty();
+    if cache.offline || !is_published {
+        return None;
+    }
+    let files = pypi::release(&pinned.version()?).await.ok()?;
+    files.into_iter().find_map(|file| file.requires_python)
+}

@@ -1,0 +1,106 @@
+//! Finds or installs uv, which does all of the Python packaging.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use super::cache::{Cache, Entry};
+use super::pypi;
+use crate::outcome::{Activity, Progress};
+use crate::support::places::{find_program, from_env};
+use crate::support::process::run_tool;
+
+/// The release that is installed when the machine has none.
+const VERSION: &str = "0.13.15";
+
+#[derive(Debug, Clone)]
+pub struct Uv {
+    pub program: PathBuf,
+    offline: bool,
+}
+
+impl Uv {
+    /// The one that WARMCHECK_UV names, else the one on PATH, else ours if it is installed.
+    pub fn find(cache: &Cache) -> Option<Self> {
+        let ours = cache.root.join("tools").join(format!("uv-{VERSION}"));
+        let ours = || Some(ours.join("uv")).filter(|_| Cache::is_complete(&ours));
+        let program = from_env("WARMCHECK_UV").or_else(|| find_program("uv")).or_else(ours)?;
+        Some(Self { program, offline: cache.offline })
+    }
+
+    pub async fn obtain(cache: &Cache, progress: &Progress) -> Result<Self> {
+        if let Some(found) = Self::find(cache) {
+            return Ok(found);
+        }
+        let key = format!("uv-{VERSION}");
+        let folder = match cache.entry(("tools", &key), "uv", |_| true, progress).await? {
+            Entry::Ready(folder) => folder,
+            Entry::Vacant(vacancy) => {
+                cache.require_network("uv")?;
+                progress(Activity::Installing("uv".to_owned()));
+                install(&vacancy.folder).await.context("cannot install uv; put one on PATH")?;
+                vacancy.complete()?
+            }
+        };
+        Ok(Self { program: folder.join("uv"), offline: cache.offline })
+    }
+
+    /// uv in `folder`, deaf to whatever environment is active in the user's shell.
+    pub fn command(&self, folder: &Path) -> Command {
+        let mut command = Command::new(&self.program);
+        command.current_dir(folder).args(["--no-progress", "--color", "never"]);
+        command.args(self.offline.then_some("--offline"));
+        for name in ["VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "UV_SYSTEM_PYTHON"] {
+            command.env_remove(name);
+        }
+        // A private certificate authority is in the system's store, not in uv's own.
+        command.env("UV_SYSTEM_CERTS", "1").env("UV_NATIVE_TLS", "1");
+        if std::env::var_os("UV_HTTP_TIMEOUT").is_none() {
+            command.env("UV_HTTP_TIMEOUT", "300");
+        }
+        command
+    }
+
+    /// Makes an empty environment; `python` is a version or a range of them.
+    pub async fn make_environment(&self, folder: &Path, python: Option<&str>) -> Result<()> {
+        let mut command = self.command(Path::new("/"));
+        command.args(["venv", "--no-project", "--allow-existing"]).arg(folder);
+        command.args(python.map(|python| format!("--python={python}")));
+        run_tool(command).await.map(drop).with_context(|| {
+            let wanted = python.map(|python| format!(" {python}")).unwrap_or_default();
+            format!("no usable Python{wanted}; install one (Debian: python3 and python3-dev)")
+        })
+    }
+
+    /// `uv pip install` into the environment at `folder`.
+    pub fn pip_install(&self, folder: &Path) -> Command {
+        let mut command = self.command(folder);
+        command.args(["pip", "install", "--python"]).arg(folder.join("bin/python"));
+        command
+    }
+}
+
+/// Takes the program out of its makers' wheel, which needs neither pip nor ensurepip.
+async fn install(folder: &Path) -> Result<()> {
+    const EXTRACT: &str = "import sys, zipfile, os
+with zipfile.ZipFile(sys.argv[1]) as wheel, open(sys.argv[2], 'wb') as program:
+    program.write(wheel.read(next(n for n in wheel.namelist() if n.endswith('/scripts/uv'))))
+os.chmod(sys.argv[2], 0o755)";
+    let python = find_program("python3")
+        .context("Python is missing; install it (Debian: python3 and python3-dev)")?;
+    let fits = |file: &&pypi::File| {
+        let name = &file.filename;
+        name.starts_with(&format!("uv-{VERSION}-"))
+            && name.contains("manylinux")
+            && name.ends_with(&format!("_{}.whl", std::env::consts::ARCH))
+    };
+    let files = pypi::files("uv").await?;
+    let file = files.iter().find(fits).context("the index has no uv for this machine")?;
+    let wheel = folder.join(&file.filename);
+    file.download(&wheel).await?;
+    let mut command = Command::new(python);
+    command.args(["-I", "-c", EXTRACT]).arg(&wheel).arg(folder.join("uv"));
+    run_tool(command).await?;
+    Ok(std::fs::remove_file(wheel)?)
+}

@@ -1,0 +1,113 @@
+//! Fetches a model from the Hugging Face hub before any GPU is taken.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tokio::process::Command;
+
+use super::cache::Cache;
+use super::{Prepared, Runtime, docker};
+use crate::outcome::{Activity, Progress};
+use crate::suite::{Case, Kind};
+use crate::support::process::{failure_lines, run_to_end};
+use crate::support::{files, hash, places};
+
+const SCRIPT: &str = include_str!("fetch_weights.py");
+/// The script's exit status for a gated model.
+const NO_ACCESS: i64 = 77;
+
+#[derive(Debug, PartialEq)]
+pub enum Fetch {
+    /// The weights are here, or are not ours to fetch.
+    Done,
+    /// vLLM would fail as well; the text says how to get access.
+    Refused(String),
+    /// vLLM may still manage, from a cache or a source of its own.
+    Failed(String),
+}
+
+/// Where this case's server keeps the hub's files on this machine.
+fn hub_folder(case: &Case) -> PathBuf {
+    let own = |name: &str| case.env.get(name).map(PathBuf::from);
+    (own("HF_HUB_CACHE").or_else(|| Some(own("HF_HOME")?.join("hub"))))
+        .or_else(|| places::from_env("HF_HUB_CACHE"))
+        .unwrap_or_else(|| places::hugging_face_home().join("hub"))
+}
+
+pub async fn fetch(cache: &Cache, case: &Case, prepared: &Prepared, progress: &Progress) -> Result<Fetch> {
+    let flags = case.all_flags();
+    let load_format = flags.value(&["--load-format"]).unwrap_or("auto");
+    let offline = case.env.get("HF_HUB_OFFLINE").cloned().or_else(|| std::env::var("HF_HUB_OFFLINE").ok());
+    let is_ours = prepared.installed.packages.contains_key("huggingface-hub")
+        && !cache.offline
+        && offline.is_none_or(|value| ["", "0"].contains(&value.as_str()))
+        && !case.env.contains_key("VLLM_USE_MODELSCOPE")
+        && flags.value(&["--download-dir"]).is_none()
+        && ["auto", "mistral", "safetensors", "hf"].contains(&load_format);
+    let on_hub = |model: &&str| !model.starts_with('/') && !model.contains(':');
+    let Some(model) = case.model.as_deref().filter(on_hub).filter(|_| is_ours) else {
+        return Ok(Fetch::Done);
+    };
+    // From 0.12 on, vLLM prefers Mistral's own files where a model has both kinds.
+    let prefers_mistral = prepared.version().is_some_and(|version| version.release()[..] >= [0, 12][..]);
+    let is_mistral = load_format == "mistral" || (load_format == "auto" && prefers_mistral);
+    let revision = flags.value(&["--revision"]).unwrap_or("main");
+    let arguments = ["-c", SCRIPT, model, revision, if is_mistral { "mistral" } else { "hf" }];
+
+    // The mark lies in the model's own folder, so that it goes when the model is deleted.
+    let key = hash::key(&arguments[2..]);
+    let repository = hub_folder(case).join(format!("models--{}", model.replace('/', "--")));
+    let marks = [repository.join(format!(".warmcheck-{key}")), cache.root.join("fetched").join(&key)];
+    let is_fetched = || repository.is_dir() && marks.iter().any(|mark| mark.exists());
+    if is_fetched() {
+        return Ok(Fetch::Done);
+    }
+    let _lock = cache.lock(&format!("weights-{key}"), model, progress).await?;
+    if is_fetched() {
+        return Ok(Fetch::Done);
+    }
+    progress(Activity::Fetching(model.to_owned()));
+    let (status, output) = match (&prepared.runtime, &case.engine.kind) {
+        (Runtime::Process { bin: Some(bin) }, _) if bin.join("python3").exists() => {
+            let mut command = Command::new(bin.join("python3"));
+            command.args(arguments).envs(&case.env);
+            let (status, output) = run_to_end(command).await?;
+            (status.code().map_or(-1, i64::from), output)
+        }
+        (Runtime::Container(local), Kind::Container(image)) => {
+            let mut variables = hub_variables();
+            variables.extend(case.env.clone());
+            let spec = docker::Spec {
+                argv: [local.python.as_str()].into_iter().chain(arguments).map(str::to_owned).collect(),
+                env: variables,
+                mounts: docker::with_hub_cache(&image.mounts)?,
+                network: image.network.clone(),
+                ..docker::Spec::of(&local.id)
+            };
+            docker::run_to_end(spec).await?
+        }
+        _ => return Ok(Fetch::Done),
+    };
+    Ok(match status {
+        0 => {
+            // A container's download belongs to root, so the second mark may have to do.
+            marks.iter().any(|mark| repository.is_dir() && files::write_atomically(mark, "").is_ok());
+            Fetch::Done
+        }
+        NO_ACCESS => Fetch::Refused(format!(
+            "{model} is gated, and no token here has access; accept its terms at \
+             https://huggingface.co/{model} and set HF_TOKEN"
+        )),
+        _ => Fetch::Failed(format!("cannot fetch {model}: {}", failure_lines(&output).unwrap_or_default())),
+    })
+}
+
+/// The hub's settings in our environment, which a container would not inherit.
+pub fn hub_variables() -> BTreeMap<String, String> {
+    let is_forwarded = |name: &str| {
+        ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_ENDPOINT"].contains(&name)
+            || (name.starts_with("HF_HUB_") && name != "HF_HUB_CACHE")
+    };
+    places::variables().filter(|(name, value)| is_forwarded(name) && !value.is_empty()).collect()
+}

@@ -1,0 +1,155 @@
+//! Child processes that never outlive warmcheck, however it ends.
+
+use std::io::Write;
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::process::{Child, Command};
+
+/// Every descendant inherits it, which finds those that left the process group.
+const FAMILY_VARIABLE: &str = "WARMCHECK_FAMILY";
+
+/// Reads a process group's id, then waits for its input to close. Only warmcheck holds the other
+/// end, so that happens even after SIGKILL.
+const WATCHDOG: &str = r#"
+trap '' HUP INT TERM
+read -r group
+read -r _
+kill -s KILL -- "-$group"
+for found in $(grep -lsxzF "$1" /proc/[0-9]*/environ); do
+    pid=${found#/proc/}
+    kill -s KILL "${pid%/environ}"
+done
+"#;
+
+/// A process and all that it starts. Dropping this kills them.
+#[derive(Debug)]
+pub struct Family {
+    leader: Child,
+    group: Pid,
+    watchdog: Child,
+    lifeline: Option<std::io::PipeWriter>,
+}
+
+impl Family {
+    /// Starts `command`; its two output streams arrive in one pipe, in the order written.
+    pub fn spawn(mut command: Command) -> Result<(Self, Receiver)> {
+        static STARTED: AtomicU64 = AtomicU64::new(0);
+        let name = format!("{}-{}", unique_name(), STARTED.fetch_add(1, Ordering::Relaxed));
+        let (watched, mut lifeline) = std::io::pipe()?;
+        let watchdog = Command::new("/bin/sh")
+            .args(["-c", WATCHDOG, "warmcheck-watchdog", &format!("{FAMILY_VARIABLE}={name}")])
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .stdin(watched)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("cannot start /bin/sh")?;
+        let (output, input) = std::io::pipe()?;
+        command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
+        let program = command.as_std().get_program().to_owned();
+        let leader = (command.env(FAMILY_VARIABLE, name).process_group(0).spawn())
+            .with_context(|| format!("cannot start {}", program.display()))?;
+        let group = Pid::from_raw(leader.id().context("the process has no id")?.try_into()?);
+        writeln!(lifeline, "{group}")?;
+        let family = Self { leader, group, watchdog, lifeline: Some(lifeline) };
+        Ok((family, Receiver::from_owned_fd(output.into())?))
+    }
+
+    /// Waits for the first process alone.
+    pub async fn exited(&mut self) -> std::io::Result<ExitStatus> {
+        self.leader.wait().await
+    }
+
+    /// The processes of its group that still run.
+    pub fn members(&self) -> Vec<u32> {
+        if killpg(self.group, None).is_err() {
+            return Vec::new();
+        }
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter(|&pid| running(pid).is_some_and(|it| it.group == self.group.as_raw())).collect()
+    }
+
+    /// Asks the group to end, and after `grace` makes it.
+    pub async fn end(mut self, grace: Duration) {
+        if !grace.is_zero() {
+            // A stopped process acts on SIGTERM only once it is continued.
+            for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+                let _ = killpg(self.group, signal);
+            }
+            let _ = tokio::time::timeout(grace, self.leader.wait()).await;
+        }
+        self.lifeline = None;
+        let _ = killpg(self.group, Signal::SIGKILL);
+        // One stuck in a driver call cannot be killed, and must not hold up the report.
+        let deadline = Instant::now() + Duration::from_secs(3);
+        let both = async { tokio::join!(self.leader.wait(), self.watchdog.wait()) };
+        let _ = tokio::time::timeout_at(deadline.into(), both).await;
+        while !self.members().is_empty() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+/// Runs a tool to its end and gives its output. The error holds the lines that say why it failed.
+pub async fn run_tool(command: Command) -> Result<String> {
+    match run_to_end(command).await? {
+        (status, output) if status.success() => Ok(output),
+        (status, output) => bail!("{}", failure_lines(&output).unwrap_or_else(|| status.to_string())),
+    }
+}
+
+/// Runs a tool to its end, whatever its exit status.
+pub async fn run_to_end(command: Command) -> Result<(ExitStatus, String)> {
+    let (mut family, mut pipe) = Family::spawn(command)?;
+    // What it left running would hold the pipe open.
+    let finish = async {
+        let status = family.exited().await;
+        family.end(Duration::ZERO).await;
+        status
+    };
+    let mut output = Vec::new();
+    let (status, _) = tokio::join!(finish, pipe.read_to_end(&mut output));
+    Ok((status?, String::from_utf8_lossy(&output).into_owned()))
+}
+
+/// The end of a failed tool's output, from the first complaint in it.
+pub fn failure_lines(output: &str) -> Option<String> {
+    let lines: Vec<&str> = output.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let complains = |line: &&str| {
+        ["error:", "Error:", "CMake Error", "ERROR", "×", "E: "].iter().any(|it| line.contains(it))
+    };
+    let tail = &lines[lines.len().saturating_sub(200)..];
+    let start = tail.iter().position(complains).unwrap_or(tail.len().saturating_sub(3));
+    let shown: Vec<&str> = tail[start..].iter().take(12).copied().collect();
+    (!shown.is_empty()).then(|| shown.join("\n"))
+}
+
+/// A process that has not ended.
+pub struct Running {
+    pub group: i32,
+    /// In clock ticks since boot; with the id, it names the process for good.
+    pub started: u64,
+}
+
+pub fn running(pid: u32) -> Option<Running> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // The name before these fields may hold spaces and brackets.
+    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let found = Running { group: fields.get(2)?.parse().ok()?, started: fields.get(19)?.parse().ok()? };
+    (!["Z", "X"].contains(&fields[0])).then_some(found)
+}
+
+/// A name that no other process has or has had.
+pub fn unique_name() -> String {
+    format!("{:x}-{:x}", jiff::Timestamp::now().as_nanosecond(), std::process::id())
+}
