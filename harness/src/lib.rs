@@ -4,9 +4,13 @@ mod compare;
 
 mod engine;
 
+mod gpu;
+
 mod log;
 
 mod outcome;
+
+mod report;
 
 mod snapshot;
 
