@@ -53,8 +53,7 @@ pub struct Row {
 pub type Rows = Vec<(usize, Result<Row, Flaw>)>;
 
 pub fn parse(text: &str) -> Result<Rows, Flaw> {
-    let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
-    let first = text.lines().find(is_content).unwrap_or_default().trim_start();
+    let first = text.lines().map(str::trim).find(|line| is_content(line)).unwrap_or_default();
     let rows = if first.starts_with(['{', '[']) {
         json(text)?
     } else if first.is_empty() {
@@ -66,6 +65,11 @@ pub fn parse(text: &str) -> Result<Rows, Flaw> {
         return Err(Flaw::new("it lists no clips", "add a row for each clip"));
     }
     Ok(rows)
+}
+
+/// Not blank, a comment, or the fence of a block pasted from Markdown.
+fn is_content(line: &str) -> bool {
+    !line.is_empty() && !["#", "// ", "```"].iter().any(|mark| line.starts_with(mark))
 }
 
 fn plain(name: &str) -> String {
@@ -105,7 +109,7 @@ fn json(text: &str) -> Result<Rows, Flaw> {
         serde_json::from_str(line)
             .map_err(|error| not_json(error, "write one JSON object on each line"))
     };
-    let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let lines = lines.filter(|(_, line)| is_content(line));
     Ok(lines.map(|(number, line)| (number, parse(line).and_then(|json| json_row(&json)))).collect())
 }
 
@@ -157,26 +161,18 @@ fn table(text: &str) -> Result<Rows, Flaw> {
         return Err(Flaw::new("no column is named `audio`", fix));
     };
     let start: usize = text.split_inclusive('\n').take(skipped).map(str::len).sum();
-    let mut records = records(&text[start..], delimiter).into_iter();
+    let records = records(&text[start..], delimiter);
     let names: Vec<String> =
-        records.next().iter().flat_map(|(_, cells)| cells).map(|name| plain(name)).collect();
+        records.iter().take(1).flat_map(|(_, cells)| cells).map(|name| plain(name)).collect();
 
     let is_row = |cells: &[String]| {
-        let is_comment = cells
-            .first()
-            .is_some_and(|cell| cell.starts_with('#') && !has_audio_extension(Path::new(cell)));
-        let is_header_again = cells.iter().map(|cell| plain(cell)).eq(names.iter().cloned());
-        !(is_comment || is_header_again || cells.iter().all(|cell| cell.trim().is_empty()))
+        let first = cells.iter().map(|cell| cell.trim()).find(|cell| !cell.is_empty());
+        let is_header = cells.iter().map(|cell| plain(cell)).eq(names.iter().cloned());
+        !is_header && (first.is_some_and(is_content) || cells.iter().any(|cell| names_a_clip(cell)))
     };
     let read = |cells: &[String]| {
-        let names_a_clip = |line: &str| {
-            line.split(delimiter).any(|cell| has_audio_extension(Path::new(cell.trim())))
-        };
-        if cells.iter().any(|cell| cell.lines().skip(1).any(names_a_clip)) {
-            Err(Flaw::new(
-                "a quote is never closed, and swallows the rows below",
-                "close it; write a quote in a cell as \"\"",
-            ))
+        if has_open_quote(cells, names.len(), delimiter) {
+            Err(Flaw::new("a quote is never closed", "close it; write a quote in a cell as \"\""))
         } else if cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
             let fix = format!("put quotes around a cell that holds {delimiter:?}");
             Err(Flaw::new(
@@ -187,43 +183,51 @@ fn table(text: &str) -> Result<Rows, Flaw> {
             row(&names, cells)
         }
     };
-    Ok(records
-        .filter(|(_, cells)| is_row(cells))
-        .map(|(line, cells)| (skipped + line, read(&cells)))
-        .collect())
+    let rows = records.iter().filter(|(_, cells)| is_row(cells));
+    Ok(rows.map(|(line, cells)| (skipped + line, read(cells))).collect())
+}
+
+fn names_a_clip(cell: &str) -> bool {
+    has_audio_extension(Path::new(cell.trim()))
+}
+
+/// Whether a cell has swallowed the cells beside it or the rows below.
+fn has_open_quote(cells: &[String], columns: usize, delimiter: char) -> bool {
+    cells.iter().any(|cell| {
+        (cells.len() < columns && cell.contains(delimiter))
+            || cell.lines().skip(1).flat_map(|line| line.split(delimiter)).any(names_a_clip)
+    })
 }
 
 /// The cells of each record, by its line.
 fn records(text: &str, delimiter: char) -> Vec<(usize, Vec<String>)> {
-    if matches!(delimiter, '\t' | '|') {
-        // Common Voice and LJ Speech quote nothing, and their sentences have lone quotes.
-        let unquote =
-            |cell: &str| match cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
-                Some(inside) if !inside.replace("\"\"", "").contains('"') => {
-                    inside.replace("\"\"", "\"")
-                }
-                _ => cell.to_owned(),
-            };
-        return (1..)
-            .zip(text.lines().map(|line| line.split(delimiter).map(unquote).collect()))
-            .collect();
+    let quoted = split(text, delimiter, true);
+    let columns = quoted.first().map_or(0, |(_, header)| header.len());
+    // Common Voice and LJ Speech quote nothing, and their sentences have lone quotes.
+    let may_quote_nothing = matches!(delimiter, '\t' | '|');
+    if may_quote_nothing
+        && quoted.iter().any(|(_, cells)| has_open_quote(cells, columns, delimiter))
+    {
+        split(text, delimiter, false)
+    } else {
+        quoted
     }
+}
+
+fn split(text: &str, delimiter: char, quoting: bool) -> Vec<(usize, Vec<String>)> {
     // csv takes a quote for one only at the very start of a cell.
     let text = text.replace(&format!("{delimiter} \""), &format!("{delimiter}\""));
-    let mut reader = csv::ReaderBuilder::new();
-    let reader = reader
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(delimiter as u8)
-        .from_reader(text.as_bytes());
+    let mut builder = csv::ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).quoting(quoting).delimiter(delimiter as u8);
     let numbered = |record: csv::StringRecord| {
         // A record's position is where the search for it began, before any blank lines.
-        let start = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        let blank = text.as_bytes()[start.1..].iter().take_while(|byte| **byte == b'\n').count();
-        (start.0 + blank, record.iter().map(str::to_owned).collect())
+        let (line, byte) =
+            record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+        let blank = text.as_bytes()[byte..].iter().take_while(|byte| **byte == b'\n').count();
+        (line + blank, record.iter().map(str::to_owned).collect())
     };
     // Reading valid UTF-8 from memory, with rows of any length, cannot fail.
-    reader.into_records().flatten().map(numbered).collect()
+    builder.from_reader(text.as_bytes()).into_records().flatten().map(numbered).collect()
 }
 
 #[cfg(test)]
@@ -246,6 +250,7 @@ mod tests {
             "sep=;\nAudio;;\n;;\nFile Name;Transcription;\na.wav;yes, sir;\n;;\n\n b.wav ;no;\n",
             "# my clips\n\"text\",\"AUDIO\"\n\"yes, sir\",a.wav\ntext,audio\n# more\nno,b.wav\n",
             "client_id\tpath\tsentence\tlocale\n1\ta.wav\t\"yes, sir\"\ten\n2\tb.wav\tno\ten\n",
+            "```\n// pasted\n{\"audio\": \"a.wav\", \"text\": \"yes, sir\"}\n{\"audio\": \"b.wav\", \"text\": \"no\"}\n```",
             "wav|transcript\na.wav|yes, sir\nb.wav|no\n",
             "{\"audio_filepath\": \"a.wav\", \"offset\": 0, \"text\": \"yes, sir\"}\n\n{\"Audio\": {\"path\": \"b.wav\"}, \"Text\": \"no\"}",
             "[\n {\"file_name\": \"a.wav\", \"text\": \"yes, sir\"},\n {\"file_name\": \"b.wav\", \"text\": \"no\"}\n]",
@@ -263,9 +268,15 @@ mod tests {
     }
 
     #[test]
+    fn a_quoted_cell_may_hold_a_line_break() {
+        assert_eq!(read("audio\ttext\na.wav\t\"yes\nsir\"\n"), ["a.wav=yes\nsir"]);
+    }
+
+    #[test]
     fn a_bad_row_is_named_by_its_line() {
         for (text, expected) in [
             ("title\naudio,text\n\n\na.wav,yes, sir", "5: the row has 3 cells, and the header 2"),
+            ("audio,text,language\na.wav,\"yes,en", "2: a quote is never closed"),
             ("audio,text\n,yes", "2: the row names no clip"),
             ("audio,text\na.wav,\"yes\nb.wav,no\n", "2: a quote is never closed"),
             ("\n{\"audio\": \"a.wav\",", "2: this is not JSON"),

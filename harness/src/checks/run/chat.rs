@@ -6,6 +6,7 @@ use super::exchange::{Exchange, Question};
 use super::findings::Findings;
 use super::server::Server;
 use crate::checks::plan::{ChatPlan, Rules};
+use crate::checks::score::sanity::Said;
 use crate::checks::score::{Problem, json::mismatch};
 use crate::checks::wire::Answer;
 use crate::suite::checks::ToolCall;
@@ -53,7 +54,7 @@ fn judge(plan: &ChatPlan, rules: &Rules, answer: &Answer) -> Result<(), Problem>
     // A loop runs into the limit too, but more tokens would not cure it.
     let is_blank = answer.text.trim().is_empty();
     rules
-        .judge_sanity(answer, None)
+        .judge_sanity(answer, Said::default())
         .map_err(|problem| if is_blank { blame_the_limit(problem) } else { problem })?;
     plan.tool_call
         .iter()

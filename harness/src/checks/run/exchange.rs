@@ -2,7 +2,8 @@
 
 use crate::checks::call::{Body, Call};
 use crate::checks::plan::Rules;
-use crate::checks::score::{Problem, Timing, sanity};
+use crate::checks::score::sanity::{self, Said};
+use crate::checks::score::{Problem, Timing};
 use crate::checks::wire::{Answer, Client};
 use crate::suite::checks::Fault;
 
@@ -91,17 +92,12 @@ impl Exchange {
 }
 
 impl Rules {
-    /// `reference` is what was really said, if the question was speech.
-    pub(super) fn judge_sanity(
-        &self,
-        answer: &Answer,
-        reference: Option<&str>,
-    ) -> Result<(), Problem> {
+    pub(super) fn judge_sanity(&self, answer: &Answer, said: Said) -> Result<(), Problem> {
         let mut allowed = self.allowed.clone();
         allowed.extend((!answer.calls.is_empty()).then_some(Fault::Empty));
         // The token limit may fall in the middle of a character.
         let whole = answer.text.strip_suffix('\u{fffd}').filter(|_| answer.cut_short);
-        sanity::judge(whole.unwrap_or(&answer.text), reference, &allowed)
+        sanity::judge(whole.unwrap_or(&answer.text), said, &allowed)
     }
 
     pub(super) fn judge_content(&self, text: &str) -> Result<(), Problem> {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use super::findings::Findings;
 use super::server::Server;
 use crate::checks::plan::{RequestPlan, Rules};
+use crate::checks::score::sanity::Said;
 use crate::checks::score::{Problem, json};
 use crate::checks::wire::{Answer, Reply};
 
@@ -50,32 +51,30 @@ fn judge(
     }
     let expects_error = plan.status.is_some_and(|status| status >= 300)
         || values.keys().any(|path| path.trim_start_matches(['/', '$', '.']).starts_with("error"));
-    let mut answer = Answer::default();
-    if !expects_error {
-        reply.check_success()?;
-        // Other streams, such as that of /v1/responses, have other frames and no [DONE].
-        let completes = plan.path.contains("/completions");
-        if reply.is_stream() {
-            answer = reply.streamed_answer(completes)?;
-        } else if completes {
-            answer = reply.answer(false).unwrap_or_default();
-        }
-        if completes && (reply.is_stream() || reply.answer(false).is_ok()) {
-            rules.judge_sanity(&answer, None)?;
-        }
-    }
+    let answer = if expects_error { None } else { generated(reply, &plan.path)? };
+    answer.iter().try_for_each(|answer| rules.judge_sanity(answer, Said::default()))?;
     if !values.is_empty()
         && let Some(wrong) = json::mismatch(values, &json::parse(&reply.body)?)
     {
         return Err(Problem::new("the reply has a wrong value").quoting(wrong));
     }
     rules.schema.iter().try_for_each(|schema| schema.judge(&reply.body))?;
-    rules.phrases.judge(&if answer.has_begun() {
-        answer.to_string()
+    rules
+        .phrases
+        .judge(&answer.as_ref().map_or_else(|| readable(&reply.body), Answer::to_string))?;
+    Ok(answer.unwrap_or_default())
+}
+
+/// The text of a completion. Any reply must be free of errors, and any stream of error frames.
+fn generated(reply: &mut Reply, path: &str) -> Result<Option<Answer>, Problem> {
+    let is_completion = path.split('?').next().is_some_and(|route| route.ends_with("/completions"));
+    reply.check_success()?;
+    if reply.is_stream() {
+        // Other streams, such as that of /v1/responses, have other frames and no [DONE].
+        Ok(Some(reply.streamed_answer(is_completion)?).filter(|_| is_completion))
     } else {
-        readable(&reply.body)
-    })?;
-    Ok(answer)
+        is_completion.then(|| reply.answer(false)).transpose()
+    }
 }
 
 /// JSON with its line feeds and `\u` escapes spelt out, so that they hide no word.

@@ -10,6 +10,7 @@ use super::exchange::{Exchange, Question};
 use super::findings::Findings;
 use super::server::Server;
 use crate::checks::plan::{Clip, Rules, SpeechPlan, Task};
+use crate::checks::score::sanity::Said;
 use crate::checks::score::{Errors, Problem, Style, Timing, align};
 use crate::checks::wire::Answer;
 use crate::outcome::Alignment;
@@ -96,7 +97,7 @@ impl Listener<'_> {
     async fn exchange(&self, clip: &Clip, reference: Option<&str>) -> Exchange {
         let Self { server: Server { client, model, .. }, plan, rules } = self;
         let judge = |answer: &Answer| {
-            rules.judge_sanity(answer, reference)?;
+            rules.judge_sanity(answer, Said { reference, times: plan.repeat })?;
             rules.judge_content(&answer.text)
         };
         if plan.task == Task::Realtime {

@@ -14,16 +14,23 @@ const LONGEST_PERIOD: usize = 600;
 /// A model in a loop stays there, so the end of a long answer is enough.
 const SEARCHED_BYTES: usize = 16 << 10;
 
-/// `reference` is what was really said, which may itself be empty or repetitive.
-pub fn judge(answer: &str, reference: Option<&str>, allowed: &[Fault]) -> Result<(), Problem> {
+/// What was really said, which may itself be empty or repetitive. The default is for no speech.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Said<'a> {
+    pub reference: Option<&'a str>,
+    /// How often the clip was played.
+    pub times: usize,
+}
+
+pub fn judge(answer: &str, said: Said, allowed: &[Fault]) -> Result<(), Problem> {
     let judged = |fault| !allowed.contains(&fault);
-    let silence = reference.is_some_and(|said| said.trim().is_empty());
+    let silence = said.reference.is_some_and(|text| text.trim().is_empty());
     if judged(Fault::Empty) && answer.trim().is_empty() && !silence {
         return Err(Problem::new("the answer is empty"));
     }
     let found = judged(Fault::Garbage).then(|| garbage(answer)).flatten();
     let found = found.map(|what| format!("the answer is garbage, with {what}")).or_else(|| {
-        let times = judged(Fault::Loop).then(|| loops(answer, reference)).flatten()?;
+        let times = judged(Fault::Loop).then(|| loops(answer, said)).flatten()?;
         Some(format!("the answer is a loop, {times} times the same"))
     });
     found.map_or(Ok(()), |summary| {
@@ -73,17 +80,17 @@ fn jumbles_scripts(answer: &str) -> bool {
 }
 
 /// How many times the answer repeats itself, if that makes a loop.
-fn loops(answer: &str, reference: Option<&str>) -> Option<usize> {
+fn loops(answer: &str, said: Said) -> Option<usize> {
     // Whole JSON may well list equal items; only its strings can have run away.
     if let Ok(json @ (Value::Array(_) | Value::Object(_))) = serde_json::from_str(answer) {
-        return strings(&json).into_iter().find_map(|text| loops(text, None));
+        return strings(&json).into_iter().find_map(|text| loops(text, said));
     }
     let answer = answer.trim().to_lowercase();
     let wordless = !answer.chars().any(char::is_alphanumeric);
     let times = runs(&answer).filter(|run| run.is_loop(wordless)).map(|run| run.times).max()?;
-    let said = reference.unwrap_or_default().to_lowercase();
-    let times_said = runs(&said).filter(|run| run.has_letters).map(|run| run.times).max();
-    (times > 2 * times_said.unwrap_or(0)).then_some(times)
+    let reference = said.reference.unwrap_or_default().to_lowercase();
+    let times_said = runs(&reference).filter(|run| run.has_letters).map(|run| run.times);
+    (times > 2 * times_said.fold(said.times, usize::max)).then_some(times)
 }
 
 fn strings(json: &Value) -> Vec<&str> {
@@ -155,7 +162,7 @@ mod tests {
     use super::*;
 
     fn verdict(answer: &str) -> String {
-        judge(answer, None, &[]).err().map(|problem| problem.summary).unwrap_or_default()
+        judge(answer, Said::default(), &[]).err().map(|problem| problem.summary).unwrap_or_default()
     }
 
     #[test]
@@ -176,7 +183,7 @@ mod tests {
             ("ingرة的 Dasист 했다onse volได้".into(), Fault::Garbage, "jumbled"),
         ] {
             assert!(verdict(&answer).contains(word), "{answer}");
-            assert_eq!(judge(&answer, None, &[fault]), Ok(()));
+            assert_eq!(judge(&answer, Said::default(), &[fault]), Ok(()));
         }
     }
 
@@ -203,11 +210,13 @@ mod tests {
 
     #[test]
     fn what_was_really_said_is_no_fault() {
-        let said = "he was not an ill disposed young man ".repeat(10);
+        let reference = "he was not an ill disposed young man ".repeat(10);
+        let said = Said { reference: Some(&reference), times: 1 };
         let heard = |times| "He was not an ill-disposed young man. ".repeat(times);
-        assert_eq!(judge(&heard(11), Some(&said), &[]), Ok(()));
-        assert!(judge(&heard(40), Some(&said), &[]).is_err());
-        assert_eq!(judge("", Some(""), &[]), Ok(()));
+        assert_eq!(judge(&heard(11), said, &[]), Ok(()));
+        assert!(judge(&heard(40), said, &[]).is_err());
+        assert_eq!(judge(&heard(10), Said { reference: None, times: 10 }, &[]), Ok(()));
+        assert_eq!(judge("", Said { reference: Some(""), times: 1 }, &[]), Ok(()));
     }
 
     proptest! {
@@ -218,7 +227,7 @@ mod tests {
             start in r"\PC{0,20}",
             phrase in "[a-zé好]{2,8}( [a-z]{1,8}){0,6} ",
         ) {
-            prop_assert!(loops(&(start + &phrase.repeat(12)), None).is_some());
+            prop_assert!(loops(&(start + &phrase.repeat(12)), Said::default()).is_some());
         }
     }
 }

@@ -25,13 +25,13 @@ const FAMILIES: &[(&str, &str)] = &[
          dishevel|drivel|duel|enamel|equal|fuel|funnel|gambol|gravel|grovel|gruel|initial|jewel|\
          label|level|libel|marshal|marvel|medal|model|panel|parcel|pedal|pencil|peril|pummel|quarrel|\
          ravel|revel|rival|shovel|shrivel|signal|snivel|snorkel|spiral|squirrel|stencil|swivel|tassel|\
-         total|towel|tunnel|wool|yodel|bowel|tranquil)l(ed|ing|ers?$|est|ors?$|ous|ist|en|i[sz])",
+         total|towel|trammel|trial|tunnel|weasel|wool|yodel|bowel|tranquil)l(ed|ing|ers?$|est|ors?$|ous|ist|en|ity|i[sz])",
         "$1$2",
     ),
     ("^(appal|distil|enrol|enthral|fulfil|instal|instil|skil|wil)(s?$|ment|ful)", "${1}l$2"),
     ("(an|leuk|h|isch|tox)aem", "${1}em"),
     ("(an|^)aesthe", "${1}esthe"),
-    ("(gyn|p|f|pal|prim|medi|^)ae(col|d[ieao]|c[ea]|o[nl]|val|tiol)", "${1}e$2"),
+    ("(gyn|p|f|pal|prim|medi|arch|^)ae(col|d[ieao]|c[ea]|o[nl]|val|tiol)", "${1}e$2"),
     ("(rrh|hom|^f|^)oe(a$|opath|t[aui]|strogen|sophag|dema)", "${1}e$2"),
     ("(gram)me(s?)$", "$1$2"),
     ("^(anal|catal|dial|epil|monol|prol)ogue(s?)$", "${1}og$2"),
@@ -41,7 +41,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("^practis", "practic"),
     ("^(worship)p", "$1"),
     ("(conne|infle|refle)xion", "${1}ction"),
-    ("^(s?)mould", "${1}mold"),
+    ("^(s|re|)mould", "${1}mold"),
     ("^cos(y|ie|il|iness)", "coz$1"),
     ("^grey(s|ed|er|ing|ish)?$", "gray$1"),
     ("^cheque(s?$|book)", "check$1"),
@@ -49,6 +49,8 @@ const FAMILIES: &[(&str, &str)] = &[
     ("^tyre(s?)$", "tire$1"),
     ("^tonne(s?)$", "ton$1"),
     ("^kerb", "curb"),
+    ("^axe$", "ax"),
+    ("^woolly$", "wooly"),
     ("^chilli(es)?$", "chili$1"),
     ("^(epaulet|omelet)te", "$1"),
 ];
@@ -74,11 +76,11 @@ pub fn american(word: &str) -> Cow<'_, str> {
         pattern!("^(.{2,}[^aeiouw])is(e[sd]?|ers?|ements?|ing|ingly|ab(?:le|ly)|ation(?:s|al)?)$");
     // What precedes an "-ise" that both countries spell with an s.
     static ALWAYS_ISE: LazyLock<Regex> = pattern!(
-        "(?:[^i]c|[ed]v|rov|pr|prom|prem|^dem|surm|chem|anch|vert|pert|treat|chast|mort|parad|chand|\
+        "(?:[^ia]c|[ed]v|rov|pr|prom|prem|^dem|surm|chem|anch|vert|pert|treat|chast|^mort|parad|chand|\
          desp|sunr|moonr|^cr|^val|ervi?|cer)$"
     );
 
-    if word.len() < 4 {
+    if word.len() < 3 {
         return word.into();
     }
     let mut word = Cow::from(word);

@@ -50,7 +50,7 @@ impl Style {
 
 /// What word processors turn `'` into.
 pub const APOSTROPHES: [char; 2] = ['\u{2019}', '\u{2bc}'];
-const INVISIBLE: [char; 3] = ['\u{ad}', '\u{200b}', '\u{feff}'];
+const INVISIBLE: [char; 4] = ['\0', '\u{ad}', '\u{200b}', '\u{feff}'];
 
 /// Marks stay: in Hindi or Thai they are the vowels.
 fn without_symbols(text: &str) -> String {
