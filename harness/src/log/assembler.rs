@@ -55,7 +55,9 @@ impl Assembler {
         let is_same = |open: &Open| {
             open.record.writer == line.writer
                 && open.record.origin == header.origin
-                && !header.origin.is_empty()
+                && (!header.origin.is_empty()
+                    || open.record.trace.awaits_exception()
+                        && open.record.level == Some(header.level))
                 && open.bare.is_none()
         };
         if let Some(at) = self.open.iter().rposition(is_same)

@@ -9,7 +9,7 @@ use super::prefix::{Level, Line};
 use super::record::{Record, Stamp};
 use super::timeline::Timeline;
 use super::wording::events::Event;
-use super::wording::noise::Noise;
+
 use crate::outcome::{BootPhase, Finding, LogOutcome, LogReport, Phase, SCHEMA, Severity};
 
 const PRELUDE_LIMIT: usize = 64;
@@ -112,9 +112,10 @@ impl Boot {
                 failure.finding.phase = Phase::Serving;
             }
             let is_minor = failure.ending <= Ending::Perhaps;
-            match is_minor.then(|| findings::noise(&failure.finding, &origin)).flatten() {
-                Some(Noise::Harmless | Noise::Host) => self.findings.add(failure.finding, &origin),
-                None => self.failures.add(failure, &mut self.findings),
+            if is_minor && findings::noise(&failure.finding, &origin).is_some() {
+                self.findings.add(failure.finding, &origin);
+            } else {
+                self.failures.add(failure, &mut self.findings);
             }
         } else if record.level == Some(Level::Warning) && !record.text.is_empty() {
             let Record { stamp, text: mut message, origin, .. } = record;

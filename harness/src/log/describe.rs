@@ -16,8 +16,9 @@ const LABEL_WIDTH: usize = 10;
 /// The text of `warmcheck explain`; `source_name` is what to call the log.
 pub fn describe(report: &LogReport, source_name: &str) -> String {
     let source = one_line(source_name, WIDTH);
-    let mut findings: Vec<_> = report.findings.iter().collect();
-    findings.sort_by_key(|f| (f.host_noise, f.phase == Phase::Shutdown, f.severity, f.line));
+    let is_tidying = |f: &&Finding| f.host_noise && f.phase == Phase::Shutdown;
+    let mut findings: Vec<_> = report.findings.iter().filter(|f| !is_tidying(f)).collect();
+    findings.sort_by_key(|f| (f.severity, f.host_noise, f.phase == Phase::Shutdown, f.line));
     let mut rows = match &report.root_cause {
         Some(cause) => describe_cause(report, cause, &source),
         None => describe_outcome(report, findings.first().copied(), &source),
@@ -74,7 +75,12 @@ fn describe_outcome(report: &LogReport, worst: Option<&Finding>, source: &str) -
     });
     let is_blank = report.version.is_none() && report.timeline.is_empty() && worst.is_none();
     let verdict = match (report.outcome, error) {
-        (LogOutcome::Ready, None) => "The server came up and logged no error of its own".to_owned(),
+        (LogOutcome::Ready, None)
+            if report.findings.iter().any(|f| f.severity == Severity::Error) =>
+        {
+            "The server came up; its only errors are the host's, or came as it stopped".to_owned()
+        }
+        (LogOutcome::Ready, None) => "The server came up and logged no error".to_owned(),
         (LogOutcome::Ready, Some(_)) => "The server came up and survived this".to_owned(),
         (LogOutcome::BootFailed, _) => "The boot failed, and the log does not say why".to_owned(),
         (LogOutcome::DiedServing, _) => "The server died, and the log does not say why".to_owned(),

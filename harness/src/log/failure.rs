@@ -32,7 +32,7 @@ pub enum Merit {
     Abort,
     /// An exception of which nothing says that it was fatal.
     Unplaced,
-    /// A process is gone, and the log does not say why.
+    /// A process is gone or silent, and the log does not say why.
     Vanished,
     /// What the death of another process causes.
     Echo,
@@ -67,6 +67,18 @@ pub fn is_error(record: &Record) -> bool {
         || record.has_traceback()
         || WARM_UP_FAILURES.is_match(&record.text)
         || record.level.is_some() && role_of(&record.text) == Some(Role::Vanished)
+}
+
+/// Whether it stopped a server before that could log its version.
+pub fn precedes_launch(record: &Record) -> bool {
+    let is_early = |link: &Link| {
+        frames::is_server(&link.frames)
+            && link.frames.iter().all(|frame| !frame.function.starts_with("run_server"))
+    };
+    let is_import =
+        |link: &Link| matches!(link.class.as_deref(), Some("ImportError" | "ModuleNotFoundError"));
+    record.fault == Some(Fault::Usage)
+        || record.trace.links.iter().any(|link| is_import(link) && is_early(link))
 }
 
 pub fn ending(record: &Record) -> Ending {
@@ -148,7 +160,8 @@ impl Failure {
             line,
             frames: frames_that_matter(all_frames),
             packages,
-            process: record.process,
+            // Whoever notices that a process is gone is not that process.
+            process: record.process.filter(|_| role != Some(Role::Vanished)),
             rank: record.rank,
             boot_phase: boot_phase.or(record.stamp.boot_phase),
             ..RootCause::default()
@@ -172,7 +185,7 @@ fn merit(record: &Record, ending: Ending, role: Option<Role>, has_exception: boo
         (Some(Fault::Signal | Fault::Usage), _) => Merit::Fatal,
         (Some(Fault::Abort | Fault::LastWords), _) => Merit::Abort,
         (Some(Fault::Launcher), _) => Merit::Unplaced,
-        (Some(Fault::Killed), _) | (_, Some(Role::Vanished)) => Merit::Vanished,
+        (Some(Fault::Killed), _) | (_, Some(Role::Vanished | Role::Timeout)) => Merit::Vanished,
         (Some(Fault::Exit), _) | (_, Some(Role::Fatal | Role::Carrier | Role::Suspect)) => {
             Merit::Wrapper
         }
@@ -184,8 +197,8 @@ fn merit(record: &Record, ending: Ending, role: Option<Role>, has_exception: boo
     }
 }
 
-/// The innermost exception that says something. One that was handled by raising another on purpose
-/// gives way to that one.
+/// The innermost exception that says something. One that quotes another, or that was handled by
+/// raising another on purpose, gives way to that one.
 fn telling_link(links: &[Link]) -> Option<usize> {
     let roles: Vec<_> = links.iter().map(Link::role).collect();
     let raised = || (0..links.len()).filter(|at| links[*at].class.is_some());
@@ -193,9 +206,8 @@ fn telling_link(links: &[Link]) -> Option<usize> {
     let is_replaced = |at: usize| {
         links.get(at + 1).is_some_and(|next| {
             let source = next.frames.last().and_then(|frame| frame.source.as_deref());
-            next.is_incidental
-                && tells(&(at + 1))
-                && source.is_some_and(|s| s.starts_with("raise "))
+            let is_deliberate = source.is_some_and(|source| source.starts_with("raise "));
+            tells(&(at + 1)) && (next.is_nested || next.is_incidental && is_deliberate)
         })
     };
     let with_role = |wanted: &[Role]| {
@@ -203,7 +215,7 @@ fn telling_link(links: &[Link]) -> Option<usize> {
     };
     raised()
         .find(|at| tells(at) && !is_replaced(*at))
-        .or_else(|| with_role(&[Role::Vanished, Role::Interrupt]))
+        .or_else(|| with_role(&[Role::Vanished, Role::Timeout, Role::Interrupt]))
         .or_else(|| with_role(&[Role::Vague, Role::Echo]))
         .or_else(|| raised().next_back())
 }

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::fingerprint::fingerprint;
 use super::wording::causes::advice;
+use super::wording::failures::WARM_UP_FAILURES;
 use super::wording::noise::{NOISE, Noise};
 use crate::outcome::{Finding, Severity};
 
@@ -51,7 +52,7 @@ impl Findings {
             Some(Noise::Harmless) => {
                 (finding.severity, finding.host_noise) = (Severity::Warning, true);
             }
-            Some(Noise::Host) => finding.host_noise = true,
+            Some(Noise::Host | Noise::Passing) => finding.host_noise = true,
             None if is_error => finding.hint = advice(&finding.text()).map(|a| a.hint.to_owned()),
             None => {}
         }
@@ -74,7 +75,12 @@ pub fn noise(finding: &Finding, origin: &str) -> Option<Noise> {
         Some(_) => finding.headline.as_deref()?,
         None => &finding.message,
     };
-    NOISE.first(&format!("{origin} {said}")).map(|found| *found.meaning)
+    let is_error = finding.severity == Severity::Error;
+    if is_error && WARM_UP_FAILURES.is_match(said) {
+        return None;
+    }
+    let said = format!("{origin} {said}");
+    NOISE.all(&said).map(|found| *found.meaning).find(|noise| !is_error || *noise != Noise::Host)
 }
 
 fn count_again(known: &mut Finding, again: &Finding) {

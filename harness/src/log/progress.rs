@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hasher};
 
-use super::wording::events::{BARS, is_time_unit};
+use super::wording::events::{BARS, is_counter_name, is_time_unit};
 
 const SEEN_LIMIT: usize = 100_000;
 /// A line is known by its start.
-const COMPARED_LENGTH: usize = 240;
+const COMPARED_LENGTH: usize = 512;
 
 #[derive(Default)]
 pub struct Progress {
@@ -32,14 +32,12 @@ impl Progress {
         self.shape.clear();
         let mut rest = text;
         while let Some(start) = rest.iter().position(u8::is_ascii_digit) {
-            let is_numeric = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b':');
+            let is_numeric = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b':' | b',');
             let end = start + rest[start..].iter().take_while(is_numeric).count();
             let (before, number, after) = (&rest[..start], &rest[start..end], &rest[end..]);
             let is_incidental = number[..number.len() - 1].contains(&b':')
                 || is_time_unit(after)
-                || [b"pid=".as_slice(), b"pid ", b"PID ", b"pid: "]
-                    .iter()
-                    .any(|p| before.ends_with(p));
+                || is_counter_name(before);
             self.shape.extend_from_slice(&rest[..if is_incidental { start } else { end }]);
             rest = after;
         }

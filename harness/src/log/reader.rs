@@ -11,7 +11,7 @@ use super::lines::{Lines, without_colour};
 use super::prefix::Peeler;
 use super::progress::Progress;
 use super::wording::events::{EVENTS, Event};
-use crate::outcome::{BootPhase, LogReport};
+use crate::outcome::{BootPhase, LogReport, Phase};
 
 /// A longer unfinished line is no progress bar.
 const BAR_LIMIT: usize = 1024;
@@ -190,6 +190,12 @@ impl State {
     }
 
     fn note_closed(&mut self) {
-        self.assembler.take_closed().for_each(|record| self.boot.note_record(record));
+        for record in self.assembler.take_closed() {
+            let is_after_the_end = record.stamp.phase == Phase::Shutdown && !self.is_watched;
+            if is_after_the_end && failure::precedes_launch(&record) {
+                self.boot = self.boot.next();
+            }
+            self.boot.note_record(record);
+        }
     }
 }

@@ -22,6 +22,8 @@ pub struct Link {
     pub is_announced: bool,
     /// Raised while the link before was handled, rather than because of it.
     pub is_incidental: bool,
+    /// Printed within the message of the link before.
+    pub is_nested: bool,
     /// Its class had no colon after it, so no later line is its message.
     is_mute: bool,
 }
@@ -39,12 +41,7 @@ impl Link {
 
     /// Whether the message goes on with another exception's traceback.
     fn carries_another(&self) -> bool {
-        let introduces = |line: Option<&str>| line.is_some_and(|line| line.ends_with(':'));
-        let message = self.message.trim();
-        message.is_empty() && self.class.as_deref() == Some("RemoteTraceback")
-            || introduces(message.lines().next())
-            || introduces(message.lines().next_back())
-            || self.role() == Some(Role::Carrier)
+        self.message.trim_end().ends_with(':') || self.role() == Some(Role::Carrier)
     }
 }
 
@@ -145,8 +142,15 @@ impl Traceback {
     fn announce(&mut self, number: u64) {
         // An unfinished link was interrupted, and a frameless one was only a headline.
         let dropped = self.links.pop_if(|link| link.class.is_none() || link.frames.is_empty());
+        let is_nested = dropped.is_none() && !self.links.is_empty();
         let is_incidental = dropped.is_some_and(|link| link.is_incidental);
-        self.begin(Link { is_announced: true, is_incidental, line: number, ..Link::default() });
+        self.begin(Link {
+            is_announced: true,
+            is_incidental,
+            is_nested,
+            line: number,
+            ..Link::default()
+        });
     }
 
     fn begin(&mut self, link: Link) {
@@ -196,7 +200,11 @@ pub fn is_frame(text: &str) -> bool {
 
 /// `File "a.py", line 3, in main`; fault dumps have no second comma.
 fn frame_parts(text: &str) -> Option<(&str, u32, &str)> {
-    let (file, rest) = text.strip_prefix("File \"")?.split_once('"')?;
+    // A forum curls the quotes.
+    let (file, rest) = match text.strip_prefix("File ")?.strip_prefix('"') {
+        Some(rest) => rest.split_once('"')?,
+        None => text.strip_prefix("File “")?.split_once('”')?,
+    };
     let rest = rest.strip_prefix(", line ")?;
     let (digits, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
     let function = rest.strip_prefix(',').unwrap_or(rest).strip_prefix(" in ").unwrap_or("");

@@ -85,7 +85,7 @@ pub static CAUSES: Table<Advice> = Table::new(&[
         "This GPU has no bfloat16. Pass --dtype half."),
     cause(r"not supported for the current GPU|fp8e4nv not supported|No valid attention backend", "ValueError: The quantization method fp8 is not supported for the current GPU.",
         "No kernel fits this GPU with these settings. Choose another quantization, KV cache type or attention backend."),
-    cause(r"Could not find nvcc|nvcc: (?:command )?not found|Failed to find C compiler|No working C\+\+ compiler|Python\.h: No such|Ninja build failed|No such file or directory: 'ninja'", "RuntimeError: Could not find nvcc and default cuda_home='/usr/local/cuda' doesn't exist",
+    cause(r"Could not find nvcc|nvcc: (?:command )?not found|Failed to find C compiler|No working C\+\+ compiler|\w+\.h: No such file|Command '\['[^']*(?:gcc|cc|g\+\+)'|Ninja build failed|No such file or directory: 'ninja'", "RuntimeError: Could not find nvcc and default cuda_home='/usr/local/cuda' doesn't exist",
         "A kernel is compiled at start-up, and that failed. Install gcc, ninja, Python's headers and the CUDA toolkit, or use an image that has them."),
     cause(r"illegal memory access|device-side assert|misaligned address|unspecified launch failure", "RuntimeError: CUDA error: an illegal memory access was encountered",
         "A GPU kernel crashed, perhaps earlier than these frames. Run again with CUDA_LAUNCH_BLOCKING=1 and --enforce-eager to find it."),

@@ -39,7 +39,7 @@ pub static EVENTS: Table<Event> = Table::new(&[
     row(Launch, r"^(?:non-default args: \{|args: Namespace\()", "non-default args: {'port': 8000}"),
     row(Enter(Configuring), r"^(?:Resolved architecture|This model supports multiple tasks|Using max model len)", "Using max model len 448"),
     row(Enter(StartingWorkers), r"^(?:Initializing an? (?:V\d )?LLM engine|Waiting for init message|world_size=\d)", "Initializing a V1 LLM engine (v0.14.1) with config: "),
-    row(Enter(DownloadingWeights), r"^(?:Using model weights format|Fetching \d+ files|\S+\.(?:safetensors|bin|gguf|pt): +\d+%)", "model-00001-of-00002.safetensors:  12%|"),
+    row(Enter(DownloadingWeights), r"^(?:Fetching \d+ files|\S+\.(?:safetensors|bin|gguf|pt): +\d+%)", "model-00001-of-00002.safetensors:  12%|"),
     row(Enter(LoadingWeights), r"^(?:Starting to load model|Loading model from scratch|Time spent downloading weights|Loading \w+ checkpoint shards|Loading weights took|Filesystem type for checkpoints|No \S+ found in (?:remote|local cache))", "Starting to load model openai/whisper-tiny..."),
     row(Enter(Compiling), r"^(?:\[\w+\] )?(?:Starting torch.compile|Using cache directory: |Dynamo bytecode transform|Compiling a graph|Cache the graph|Directly load )", "Dynamo bytecode transform time: 6.93 s"),
     row(Enter(ProfilingMemory), r"^(?:\[\w+\] )?(?:Model loading took|Loading model weights took|torch.compile t\w+ |Memory profiling|Available KV cache memory)", "Model loading took 0.14 GiB and 1.2 seconds"),
@@ -66,4 +66,14 @@ pub fn is_time_unit(after: &[u8]) -> bool {
     matches!(word, b"s" | b"ms" | b"m" | b"h")
         || word.starts_with(b"sec")
         || word.starts_with(b"min")
+}
+
+/// Whether what precedes a number makes it a process id or a count of time or of tries.
+pub fn is_counter_name(before: &[u8]) -> bool {
+    let joint = before.iter().rev().take_while(|byte| matches!(byte, b' ' | b':' | b'=')).count();
+    let before = &before[..before.len() - joint];
+    let word = before.rsplit(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or(before);
+    ["pid", "elapsed", "time", "waited", "attempt", "retry"]
+        .iter()
+        .any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
 }

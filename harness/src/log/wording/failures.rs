@@ -20,6 +20,8 @@ pub enum Role {
     Echo,
     /// Says less than the exception that is raised in its place.
     Vague,
+    /// Gave up waiting for another process.
+    Timeout,
     Interrupt,
 }
 use Role::*;
@@ -32,6 +34,7 @@ pub fn role_of(text: &str) -> Option<Role> {
 #[rustfmt::skip]
 pub static ROLES: Table<Role> = Table::new(&[
     row(Vanished, r"^(?:\w+: )?(?:Worker proc \S+|Engine core proc \S+|RayWorkerProc rank=\S+) died unexpectedly", "Worker proc VllmWorker-0 died unexpectedly, shutting down executor."),
+    row(Fatal, r"^Worker \S+ pid \d+ died, exit code: -15", "Worker VllmWorkerProcess pid 118 died, exit code: -15"),
     row(Vanished, r"^Worker \S+ pid \d+ died, exit code", "Worker VllmWorkerProcess pid 118 died, exit code: -9"),
     row(Vanished, r"^RuntimeError[:(].Engine process \(pid \d+\) died", "RuntimeError('Engine process (pid 76) died.')"),
     row(Vanished, r"^\[shutdown\] MPClient: engine core exited unexpectedly", "[shutdown] MPClient: engine core exited unexpectedly; starting cleanup"),
@@ -54,7 +57,7 @@ pub static ROLES: Table<Role> = Table::new(&[
     row(Echo, r"^ZMQError: Socket operation on non-socket", "ZMQError: Socket operation on non-socket"),
     row(Vague, r"^(?:KeyError|StopIteration|StopAsyncIteration|Empty|Again|WouldBlock|EndOfStream|CalledProcessError|HFValidationError)\b", "KeyError: 'qwen9'"),
     row(Vague, r"^(?:HTTPError|HTTPStatusError|gaierror|timeout|NameResolutionError|NewConnectionError|MaxRetryError|ConnectTimeoutError)\b", "HTTPError: 403 Client Error: Forbidden"),
-    row(Vague, r"^TimeoutError$", "TimeoutError"),
+    row(Timeout, r"^TimeoutError\b", "TimeoutError: RPC call to execute_model timed out."),
 ]);
 
 /// A failure with no Python exception. Of the lines of one native crash, the greatest counts.
@@ -98,7 +101,7 @@ pub static OPENINGS: Table<Opening> = Table::new(&[
     row(Opening::Warning, r"^[^ ].*?:\d+: (?<said>\w*Warning:.*)", "/a/b.py:63: FutureWarning: pynvml is deprecated"),
     row(Opening::Warning, r"^(?:\[transformers\] )(?<said>.+)", "[transformers] Unrecognized keys in `rope_parameters`"),
     row(Opening::Preamble, r"^(?:Process [\w:-]+:$|Exception (?:ignored |in thread |in callback )|Task exception was never retrieved|--- Logging error ---|Error in (?:atexit|sys.excepthook))", "Process EngineCore_DP0:"),
-    row(fault(Fault::Usage), r"^(?:[\w.-]*vllm[\w.]*(?: [\w.-]+)?|[\w.-]+\.py|python[\d.]* -m \S+): error: ", "vllm serve: error: argument --dtype: invalid choice: 'x'"),
+    row(fault(Fault::Usage), r"^(?:[\w.-]*vllm[\w.]*(?: [\w.-]+)?|(?:api_server|main|__main__)\.py|python[\d.]* -m vllm\S+): error:  ", "vllm serve: error: argument --dtype: invalid choice: 'x'"),
     row(fault(Fault::Abort), r"^(?:terminate called (?:after|without|recursively)| *what\(\): )", "terminate called after throwing an instance of 'c10::Error'"),
     row(fault(Fault::Signal), r"^(?:Fatal Python error: |\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) received|!+ Segfault encountered)", "Fatal Python error: Segmentation fault"),
     row(fault(Fault::Signal), r"^\[[\w.-]+:[\d :]+\] (?<said>Caught signal \d+ .*)", "[gpu1:7    :0:7] Caught signal 11 (Segmentation fault)"),
@@ -110,8 +113,10 @@ pub static OPENINGS: Table<Opening> = Table::new(&[
     row(fault(Fault::Killed), r"^(?:slurmstepd\S*: )?error: (?<said>Detected \d+ oom.kill.*|\*\*\* (?:JOB|STEP) .* CANCELLED.*)", "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
     row(fault(Fault::Launcher), r"^(?:\S*(?:sh|env|exec|nohup)(?:: line \d+|: \d+)?:? .*(?:not found|No such file or directory|exec format error|Permission denied)$|\S*python[\d.]*: (?:No module named|can't open file|Error while finding module))", "bash: line 1: vllm: command not found"),
     row(fault(Fault::Launcher), r"^(?:(?:docker: )?Error response from daemon: |\S+: error while loading shared libraries: )", "docker: Error response from daemon: could not select device driver"),
+    row(fault(Fault::Launcher), r"^[\w.-]+\.py: error: ", "start_server.py: error: unrecognized arguments: --fast"),
     row(fault(Fault::Exit), r"^(?:[\w.-]+ exited with code [1-9]|\S+\.service: Main process exited, code=\w+, status=[1-9]|srun: error: \S+ tasks? [\d,-]+: )", "vllm-1 exited with code 137"),
-    row(Opening::Warning, r"^`\w+` is deprecated", "`torch_dtype` is deprecated! Use `dtype` instead!"),
+    // Before version 5, transformers logs its warnings with no header.
+    row(Opening::Warning, r"^(?:`\w+` is deprecated|Using a slow image processor|The tokenizer you are loading from|The argument `\w+` is to be used|You are using (?:a model of type|the default legacy)|Unrecognized keys in )", "`torch_dtype` is deprecated! Use `dtype` instead!"),
 ]);
 
 /// Errors whatever their level.
