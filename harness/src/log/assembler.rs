@@ -6,8 +6,8 @@
 
 use super::prefix::{Header, Level, Line, Writer};
 use super::record::{Record, Stamp};
-use super::traceback::{before_header, is_frame, is_stray_exception};
-use super::wording::failures::{OPENINGS, Opening, WARM_UP_FAILURES};
+use super::traceback::{PATH_LIMIT, before_header, cut, is_frame, is_stray_exception};
+use super::wording::failures::{OPENINGS, Opening, says_warm_up_failed};
 use super::wording::frames::is_entry;
 use crate::outcome::Phase;
 
@@ -52,15 +52,23 @@ impl Assembler {
     }
 
     fn push_logged(&mut self, line: &Line, header: Header, stamp: Stamp) -> bool {
-        let is_same = |open: &Open| {
-            open.record.writer == line.writer
-                && open.record.origin == header.origin
-                && (!header.origin.is_empty()
-                    || open.record.trace.awaits_exception()
-                        && open.record.level == Some(header.level))
-                && open.bare.is_none()
+        let is_same_call = |Open { record, bare }: &Open| {
+            let is_mid_trace =
+                record.trace.awaits_exception() && record.level == Some(header.level);
+            bare.is_none()
+                && record.origin == header.origin
+                && (is_mid_trace || !header.origin.is_empty())
         };
-        if let Some(at) = self.open.iter().rposition(is_same)
+        let is_own = |open: &Open| open.record.writer == line.writer && is_same_call(open);
+        // When two processes write at once, one line may get both tags and the next none.
+        let lost_its_tag = |open: &Open| {
+            line.writer.may_be(open.record.writer)
+                && open.record.trace.awaits_exception()
+                && is_same_call(open)
+                && (line.text.starts_with(' ') || is_stray_exception(line.text))
+        };
+        let latest = |fits: &dyn Fn(&Open) -> bool| self.open.iter().rposition(fits);
+        if let Some(at) = latest(&is_own).or_else(|| latest(&lost_its_tag))
             && self.open[at].record.goes_on_with(line.text)
         {
             self.raise(at).push(stamp.line, line.text);
@@ -73,7 +81,7 @@ impl Assembler {
         });
         let is_notable = header.level > Level::Info
             || before_header(line.text).is_some()
-            || stamp.phase == Phase::Boot && WARM_UP_FAILURES.is_match(line.text);
+            || stamp.phase == Phase::Boot && says_warm_up_failed(line.text);
         if is_notable {
             self.begin(line, stamp, None).push(stamp.line, line.text);
         }
@@ -120,7 +128,7 @@ impl Assembler {
         }
         let is_notable = is_trace
             || is_stray_exception(text)
-            || stamp.phase == Phase::Boot && !is_plain && WARM_UP_FAILURES.is_match(text);
+            || stamp.phase == Phase::Boot && !is_plain && says_warm_up_failed(text);
         if is_notable {
             self.begin(line, stamp, Some(line.writer)).push(stamp.line, text);
         }
@@ -156,7 +164,8 @@ impl Assembler {
             Opening::Preamble => record.push(stamp.line, said),
             Opening::Warning => {
                 record.level = Some(Level::Warning);
-                line.text.strip_suffix(said).unwrap_or("").clone_into(&mut record.origin);
+                record.origin =
+                    cut(line.text.strip_suffix(said).unwrap_or(""), PATH_LIMIT).to_owned();
                 record.push(stamp.line, said);
             }
         }

@@ -6,7 +6,8 @@
 use super::failure::{Ending, Failure, Merit};
 use super::findings::Findings;
 use super::prefix::Writer;
-use super::wording::causes::advice;
+use super::wording::causes::{Blame, advice};
+use super::wording::failures::Role;
 use crate::outcome::{RootCause, Severity};
 
 const WAITING_LIMIT: usize = 32;
@@ -93,8 +94,11 @@ impl Failures {
 
     pub fn add(&mut self, failure: Failure, findings: &mut Findings) {
         let line = failure.finding.line;
-        if failure.is_interrupt {
-            self.asked_to_stop(line);
+        match failure.role {
+            Some(Role::Interrupt) => self.asked_to_stop(line),
+            // uvicorn reports its start-up as complete before it opens the port.
+            Some(Role::Refusal) => self.ready = None,
+            _ => {}
         }
         if failure.ending == Ending::Certainly {
             self.died(line);
@@ -126,10 +130,20 @@ impl Failures {
         let while_serving = self.waiting.iter().any(|failure| failure.while_serving);
         let best = self.waiting.iter().min_by_key(|failure| self.rank(failure));
         let cause = best.map(|failure| {
-            let advice = advice(&failure.cause.text()).or_else(|| advice(&failure.context));
+            let own = advice(&failure.cause.text()).or_else(|| advice(&failure.context));
+            let failed_download = || {
+                findings
+                    .host_errors()
+                    .filter_map(|error| advice(&error.text()))
+                    .find(|advice| advice.blame == Blame::Machine)
+            };
+            let advice = own
+                .filter(|own| own.blame == Blame::MissingFile)
+                .and_then(|_| failed_download())
+                .or(own);
             RootCause {
                 hint: advice.map(|advice| advice.hint.to_owned()),
-                machine_fault: advice.is_some_and(|advice| advice.machine_fault),
+                machine_fault: advice.is_some_and(|advice| advice.blame == Blame::Machine),
                 ..failure.cause.clone()
             }
         });

@@ -3,7 +3,7 @@
 use super::prefix::{Level, Writer};
 use super::record::Record;
 use super::traceback::Link;
-use super::wording::failures::{Fault, Role, WARM_UP_FAILURES, role_of};
+use super::wording::failures::{Fault, Role, role_of, says_warm_up_failed};
 use super::wording::frames::{self, Activity};
 use crate::outcome::{Finding, Frame, RootCause, Severity};
 
@@ -56,8 +56,7 @@ pub struct Failure {
     pub last_line: u64,
     /// Its frames or wording belong to a server that was answering requests.
     pub while_serving: bool,
-    /// It is how Python reports a stop signal.
-    pub is_interrupt: bool,
+    pub role: Option<Role>,
 }
 
 /// Whether this record is an error, whatever its level says.
@@ -65,7 +64,7 @@ pub fn is_error(record: &Record) -> bool {
     record.level == Some(Level::Error)
         || record.fault.is_some()
         || record.has_traceback()
-        || WARM_UP_FAILURES.is_match(&record.text)
+        || says_warm_up_failed(&record.text)
         || record.level.is_some() && role_of(&record.text) == Some(Role::Vanished)
 }
 
@@ -91,7 +90,7 @@ pub fn ending(record: &Record) -> Ending {
     let is_mild = record.level.is_some_and(|level| level < Level::Error);
     let has_raised = links.iter().any(|link| link.class.is_some());
     let from_entry = links.iter().find(|link| link.frames.first().is_some_and(frames::is_entry));
-    let says_so = |role| matches!(role, Some(Role::Fatal | Role::Vanished));
+    let says_so = |role| matches!(role, Some(Role::Fatal | Role::Refusal | Role::Vanished));
     if headline == Some(Role::Ignored) {
         Ending::Never
     } else if says_so(headline)
@@ -104,8 +103,7 @@ pub fn ending(record: &Record) -> Ending {
     } else if let Some(link) = from_entry.filter(|_| has_raised || record.level.is_none()) {
         let is_server = link.class.is_some() && frames::is_server(&link.frames);
         if is_server { Ending::Certainly } else { Ending::Probably }
-    } else if is_mild || headline == Some(Role::Request) || WARM_UP_FAILURES.is_match(&record.text)
-    {
+    } else if is_mild || headline == Some(Role::Request) || says_warm_up_failed(&record.text) {
         Ending::Never
     } else {
         Ending::Perhaps
@@ -175,14 +173,14 @@ impl Failure {
             writer: record.writer,
             last_line: record.last_line,
             while_serving,
-            is_interrupt: role == Some(Role::Interrupt),
+            role,
         }
     }
 }
 
 fn merit(record: &Record, ending: Ending, role: Option<Role>, has_exception: bool) -> Merit {
     match (record.fault, role) {
-        (Some(Fault::Signal | Fault::Usage), _) => Merit::Fatal,
+        (Some(Fault::Signal | Fault::Usage), _) | (_, Some(Role::Refusal)) => Merit::Fatal,
         (Some(Fault::Abort | Fault::LastWords), _) => Merit::Abort,
         (Some(Fault::Launcher), _) => Merit::Unplaced,
         (Some(Fault::Killed), _) | (_, Some(Role::Vanished | Role::Timeout)) => Merit::Vanished,

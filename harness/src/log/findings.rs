@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::fingerprint::fingerprint;
 use super::wording::causes::advice;
-use super::wording::failures::WARM_UP_FAILURES;
+use super::wording::failures::says_warm_up_failed;
 use super::wording::noise::{NOISE, Noise};
 use crate::outcome::{Finding, Severity};
 
@@ -61,6 +61,10 @@ impl Findings {
         self.kept.push(finding);
     }
 
+    pub fn host_errors(&self) -> impl Iterator<Item = &Finding> {
+        self.kept.iter().filter(|finding| finding.host_noise && finding.severity == Severity::Error)
+    }
+
     /// The findings in the log's order, and how many more there were.
     pub fn finish(mut self) -> (Vec<Finding>, u64) {
         self.kept.sort_by_key(|finding| finding.line);
@@ -76,7 +80,7 @@ pub fn noise(finding: &Finding, origin: &str) -> Option<Noise> {
         None => &finding.message,
     };
     let is_error = finding.severity == Severity::Error;
-    if is_error && WARM_UP_FAILURES.is_match(said) {
+    if is_error && says_warm_up_failed(said) {
         return None;
     }
     let said = format!("{origin} {said}");

@@ -1,6 +1,6 @@
 //! A message without what differs from run to run and from host to host.
 
-use super::traceback::floor_boundary;
+use super::traceback::cut;
 use super::wording::variables::VARIABLES;
 use crate::support::text::inert;
 
@@ -13,13 +13,13 @@ const PASS_LIMIT: usize = 8;
 /// One line without times, pids, ranks, paths, ports, addresses, line numbers and run-to-run
 /// amounts. A fingerprint is its own fingerprint.
 pub fn fingerprint(message: &str) -> String {
-    let mut text = tidy(&message[..floor_boundary(message, INPUT_LIMIT)]);
+    let mut text = tidy(cut(message, INPUT_LIMIT));
     // One replacement may uncover another, and so may the cut.
     for _ in 0..PASS_LIMIT {
         let mut next = with_sorted_sets(&VARIABLES.replace_all(&text));
         if next.len() > LENGTH_LIMIT {
-            let cut = &next[..floor_boundary(&next, LENGTH_LIMIT)];
-            next.truncate(cut.rfind(' ').unwrap_or(cut.len()));
+            let start = cut(&next, LENGTH_LIMIT);
+            next.truncate(start.rfind(' ').unwrap_or(start.len()));
         }
         if next == text {
             break;
@@ -30,7 +30,8 @@ pub fn fingerprint(message: &str) -> String {
 }
 
 fn tidy(text: &str) -> String {
-    let is_tidy = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !text.contains("  ");
+    let is_tidy = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
+        && !text.contains("  ");
     if is_tidy {
         return text.trim().to_owned();
     }

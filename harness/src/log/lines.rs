@@ -130,7 +130,8 @@ pub fn without_colour<'a>(line: &'a [u8], cleaned: &'a mut Vec<u8>) -> &'a [u8] 
     for at in memchr::memchr2_iter(b'[', 0, line) {
         let Some(length) = code_length(line, at) else { continue };
         let before = &line[copied..at];
-        let escape = ESCAPE_SPELLINGS.iter().find(|escape| before.ends_with(escape.as_bytes()));
+        let escape =
+            ESCAPE_SPELLINGS.into_iter().find(|escape| before.ends_with(escape.as_bytes()));
         cleaned.extend_from_slice(&before[..before.len() - escape.map_or(0, |text| text.len())]);
         copied = at + length;
     }

@@ -71,8 +71,13 @@ impl Peeler {
             if peel_process(&mut line) {
                 continue;
             }
+            let unindented = line.text.trim_ascii_start();
             let is_indented = line.text.starts_with("  ")
-                && !line.text.trim_ascii_start().starts_with(|c: char| c.is_ascii_digit());
+                && !unindented.starts_with(|c: char| c.is_ascii_digit());
+            if is_indented && starts_a_record(unindented) {
+                line.text = unindented;
+                continue;
+            }
             if is_indented || line.text.is_empty() || peel_header(&mut line, vllm_header) {
                 break;
             }
@@ -82,10 +87,7 @@ impl Peeler {
             let is_tagged = line.writer.process != 0;
             let goes_on = if peel_header(&mut line, other_header) {
                 // A wrapper's logger may pass vLLM's lines on, whole, under a header of its own.
-                let passes_on = process_tag(line.text).is_some()
-                    || line.text.starts_with(['D', 'I', 'W', 'E', 'C'])
-                        && vllm_header(line.text).is_some();
-                line.header.take_if(|_| passes_on).is_some()
+                line.header.take_if(|_| starts_a_record(line.text)).is_some()
             } else {
                 !is_tagged && peel_collector(&mut line) || self.skip_to_anchor(&mut line)
             };
@@ -104,7 +106,10 @@ impl Peeler {
 
     /// Finds a record that begins mid-line: after an unknown prefix, or a progress bar.
     fn skip_to_anchor(&mut self, line: &mut Line) -> bool {
-        let Some(at) = ANCHORS.earliest(line.text) else { return false };
+        let ends_as_a_bar = line.text.ends_with("/s]") || line.text.ends_with("/it]");
+        let Some(at) = (!ends_as_a_bar).then(|| ANCHORS.earliest(line.text)).flatten() else {
+            return false;
+        };
         let (before, rest) = line.text.split_at(at);
         let is_quoted = before.contains("Error: ") || before.contains("Warning: ");
         if is_quoted || before.trim_matches([' ', '|']).is_empty() && rest.starts_with("  F") {
@@ -119,11 +124,15 @@ impl Peeler {
     }
 }
 
+fn starts_a_record(text: &str) -> bool {
+    process_tag(text).is_some() || torch_rank(text).is_some() || vllm_header(text).is_some()
+}
+
 fn peel_process(line: &mut Line) -> bool {
     let rest = if let Some((tag, rest)) = process_tag(line.text) {
         line.tag = tag;
         // One process may go by two names, so only its id counts.
-        line.writer.process = hash(tag.rfind('=').map_or(tag, |_| id_of(tag)));
+        line.writer.process = hash(id_of(tag));
         rest
     } else if let Some((rank, rest)) = torch_rank(line.text) {
         line.torch_rank = Some(rank);
@@ -146,7 +155,7 @@ fn id_of(tag: &str) -> &str {
 /// `(Worker_TP0 pid=12)`, `(RayWorkerWrapper pid=12, ip=10.0.0.1)`, `(raylet)`.
 fn process_tag(text: &str) -> Option<(&str, &str)> {
     let inner = text.strip_prefix('(')?;
-    let end = inner.bytes().take(PREFIX_LIMIT).position(|byte| byte == b')')?;
+    let end = memchr::memchr(b')', inner.as_bytes()).filter(|end| *end < PREFIX_LIMIT)?;
     let tag = &inner[..end];
     (id_of(tag).starts_with("pid=") || tag.starts_with("raylet")).then(|| (tag, &inner[end + 1..]))
 }
@@ -193,7 +202,9 @@ fn vllm_header(text: &str) -> Option<(Header<'_>, &str)> {
     let rest = rest.get(15..)?.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let rest = rest.strip_prefix(' ').unwrap_or(rest);
     let (origin, rest) = match memchr::memchr2(b']', b' ', rest.as_bytes()) {
-        Some(end) if rest.as_bytes()[end] == b']' => (&rest[..end], &rest[end + 1..]),
+        Some(end) if rest.as_bytes()[end] == b']' && end < PREFIX_LIMIT => {
+            (&rest[..end], &rest[end + 1..])
+        }
         _ => ("", rest),
     };
     let origin = origin.strip_prefix('[').unwrap_or(origin);

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 
 use super::wording::events::{BARS, is_counter_name, is_time_unit};
 
-const SEEN_LIMIT: usize = 100_000;
+const SEEN_LIMIT: usize = 14_000;
 /// A line is known by its start.
 const COMPARED_LENGTH: usize = 512;
 

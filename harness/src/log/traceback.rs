@@ -4,11 +4,12 @@ use super::wording::failures::{Role, role_of};
 use crate::outcome::{Frame, cause_text};
 
 const HEADER: &str = "Traceback (most recent call last):";
-const LINK_LIMIT: usize = 16;
-const FRAME_LIMIT: usize = 256;
+const LINK_LIMIT: usize = 10;
+const FRAME_LIMIT: usize = 128;
 /// Of a message or of a record's text.
 const TEXT_LIMIT: usize = 16 << 10;
 const SOURCE_LIMIT: usize = 400;
+pub const PATH_LIMIT: usize = 400;
 
 /// One exception of a chain.
 #[derive(Debug, Default)]
@@ -71,8 +72,8 @@ impl Traceback {
         let text = line.trim_ascii_start();
         let indent = line.len() - text.len();
         if let Some(before) = before_header(text) {
-            if !self.awaits_exception() && !before.is_empty() && !self.links.is_empty() {
-                self.push(number, before, stray);
+            if let Some(link) = self.links.last_mut().filter(|link| link.class.is_some()) {
+                append_line(&mut link.message, before);
             } else if let Some(exception) = exception_line(before).filter(|_| self.has_frames()) {
                 self.raise(number, exception);
             }
@@ -123,7 +124,7 @@ impl Traceback {
             && indent >= self.frame_indent
             && !text.bytes().all(|byte| matches!(byte, b'^' | b'~' | b' '))
         {
-            let text = &text[..floor_boundary(text, SOURCE_LIMIT)];
+            let text = cut(text, SOURCE_LIMIT);
             match &mut frame.source {
                 None => frame.source = Some(text.to_owned()),
                 Some(source) if is_deeper && source.len() < SOURCE_LIMIT => {
@@ -181,11 +182,12 @@ pub fn append_line(text: &mut String, line: &str) {
     if !text.is_empty() {
         text.push('\n');
     }
-    text.push_str(&line[..floor_boundary(line, TEXT_LIMIT.saturating_sub(text.len()))]);
+    text.push_str(cut(line, TEXT_LIMIT.saturating_sub(text.len())));
 }
 
-pub fn floor_boundary(text: &str, limit: usize) -> usize {
-    (0..=limit.min(text.len())).rev().find(|at| text.is_char_boundary(*at)).unwrap_or(0)
+/// At most `limit` bytes of `text`.
+pub fn cut(text: &str, limit: usize) -> &str {
+    (0..=limit.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or("")
 }
 
 /// What stands before the "Traceback" that ends this line.
@@ -213,7 +215,7 @@ fn frame_parts(text: &str) -> Option<(&str, u32, &str)> {
 
 pub fn frame(text: &str) -> Option<Frame> {
     let (file, line, function) = frame_parts(text)?;
-    let bounded = |text: &str| text[..floor_boundary(text, SOURCE_LIMIT)].to_owned();
+    let bounded = |text: &str| cut(text, PATH_LIMIT).to_owned();
     Some(Frame { file: bounded(file), line, function: bounded(function), source: None })
 }
 
@@ -245,7 +247,7 @@ fn exception_line(text: &str) -> Option<(&str, Option<&str>)> {
     } else {
         is_dotted && (class.ends_with("error") || class == "timeout")
     };
-    is_class.then_some((class, message))
+    (is_class && class.len() < PATH_LIMIT).then_some((class, message))
 }
 
 fn is_error_name(class: &str) -> bool {

@@ -6,8 +6,17 @@ use super::table::{Row, Table, row};
 #[derive(Debug, Clone, Copy)]
 pub struct Advice {
     pub hint: &'static str,
-    /// Surely the machine's fault, not the build's.
-    pub machine_fault: bool,
+    pub blame: Blame,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Blame {
+    /// The build or the case, or nobody knows.
+    Open,
+    /// Surely the machine.
+    Machine,
+    /// The machine, if the log shows that a download failed for a fault of its own.
+    MissingFile,
 }
 
 /// For `Class: message`.
@@ -16,11 +25,15 @@ pub fn advice(text: &str) -> Option<Advice> {
 }
 
 const fn cause(pattern: &'static str, example: &'static str, hint: &'static str) -> Row<Advice> {
-    row(Advice { hint, machine_fault: false }, pattern, example)
+    row(Advice { hint, blame: Blame::Open }, pattern, example)
 }
 
 const fn machine(pattern: &'static str, example: &'static str, hint: &'static str) -> Row<Advice> {
-    row(Advice { hint, machine_fault: true }, pattern, example)
+    row(Advice { hint, blame: Blame::Machine }, pattern, example)
+}
+
+const fn missing(pattern: &'static str, example: &'static str, hint: &'static str) -> Row<Advice> {
+    row(Advice { hint, blame: Blame::MissingFile }, pattern, example)
 }
 
 #[rustfmt::skip]
@@ -32,7 +45,7 @@ pub static CAUSES: Table<Advice> = Table::new(&[
         "vLLM and transformers disagree on the tokenizer's class, as vLLM 0.9.2 and transformers 4.53 do for Whisper. Use vLLM 0.9.1, or a later release."),
     cause(r"Invalid type of HuggingFace processor", "TypeError: Invalid type of HuggingFace processor. Expected type: ProcessorMixin",
         "The model's files give a tokenizer where vLLM wants a processor, as with plugin models such as VibeVoice. If only the warm-up fails and requests work, list it under `allow`."),
-    cause(r"assert isinstance\(config_dict, dict\)|Failed to load mistral 'params.json'", "AssertionError: assert isinstance(config_dict, dict)",
+    missing(r"assert isinstance\(config_dict, dict\)|Failed to load mistral 'params.json'", "AssertionError: assert isinstance(config_dict, dict)",
         "The model's params.json could not be read, most likely because the model is gated. Accept its terms and set HF_TOKEN, or drop --config-format mistral."),
     cause(r"assert num_cache_lines >= batch|exceeds available Mamba cache blocks", "AssertionError: assert num_cache_lines >= batch",
         "Most likely the CUDA graph batch is larger than the Mamba cache. Lower --max-cudagraph-capture-size or --max-num-seqs, or raise --gpu-memory-utilization."),
@@ -64,9 +77,9 @@ pub static CAUSES: Table<Advice> = Table::new(&[
         "Hugging Face has no such model or revision, or it is private. Check the spelling, and set HF_TOKEN for a private one."),
     machine(r"LocalEntryNotFoundError|OfflineModeIsEnabled|couldn't connect to 'http|Cannot find an appropriate cached snapshot|offline mode is enabled", "OSError: We couldn't connect to 'https://huggingface.co' to load the files",
         "The model is not in the cache, and Hugging Face cannot be reached. Check the network, the proxy and HF_HUB_OFFLINE, or download the model first."),
-    machine(r"HTTPSConnectionPool\(|^(?:ConnectError|ConnectTimeout|ReadTimeout|ProxyError|ChunkedEncodingError|IncompleteRead)\b|CAS service error|Consistency check failed|(?:429 Client|5\d\d Server) Error.* for url: https", "ConnectionError: HTTPSConnectionPool(host='huggingface.co', port=443): Max retries exceeded",
+    machine(r"HTTPSConnectionPool\(|^(?:ConnectError|ConnectTimeout|ReadTimeout|ProxyError|ChunkedEncodingError|IncompleteRead)\b|Temporary failure in name resolution|CAS service error|Consistency check failed|(?:429 Client|5\d\d Server) Error.* for url: https", "ConnectionError: HTTPSConnectionPool(host='huggingface.co', port=443): Max retries exceeded",
         "A download failed. Check the network and the proxy, and try again."),
-    cause(r"Repo id must|Invalid repository ID or local directory|Can't load the configuration of|No supported config format", "HFValidationError: Repo id must be in the form 'repo_name' or 'namespace/repo_name'",
+    missing(r"Repo id must|Invalid repository ID or local directory|Can't load the configuration of|No supported config format", "HFValidationError: Repo id must be in the form 'repo_name' or 'namespace/repo_name'",
         "The model is neither a folder with a config.json nor a Hugging Face name that can be reached. Check the path; in a container, check the mount."),
     cause(r"Too many open files", "OSError: [Errno 24] Too many open files",
         "Raise the limit on open files: `ulimit -n 65535`, or --ulimit nofile=65535 for Docker."),
@@ -125,7 +138,7 @@ pub static CAUSES: Table<Advice> = Table::new(&[
         "This release's V1 engine lacks that feature. Unset VLLM_USE_V1, or upgrade vLLM."),
     cause(r"default chat template is no longer allowed", "ValueError: As of transformers v4.44, default chat template is no longer allowed",
         "The model has no chat template. Pass one with --chat-template."),
-    cause(r"SafetensorError|Cannot find any model weights", "SafetensorError: Error while deserializing header: HeaderTooLarge",
+    missing(r"SafetensorError|Cannot find any model weights", "SafetensorError: Error while deserializing header: HeaderTooLarge",
         "The weights are missing or damaged, as after a clone without Git LFS. Download them again."),
     cause(r"loaded_weight\.(?:shape|size)|weights were not initialized from checkpoint|no module or parameter named|Attempted to load weight", "AssertionError: assert param_data.shape == loaded_weight.shape",
         "The checkpoint's weights do not fit vLLM's model. Check --quantization and --load-format, and whether this release supports the checkpoint."),

@@ -12,7 +12,7 @@ pub enum Event {
     Answered,
     AnsweredBadly,
     Statistics,
-    /// Repeats while nothing happens.
+    /// Goes on though the engine may be stuck.
     Waiting,
     /// Someone asked the server to stop.
     Stop,
@@ -29,12 +29,13 @@ impl Event {
 }
 
 #[rustfmt::skip]
-pub static EVENTS: Table<Event> = Table::new(&[
+pub static EVENTS: Table<Event> = Table::of_starts(&[
     row(Answered, r#"^\S* ?- "[A-Z]+ \S+ HTTP/[\d.]+" [234]"#, r#"127.0.0.1:4 - "GET /health HTTP/1.1" 200 OK"#),
     row(AnsweredBadly, r#"^\S* ?- "[A-Z]+ \S+ HTTP/[\d.]+" 5"#, r#"127.0.0.1:4 - "POST /v1/completions HTTP/1.1" 500"#),
     row(Statistics, r"^(?:Engines? [\w ]+: )?Avg prompt throughput", "Engine 000: Avg prompt throughput: 0.0 tokens/s"),
     row(Waiting, r"^(?:Prefix cache hit rate|SpecDecoding metrics|KV Transfer metrics)", "Prefix cache hit rate: GPU: 0.00%"),
     row(Waiting, r"^(?:Waiting for (?:\d+ local|creating a placement|output from MQ)|No available (?:shared memory|block found)|Still waiting)", "Waiting for 1 local, 0 remote core engine proc(s) to start."),
+    row(Waiting, r"^(?:Received|Added|Finished|Aborted) request", "Added request chatcmpl-0a1b."),
     row(Launch, r"^(?:vLLM (?:API )?server version|[ ?\x80-\xff]+(?:vllm )?version) \w", "vLLM API server version 0.9.2"),
     row(Launch, r"^(?:non-default args: \{|args: Namespace\()", "non-default args: {'port': 8000}"),
     row(Enter(Configuring), r"^(?:Resolved architecture|This model supports multiple tasks|Using max model len)", "Using max model len 448"),
@@ -55,7 +56,7 @@ pub static EVENTS: Table<Event> = Table::new(&[
 
 /// A progress bar's text up to the end of its count.
 #[rustfmt::skip]
-pub static BARS: Table<()> = Table::new(&[
+pub static BARS: Table<()> = Table::of_starts(&[
     row((), r"^(?:[^|]*\d+% ?(?:Completed )?\||[^|\[]*: )[^\[]*\d\w* \[", "a.safetensors:  12%|#   | 1.2G/9.9G [00:12<01:30, 99MB/s] => 00:12<01:30, 99MB/s]"),
 ]);
 

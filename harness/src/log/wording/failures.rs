@@ -6,6 +6,8 @@ use super::table::{Table, row};
 pub enum Role {
     /// The engine is dead, and the reason stands elsewhere.
     Fatal,
+    /// The server gives up, and this is why.
+    Refusal,
     /// A process is gone, and perhaps nothing will say why.
     Vanished,
     /// Passes on another error.
@@ -32,7 +34,8 @@ pub fn role_of(text: &str) -> Option<Role> {
 }
 
 #[rustfmt::skip]
-pub static ROLES: Table<Role> = Table::new(&[
+pub static ROLES: Table<Role> = Table::of_starts(&[
+    row(Refusal, r"^\[Errno \d+\] error while attempting to bind", "[Errno 98] error while attempting to bind on address ('::', 80): address already in use"),
     row(Vanished, r"^(?:\w+: )?(?:Worker proc \S+|Engine core proc \S+|RayWorkerProc rank=\S+) died unexpectedly", "Worker proc VllmWorker-0 died unexpectedly, shutting down executor."),
     row(Fatal, r"^Worker \S+ pid \d+ died, exit code: -15", "Worker VllmWorkerProcess pid 118 died, exit code: -15"),
     row(Vanished, r"^Worker \S+ pid \d+ died, exit code", "Worker VllmWorkerProcess pid 118 died, exit code: -9"),
@@ -97,11 +100,11 @@ const fn fault(fault: Fault) -> Opening {
 
 /// The lines that begin a record though they have no header. `said` is the part to keep.
 #[rustfmt::skip]
-pub static OPENINGS: Table<Opening> = Table::new(&[
+pub static OPENINGS: Table<Opening> = Table::of_starts(&[
     row(Opening::Warning, r"^[^ ].*?:\d+: (?<said>\w*Warning:.*)", "/a/b.py:63: FutureWarning: pynvml is deprecated"),
     row(Opening::Warning, r"^(?:\[transformers\] )(?<said>.+)", "[transformers] Unrecognized keys in `rope_parameters`"),
     row(Opening::Preamble, r"^(?:Process [\w:-]+:$|Exception (?:ignored |in thread |in callback )|Task exception was never retrieved|--- Logging error ---|Error in (?:atexit|sys.excepthook))", "Process EngineCore_DP0:"),
-    row(fault(Fault::Usage), r"^(?:[\w.-]*vllm[\w.]*(?: [\w.-]+)?|(?:api_server|main|__main__)\.py|python[\d.]* -m vllm\S+): error:  ", "vllm serve: error: argument --dtype: invalid choice: 'x'"),
+    row(fault(Fault::Usage), r"^(?:[\w.-]*vllm[\w.]*(?: [\w.-]+)?|(?:api_server|main|__main__)\.py|python[\d.]* -m vllm\S+): error: ", "vllm serve: error: argument --dtype: invalid choice: 'x'"),
     row(fault(Fault::Abort), r"^(?:terminate called (?:after|without|recursively)| *what\(\): )", "terminate called after throwing an instance of 'c10::Error'"),
     row(fault(Fault::Signal), r"^(?:Fatal Python error: |\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) received|!+ Segfault encountered)", "Fatal Python error: Segmentation fault"),
     row(fault(Fault::Signal), r"^\[[\w.-]+:[\d :]+\] (?<said>Caught signal \d+ .*)", "[gpu1:7    :0:7] Caught signal 11 (Segmentation fault)"),
@@ -119,9 +122,13 @@ pub static OPENINGS: Table<Opening> = Table::new(&[
     row(Opening::Warning, r"^(?:`\w+` is deprecated|Using a slow image processor|The tokenizer you are loading from|The argument `\w+` is to be used|You are using (?:a model of type|the default legacy)|Unrecognized keys in )", "`torch_dtype` is deprecated! Use `dtype` instead!"),
 ]);
 
-/// Errors whatever their level.
+/// Such a record is an error whatever its level.
+pub fn says_warm_up_failed(text: &str) -> bool {
+    text.contains("arm") && WARM_UP_FAILURES.first(text).is_some()
+}
+
 #[rustfmt::skip]
-pub static WARM_UP_FAILURES: Table<()> = Table::new(&[
+pub static WARM_UP_FAILURES: Table<()> = Table::of_starts(&[
     row((), r"^(?:[^ ]+ ){0,8}[Ww]arm(?:ing)?[- ]?up(?: [^ .]+){0,4} fail(?:ed|ure)", "Multi-modal warmup failed"),
     row((), r"^(?:[^ ]+ ){0,4}(?:[Ff]ailed|[Uu]nable|[Ee]rror|[Ee]xception|[Cc]ould not) (?:to|during|in|while)? ?(?:[\w-]+ ){0,3}warm(?:ing)?[- ]?up", "Failed to warm up the sampler"),
 ]);

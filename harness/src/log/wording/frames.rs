@@ -27,6 +27,11 @@ pub fn activity(frame: &Frame) -> Option<Activity> {
         "capture_model" => Booting(CapturingGraphs),
         "compile_or_warm_up_model" | "warmup_kernels" | "init_app_state" => Booting(WarmingUp),
         "run_busy_loop" | "run_engine_loop" | "output_handler" | "run_asgi" => Serving,
+        "create_chat_completion"
+        | "create_completion"
+        | "create_embedding"
+        | "_create_speech_to_text"
+        | "extract_tool_calls" => Serving,
         "execute_model" | "sample_tokens" if frame.file.contains("/v1/worker/") => Serving,
         _ => return None,
     })

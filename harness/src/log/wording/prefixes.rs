@@ -12,10 +12,9 @@ pub enum Collector {
 use Collector::{Source, Time};
 
 #[rustfmt::skip]
-pub static COLLECTORS: Table<Collector> = Table::new(&[
+pub static COLLECTORS: Table<Collector> = Table::of_starts(&[
     row(Time, r"^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) std(?:out|err) [FP](?: |$)", "2026-01-02T03:04:05.6Z stderr F  a =>  a"),
     row(Time, r"^(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,}|\d{4}-\d\d-\d\dT[\d:.+-]+) [\w.-]+ [\w.@/-]+\[\d+\]:(?: |$)", "Jan  2 03:04:05 gpu1 vllm[7]: a => a"),
-    row(Time, r"^(?:[^\t]{1,80}\t){2}\d{4}-\d\d-\d\dT[\d:.]+Z(?: |$)", "nightly\tRun tests\t2026-01-02T03:04:05.6Z a => a"),
     row(Time, r"^\[\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]*\](?: |$)", "[2026-01-02T03:04:05Z] a => a"),
     row(Time, r"^\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]*(?: \|)?(?:[ \t]|$)", "2026-01-02 03:04:05.678 | a => a"),
     row(Time, r"^(?:\[\d\d:\d\d:\d\d[\d.]*\]|\d\d:\d\d:\d\d[\d.]*)(?: |$)", "[03:04:05] a => a"),
@@ -23,15 +22,16 @@ pub static COLLECTORS: Table<Collector> = Table::new(&[
     row(Source, r"^[a-zA-Z0-9][\w.-]* +\|(?: |$)", "vllm-1  |   a =>   a"),
     row(Source, r"^ *\d{1,4}:(?: |$)", " 3: a => a"),
     row(Source, r"^\[(?:default\d+\]:|\d+,\d+\]<std(?:out|err)>:)", "[1,0]<stderr>:a => a"),
+    row(Time, r"^(?:[^\t]{1,80}\t){2}\d{4}-\d\d-\d\dT[\d:.]+Z(?: |$)", "nightly\tRun tests\t2026-01-02T03:04:05.6Z a => a"),
 ]);
 
 /// The headers of loggers other than vLLM's and uvicorn's; their time came off as a collector's.
 #[rustfmt::skip]
-pub static HEADERS: Table<()> = Table::new(&[
+pub static HEADERS: Table<()> = Table::of_starts(&[
     row((), r"^\[(?<level>[IWE])(?:\d+ [\d:.]+)? (?<origin>[\w./-]+:\d+)\] ?", "[W102 03:04:05.678 socket.cpp:204] a => a"),
     row((), r"^(?<level>[IWE])(?:\d{4} [\d:.]+ +\d+)? (?<origin>[\w./-]+:\d+)\] ?", "W0102 03:04:05.678 99 torch/_inductor/utils.py:17] a => a"),
     row((), r"^\[(?<level>INFO|WARNING|ERROR)\|(?<origin>[\w.]+:\d+)\] [\d:, -]+>> ", "[WARNING|logging.py:3] 2026-01-02 03:04:05,678 >> a => a"),
-    row((), r"^\S+:\d+:\d+ \[\d+\] (?:(?<origin>\S+:\d+) )?NCCL (?<level>INFO|WARN) ", "gpu1:30:31 [0] misc/shm.cc:7 NCCL WARN a => a"),
+    row((), r"^[a-zA-Z0-9][\w.-]*:\d+:\d+ \[\d+\] (?:(?<origin>\S+:\d+) )?NCCL (?<level>INFO|WARN) ", "gpu1:30:31 [0] misc/shm.cc:7 NCCL WARN a => a"),
     row((), r"^ *(?:- )?(?:[\w.]+ - )?(?<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) +[-|] (?:(?<origin>[\w.:<>]+:\d+) - |\w+ \|(?: |$))?", "- WARNING - autotuner.py:25 - a => a"),
     row((), r"^\[(?<level>DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)\]:? (?:[\w.]+ - (?<origin>[\w.]+:\d+): )?", "[WARNING] hosting - loader.py:71: a => a"),
     row((), r"^ *(?<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)[ \t](?<origin>[\w.]+:\d+)(?::| --) ", "INFO worker.py:16 -- a => a"),

@@ -4,7 +4,10 @@
 
 use std::sync::OnceLock;
 
-use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
+use regex_automata::meta::{Config, Regex};
+use regex_automata::nfa::thompson::WhichCaptures;
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input, MatchKind, PatternID, PatternSet};
 
 pub struct Row<T> {
     meaning: T,
@@ -25,11 +28,14 @@ pub const fn row<T>(meaning: T, pattern: &'static str, _example: &'static str) -
 
 pub struct Table<T: 'static> {
     rows: &'static [Row<T>],
+    is_anchored: bool,
     compiled: OnceLock<Compiled>,
 }
 
 struct Compiled {
-    any: RegexSet,
+    /// One automaton for all rows.
+    whole: Regex,
+    /// Few rows ever need their groups.
     each: Vec<OnceLock<Regex>>,
 }
 
@@ -39,54 +45,88 @@ pub struct Found<'a, T: 'static> {
     table: &'static Table<T>,
     index: usize,
     text: &'a str,
+    end: Option<usize>,
 }
 
 impl<T> Table<T> {
     pub const fn new(rows: &'static [Row<T>]) -> Self {
-        Self { rows, compiled: OnceLock::new() }
+        Self { rows, is_anchored: false, compiled: OnceLock::new() }
     }
 
-    pub fn is_match(&self, text: &str) -> bool {
-        self.compiled().any.is_match(text.as_bytes())
+    /// For rows that all start with `^` and of which only the topmost match is wanted: that takes
+    /// one short pass.
+    pub const fn of_starts(rows: &'static [Row<T>]) -> Self {
+        Self { rows, is_anchored: true, compiled: OnceLock::new() }
     }
 
     /// The topmost row that matches.
     pub fn first<'a>(&'static self, text: &'a str) -> Option<Found<'a, T>> {
-        self.all(text).next()
+        if !self.is_anchored {
+            return self.all(text).next();
+        }
+        let found = self.compiled().whole.search_half(&Input::new(text).anchored(Anchored::Yes))?;
+        Some(self.found(found.pattern().as_usize(), text, Some(found.offset())))
     }
 
+    /// Every row that matches. Not for a table made with [`Table::of_starts`].
     pub fn all<'a>(&'static self, text: &'a str) -> impl Iterator<Item = Found<'a, T>> {
-        let matches = self.is_match(text).then(|| self.compiled().any.matches(text.as_bytes()));
-        matches.into_iter().flatten().map(move |index| Found {
-            meaning: &self.rows[index].meaning,
-            table: self,
-            index,
-            text,
-        })
+        let whole = &self.compiled().whole;
+        let mut indices = Vec::new();
+        if whole.is_match(text) {
+            let mut matched = PatternSet::new(self.rows.len());
+            whole.which_overlapping_matches(&Input::new(text), &mut matched);
+            indices.extend(matched.iter().map(|pattern| pattern.as_usize()));
+        }
+        indices.into_iter().map(move |index| self.found(index, text, None))
     }
 
     /// Where the first match in `text` starts.
     pub fn earliest(&'static self, text: &str) -> Option<usize> {
-        let starts = self.all(text).filter_map(|found| found.regex().find(text.as_bytes()));
+        let starts = self.all(text).filter_map(|found| self.regex(found.index).find(text));
         starts.map(|found| found.start()).min().filter(|at| text.is_char_boundary(*at))
     }
 
+    fn found<'a>(&'static self, index: usize, text: &'a str, end: Option<usize>) -> Found<'a, T> {
+        Found { meaning: &self.rows[index].meaning, table: self, index, text, end }
+    }
+
     fn compiled(&self) -> &Compiled {
-        self.compiled.get_or_init(|| Compiled {
-            any: RegexSetBuilder::new(self.rows.iter().map(|row| row.pattern))
-                .unicode(false)
-                .build()
-                .expect("a test compiles every table"),
-            each: self.rows.iter().map(|_| OnceLock::new()).collect(),
+        self.compiled.get_or_init(|| {
+            let patterns: Vec<_> = self.rows.iter().map(|row| row.pattern).collect();
+            let kind = if self.is_anchored { MatchKind::LeftmostFirst } else { MatchKind::All };
+            let config = Config::new().match_kind(kind).which_captures(WhichCaptures::Implicit);
+            let each = self.rows.iter().map(|_| OnceLock::new()).collect();
+            Compiled { whole: compile(&patterns, config.auto_prefilter(false)), each }
         })
     }
+
+    fn regex(&self, index: usize) -> &Regex {
+        self.compiled().each[index]
+            .get_or_init(|| compile(&[self.rows[index].pattern], Config::new()))
+    }
+}
+
+fn compile(patterns: &[&str], config: Config) -> Regex {
+    Regex::builder()
+        .configure(config.utf8_empty(false))
+        .syntax(syntax::Config::new().unicode(false).utf8(false))
+        .build_many(patterns)
+        .expect("a test compiles every table")
 }
 
 impl Table<&'static str> {
     /// Puts each row's meaning in place of its matches, from the top row down.
     pub fn replace_all(&'static self, text: &str) -> String {
-        let replaced = self.all(text).fold(text.as_bytes().to_vec(), |bytes, found| {
-            found.regex().replace_all(&bytes, found.meaning.as_bytes()).into_owned()
+        let replaced = self.all(text).fold(text.as_bytes().to_vec(), |before, found| {
+            let (mut after, mut copied) = (Vec::with_capacity(before.len()), 0);
+            for groups in self.regex(found.index).captures_iter(&before) {
+                let Some(whole) = groups.get_match() else { continue };
+                after.extend_from_slice(&before[copied..whole.start()]);
+                groups.interpolate_bytes_into(&before, found.meaning.as_bytes(), &mut after);
+                copied = whole.end();
+            }
+            after.extend_from_slice(&before[copied..]);
+            after
         });
         String::from_utf8(replaced)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
@@ -95,26 +135,25 @@ impl Table<&'static str> {
 
 impl<'a, T> Found<'a, T> {
     pub fn group(&self, name: &str) -> Option<&'a str> {
-        self.regex().capture_names().find(|known| *known == Some(name))?;
-        self.text.get(self.regex().captures(self.text.as_bytes())?.name(name)?.range())
+        let groups = self.table.regex(self.index).group_info();
+        self.numbered_group(groups.to_index(PatternID::ZERO, name)?)
     }
 
     /// The first group, or nothing.
     pub fn value(&self) -> &'a str {
-        let group = self.regex().captures(self.text.as_bytes()).and_then(|groups| groups.get(1));
-        group.and_then(|group| self.text.get(group.range())).unwrap_or("")
+        self.numbered_group(1).unwrap_or("")
     }
 
     pub fn end(&self) -> usize {
-        let end = self.regex().find(self.text.as_bytes()).map(|found| found.end());
+        let end = self.end.or_else(|| Some(self.table.regex(self.index).find(self.text)?.end()));
         end.filter(|end| self.text.is_char_boundary(*end)).unwrap_or(0)
     }
 
-    fn regex(&self) -> &'static Regex {
-        self.table.compiled().each[self.index].get_or_init(|| {
-            let pattern = self.table.rows[self.index].pattern;
-            RegexBuilder::new(pattern).unicode(false).build().expect("a test compiles every table")
-        })
+    fn numbered_group(&self, number: usize) -> Option<&'a str> {
+        let regex = self.table.regex(self.index);
+        let mut groups = regex.create_captures();
+        regex.captures(self.text, &mut groups);
+        self.text.get(groups.get_group(number)?.range())
     }
 }
 
