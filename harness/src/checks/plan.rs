@@ -61,6 +61,11 @@ impl PreparedCheck {
         !self.rules.allowed.contains(&Fault::IgnoredFields)
     }
 
+    /// The check judges the first request after boot, so its case cannot share a server.
+    pub fn limits_first_request(&self) -> bool {
+        self.rules.limits.first_request_seconds.is_some()
+    }
+
     /// Shell commands that send this check's requests to `$BASE_URL`, with `$API_KEY`.
     pub fn reproduce(&self, model: &str, has_api_key: bool) -> Vec<String> {
         let address = Address { base_url: None, has_api_key };

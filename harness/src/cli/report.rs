@@ -73,6 +73,15 @@ pub fn run(args: Args) -> Result<Exit> {
     Ok(merged.exit())
 }
 
+/// The runs in `folders`, each of which must hold some, and none a damaged one.
+pub fn find_whole_runs(folders: &[PathBuf]) -> Result<Found> {
+    let found = report::find_runs(folders);
+    match found.damaged.first().cloned().or(found.empty.first().map(|path| holds_no_run(path))) {
+        Some(fault) => bail!(fault),
+        None => Ok(found),
+    }
+}
+
 fn holds_no_run(path: &Path) -> String {
     inert(&format!(
         "{} holds no run folder; give the --out folder of `warmcheck run`",

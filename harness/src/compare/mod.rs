@@ -1,6 +1,7 @@
 //! Whether one build is worse than another: a pure function of stored results.
 
 mod answers;
+mod bisection;
 mod differences;
 mod faults;
 mod measurements;
@@ -10,6 +11,7 @@ mod pairing;
 mod tests;
 mod verdict;
 
+pub use bisection::{Bisection, Standing, standing};
 pub use faults::{cause_key, same_cause};
 pub use measurements::timing_needs_repeats;
 pub use packages::package_diff;

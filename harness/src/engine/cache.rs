@@ -91,7 +91,8 @@ impl Cache {
             return Ok(Entry::Ready(folder));
         }
         remove(&folder)?;
-        std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        std::fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
         Ok(Entry::Vacant(Vacancy { folder, _lock: lock }))
     }
 
@@ -104,7 +105,11 @@ impl Cache {
     }
 
     /// The answer that `ask` gave in this run; it is asked if it has not been.
-    pub async fn once_per_run(&self, question: &str, ask: impl Future<Output = Result<String>>) -> Result<String> {
+    pub async fn once_per_run(
+        &self,
+        question: &str,
+        ask: impl Future<Output = Result<String>>,
+    ) -> Result<String> {
         let key = hash::key([question]);
         let _lock = FileLock::take(&self.lock_path(&format!("answer-{key}")), || ()).await?;
         let mut answers = self.answers(question);
@@ -120,7 +125,12 @@ impl Cache {
     }
 
     /// What the floating `name` stands for in this run; offline, what it stood for last.
-    pub async fn resolve(&self, name: &str, question: &str, ask: impl Future<Output = Result<String>>) -> Result<String> {
+    pub async fn resolve(
+        &self,
+        name: &str,
+        question: &str,
+        ask: impl Future<Output = Result<String>>,
+    ) -> Result<String> {
         match self.answers(question).into_iter().next() {
             Some((_, last)) if self.offline => return Ok(last),
             _ => self.require_network(name)?,

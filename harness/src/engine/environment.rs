@@ -24,15 +24,17 @@ pub async fn prepare(cache: &Cache, engine: &Engine, progress: &Progress) -> Res
     let what = engine.describe();
     // The link breaks when the system's Python is upgraded.
     let has_python = |folder: &Path| folder.join("bin/python").exists();
-    let folder = match cache.entry(("environments", &pinned.key), &what, has_python, progress).await? {
-        Entry::Ready(folder) => folder,
-        Entry::Vacant(vacancy) => {
-            let filled = fill(cache, &pinned, &vacancy.folder, &what, progress).await;
-            let advice = if cache.offline { " offline; run `warmcheck prepare` first" } else { "" };
-            filled.with_context(|| format!("cannot install {what}{advice}"))?;
-            vacancy.complete()?
-        }
-    };
+    let folder =
+        match cache.entry(("environments", &pinned.key), &what, has_python, progress).await? {
+            Entry::Ready(folder) => folder,
+            Entry::Vacant(vacancy) => {
+                let filled = fill(cache, &pinned, &vacancy.folder, &what, progress).await;
+                let advice =
+                    if cache.offline { " offline; run `warmcheck prepare` first" } else { "" };
+                filled.with_context(|| format!("cannot install {what}{advice}"))?;
+                vacancy.complete()?
+            }
+        };
     let runtime = Runtime::Process { bin: Some(folder.join("bin")) };
     let mut prepared = Prepared::new(engine, runtime, Installed::in_prefix(&folder), pinned.key);
     if let Some(hash) = pinned.wheel_hash {
@@ -41,7 +43,13 @@ pub async fn prepare(cache: &Cache, engine: &Engine, progress: &Progress) -> Res
     Ok(prepared)
 }
 
-async fn fill(cache: &Cache, pinned: &Pinned, folder: &Path, what: &str, progress: &Progress) -> Result<()> {
+async fn fill(
+    cache: &Cache,
+    pinned: &Pinned,
+    folder: &Path,
+    what: &str,
+    progress: &Progress,
+) -> Result<()> {
     let install = &pinned.install;
     if install.cpu_build {
         cpu_build::check_machine()?;
@@ -55,7 +63,8 @@ async fn fill(cache: &Cache, pinned: &Pinned, folder: &Path, what: &str, progres
     let mut command = uv.pip_install(folder);
     let mut vllm = install.wheel.clone();
     if let Some(version) = pinned.version().filter(|_| install.cpu_build) {
-        let built = cpu_build::wheel(cache, &uv, &version, &folder.join("bin/python"), progress).await?;
+        let built =
+            cpu_build::wheel(cache, &uv, &version, &folder.join("bin/python"), progress).await?;
         // uv would split a path with a space in it, so the name is relative to the environment.
         std::fs::copy(built.overrides, folder.join("overrides.txt"))?;
         command.arg("--override=overrides.txt");
@@ -68,7 +77,9 @@ async fn fill(cache: &Cache, pinned: &Pinned, folder: &Path, what: &str, progres
         copy_project(project, &copies.path().join(project.strip_prefix("/")?))?;
     }
     let locate = |path: &Path| match path.strip_prefix("/") {
-        Ok(relative) if install.local_projects().any(|project| project == path) => copies.path().join(relative),
+        Ok(relative) if install.local_projects().any(|project| project == path) => {
+            copies.path().join(relative)
+        }
         _ => path.to_owned(),
     };
     command.args(pinned.uv_arguments(vllm.as_ref(), locate).await?);
@@ -87,7 +98,8 @@ fn copy_project(project: &Path, copy: &Path) -> Result<()> {
 /// What a published release asks for; the machine's default Python may be too new for it.
 async fn supported_pythons(cache: &Cache, pinned: &Pinned) -> Option<String> {
     let install = &pinned.install;
-    let is_published = matches!(install.wheel, Some(Package::Requirement(_))) && install.indexes.is_empty();
+    let is_published =
+        matches!(install.wheel, Some(Package::Requirement(_))) && install.indexes.is_empty();
     if cache.offline || !is_published {
         return None;
     }

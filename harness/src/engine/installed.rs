@@ -37,9 +37,13 @@ impl Installed {
         };
         let lib = prefix.join("lib");
         let pythons = names(&lib).filter(|name| name.starts_with("python3"));
-        let sites = pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|site| lib.join(&python).join(site)));
+        let sites = pythons.flat_map(|python| {
+            ["site-packages", "dist-packages"].map(|site| lib.join(&python).join(site))
+        });
         let read = |site: std::path::PathBuf| {
-            let source = |file: &&str| Some((file.to_string(), std::fs::read_to_string(site.join(file)).ok()?));
+            let source = |file: &&str| {
+                Some((file.to_string(), std::fs::read_to_string(site.join(file)).ok()?))
+            };
             Self::parse(names(&site), &OPTION_SOURCES.iter().filter_map(source).collect())
         };
         sites.map(read).find(|installed| installed.vllm().is_some()).unwrap_or_default()
@@ -47,14 +51,22 @@ impl Installed {
 
     /// From the names in site-packages, the first on the import path first, and the text of each
     /// of the [`OPTION_SOURCES`] that exists.
-    pub fn parse(names: impl IntoIterator<Item = String>, sources: &BTreeMap<String, String>) -> Self {
-        static FLAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"["'](--[a-z][a-z0-9_-]*)"#).expect("valid"));
+    pub fn parse(
+        names: impl IntoIterator<Item = String>,
+        sources: &BTreeMap<String, String>,
+    ) -> Self {
+        static FLAG: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"["'](--[a-z][a-z0-9_-]*)"#).expect("valid"));
         // The server's own flags are generated from the fields of a dataclass.
-        static FIELD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^    ([a-z0-9_]+): ").expect("valid"));
-        static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""(VLLM_[A-Z0-9_]+)""#).expect("valid"));
+        static FIELD: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?m)^    ([a-z0-9_]+): ").expect("valid"));
+        static VARIABLE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#""(VLLM_[A-Z0-9_]+)""#).expect("valid"));
         let mut installed = Self::default();
         for name in names {
-            if let Some((name, version)) = name.strip_suffix(".dist-info").and_then(|it| it.rsplit_once('-')) {
+            if let Some((name, version)) =
+                name.strip_suffix(".dist-info").and_then(|it| it.rsplit_once('-'))
+            {
                 let name = name.to_lowercase().replace(['_', '.'], "-");
                 installed.packages.entry(name).or_insert_with(|| version.to_owned());
             }
@@ -68,7 +80,8 @@ impl Installed {
                 continue;
             }
             let fields = if file.ends_with("cli_args.py") { found(&FIELD) } else { Vec::new() };
-            let flags = found(&FLAG).into_iter().chain(fields.iter().map(|field| format!("--{field}")));
+            let flags =
+                found(&FLAG).into_iter().chain(fields.iter().map(|field| format!("--{field}")));
             installed.flags.extend(flags.map(|flag| flag.replace('_', "-")));
         }
         if !sources.keys().any(|file| file.ends_with("cli_args.py")) {
@@ -83,7 +96,11 @@ impl Installed {
     }
 
     /// The flags and `VLLM_*` variables among these that this vLLM does not declare.
-    pub fn unknown_options<'a>(&self, args: &ServeArgs, variables: impl Iterator<Item = &'a String>) -> Vec<String> {
+    pub fn unknown_options<'a>(
+        &self,
+        args: &ServeArgs,
+        variables: impl Iterator<Item = &'a String>,
+    ) -> Vec<String> {
         let knows_flag = |flag: &str| {
             // argparse takes any unique beginning; a dot leads into a JSON value.
             let flag = flag.split('.').next().unwrap_or(flag);
@@ -91,9 +108,12 @@ impl Installed {
             self.flags.iter().any(|known| known.starts_with(flag) || *known == positive)
         };
         let flags = args.flags().into_iter().map(|(flag, _)| flag);
-        let flags = flags.filter(|flag| flag.starts_with("--") && !self.flags.is_empty() && !knows_flag(flag));
+        let flags = flags
+            .filter(|flag| flag.starts_with("--") && !self.flags.is_empty() && !knows_flag(flag));
         let is_unknown = |name: &&String| {
-            name.starts_with("VLLM_") && !self.variables.is_empty() && !self.variables.contains(*name)
+            name.starts_with("VLLM_")
+                && !self.variables.is_empty()
+                && !self.variables.contains(*name)
         };
         flags.chain(variables.filter(is_unknown).cloned()).collect()
     }
@@ -116,10 +136,14 @@ mod tests {
         assert_eq!(installed.vllm(), Some("0.9.2+cpu"));
         assert_eq!(installed.packages["mistral-common"], "1.9.0");
 
-        let line = "--no-enforce-eager --api_key=k --compilation_config.level 3 -tp 2 --swap-space 5";
+        let line =
+            "--no-enforce-eager --api_key=k --compilation_config.level 3 -tp 2 --swap-space 5";
         let args = ServeArgs(shell_words::split(line).unwrap());
         let variables = ["VLLM_HOST_IP", "VLLM_USE_V1", "HOME"].map(String::from);
-        assert_eq!(installed.unknown_options(&args, variables.iter()), ["--swap-space", "VLLM_USE_V1"]);
+        assert_eq!(
+            installed.unknown_options(&args, variables.iter()),
+            ["--swap-space", "VLLM_USE_V1"]
+        );
         assert!(Installed::default().unknown_options(&args, variables.iter()).is_empty());
     }
 }

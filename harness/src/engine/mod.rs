@@ -19,6 +19,7 @@ use pep440_rs::Version;
 use tokio::sync::{OnceCell, Semaphore};
 
 pub use cache::Cache;
+pub use cpu_build::check_machine as check_cpu_build;
 pub use installed::Installed;
 pub use uv::Uv;
 
@@ -40,7 +41,9 @@ pub struct Prepared {
 #[derive(Debug)]
 pub enum Runtime {
     /// `bin` holds the `vllm` and `python` of its environment, if it has one.
-    Process { bin: Option<PathBuf> },
+    Process {
+        bin: Option<PathBuf>,
+    },
     Container(docker::LocalImage),
     Remote,
 }
@@ -80,7 +83,12 @@ impl Engines {
     const CONCURRENT_INSTALLS: usize = 8;
 
     pub fn new(cache: Cache, cold: bool) -> Self {
-        Self { cache, cold, slots: Mutex::default(), installs: Semaphore::new(Self::CONCURRENT_INSTALLS) }
+        Self {
+            cache,
+            cold,
+            slots: Mutex::default(),
+            installs: Semaphore::new(Self::CONCURRENT_INSTALLS),
+        }
     }
 
     pub fn cache(&self) -> &Cache {

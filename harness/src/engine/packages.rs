@@ -32,7 +32,8 @@ pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Resul
         && !text.contains('@')
     {
         let question = format!("{text} {:?}", (&install.indexes, &install.as_of, &install.python));
-        let newest = cache.resolve(text, &question, newest(cache, &install, text, progress)).await?;
+        let newest =
+            cache.resolve(text, &question, newest(cache, &install, text, progress)).await?;
         install.wheel = Some(Package::Requirement(newest));
     }
     let mut contents = Vec::new();
@@ -41,7 +42,9 @@ pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Resul
             *package = Package::Local(fetch(cache, package, progress).await?);
         }
         contents.push(match package.clone() {
-            Package::Local(path) => tokio::task::spawn_blocking(move || hash::of_path(&path)).await??,
+            Package::Local(path) => {
+                tokio::task::spawn_blocking(move || hash::of_path(&path)).await??
+            }
             other => other.to_string(),
         });
     }
@@ -53,7 +56,12 @@ pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Resul
 }
 
 /// The requirement for exactly the version that `requirement` would install today.
-async fn newest(cache: &Cache, install: &Install, requirement: &str, progress: &Progress) -> Result<String> {
+async fn newest(
+    cache: &Cache,
+    install: &Install,
+    requirement: &str,
+    progress: &Progress,
+) -> Result<String> {
     let scratch = tempfile::tempdir()?;
     std::fs::write(scratch.path().join("wanted.txt"), requirement)?;
     let mut command = Uv::obtain(cache, progress).await?.command(scratch.path());
@@ -76,7 +84,9 @@ async fn fetch(cache: &Cache, package: &Package, progress: &Progress) -> Result<
         let response = http::download_client()?.head(&url).send().await?;
         let header = |name| response.headers().get(name).map(|value| value.as_bytes().to_vec());
         Ok(match response.status().is_success() {
-            true => hash::key(["etag", "last-modified", "content-length"].into_iter().filter_map(header)),
+            true => hash::key(
+                ["etag", "last-modified", "content-length"].into_iter().filter_map(header),
+            ),
             // A server that refuses HEAD cannot vouch for the copy that we have.
             false => cache.run.clone(),
         })
@@ -129,7 +139,8 @@ impl Pinned {
             Some(AsOf::Date(date)) => Some(format!("{date}T23:59:59Z")),
             Some(AsOf::Release) => {
                 let version = vllm.and_then(Package::pinned_version);
-                let version = version.context("`as_of = \"release\"` needs a known vLLM version")?;
+                let version =
+                    version.context("`as_of = \"release\"` needs a known vLLM version")?;
                 Some(day_after_release(&pypi::release(&version).await?)?.to_string())
             }
             None => None,
@@ -147,7 +158,9 @@ impl Pinned {
             (Some(expected), Some(found))
                 if expected != found && expected != found.clone().without_local() =>
             {
-                bail!("vLLM {found} was installed instead of {expected}; check what `install` requires")
+                bail!(
+                    "vLLM {found} was installed instead of {expected}; check what `install` requires"
+                )
             }
             _ => Ok(()),
         }

@@ -65,7 +65,8 @@ pub async fn files(project: &str) -> Result<Vec<File>> {
     let page = format!("{}/{project}/", index_url().trim_end_matches('/'));
     let read = async {
         let request = http::download_client()?.get(&page);
-        let response = request.header("Accept", "application/vnd.pypi.simple.v1+json").send().await?;
+        let response =
+            request.header("Accept", "application/vnd.pypi.simple.v1+json").send().await?;
         let mut files = response.error_for_status()?.json::<Listing>().await?.files;
         let page = Url::parse(&page)?;
         for file in &mut files {
@@ -107,5 +108,7 @@ pub async fn download(url: &str, path: &Path) -> Result<()> {
         }
         anyhow::Ok(file.flush().await?)
     };
-    save.await.with_context(|| format!("cannot download {}", path.file_name().unwrap_or_default().display()))
+    save.await.with_context(|| {
+        format!("cannot download {}", path.file_name().unwrap_or_default().display())
+    })
 }

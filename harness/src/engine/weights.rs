@@ -35,10 +35,16 @@ fn hub_folder(case: &Case) -> PathBuf {
         .unwrap_or_else(|| places::hugging_face_home().join("hub"))
 }
 
-pub async fn fetch(cache: &Cache, case: &Case, prepared: &Prepared, progress: &Progress) -> Result<Fetch> {
+pub async fn fetch(
+    cache: &Cache,
+    case: &Case,
+    prepared: &Prepared,
+    progress: &Progress,
+) -> Result<Fetch> {
     let flags = case.all_flags();
     let load_format = flags.value(&["--load-format"]).unwrap_or("auto");
-    let offline = case.env.get("HF_HUB_OFFLINE").cloned().or_else(|| std::env::var("HF_HUB_OFFLINE").ok());
+    let offline =
+        case.env.get("HF_HUB_OFFLINE").cloned().or_else(|| std::env::var("HF_HUB_OFFLINE").ok());
     let is_ours = prepared.installed.packages.contains_key("huggingface-hub")
         && !cache.offline
         && offline.is_none_or(|value| ["", "0"].contains(&value.as_str()))
@@ -50,7 +56,8 @@ pub async fn fetch(cache: &Cache, case: &Case, prepared: &Prepared, progress: &P
         return Ok(Fetch::Done);
     };
     // From 0.12 on, vLLM prefers Mistral's own files where a model has both kinds.
-    let prefers_mistral = prepared.version().is_some_and(|version| version.release()[..] >= [0, 12][..]);
+    let prefers_mistral =
+        prepared.version().is_some_and(|version| version.release()[..] >= [0, 12][..]);
     let is_mistral = load_format == "mistral" || (load_format == "auto" && prefers_mistral);
     let revision = flags.value(&["--revision"]).unwrap_or("main");
     let arguments = ["-c", SCRIPT, model, revision, if is_mistral { "mistral" } else { "hf" }];
@@ -58,7 +65,8 @@ pub async fn fetch(cache: &Cache, case: &Case, prepared: &Prepared, progress: &P
     // The mark lies in the model's own folder, so that it goes when the model is deleted.
     let key = hash::key(&arguments[2..]);
     let repository = hub_folder(case).join(format!("models--{}", model.replace('/', "--")));
-    let marks = [repository.join(format!(".warmcheck-{key}")), cache.root.join("fetched").join(&key)];
+    let marks =
+        [repository.join(format!(".warmcheck-{key}")), cache.root.join("fetched").join(&key)];
     let is_fetched = || repository.is_dir() && marks.iter().any(|mark| mark.exists());
     if is_fetched() {
         return Ok(Fetch::Done);
@@ -79,7 +87,11 @@ pub async fn fetch(cache: &Cache, case: &Case, prepared: &Prepared, progress: &P
             let mut variables = hub_variables();
             variables.extend(case.env.clone());
             let spec = docker::Spec {
-                argv: [local.python.as_str()].into_iter().chain(arguments).map(str::to_owned).collect(),
+                argv: [local.python.as_str()]
+                    .into_iter()
+                    .chain(arguments)
+                    .map(str::to_owned)
+                    .collect(),
                 env: variables,
                 mounts: docker::with_hub_cache(&image.mounts)?,
                 network: image.network.clone(),
@@ -92,14 +104,19 @@ pub async fn fetch(cache: &Cache, case: &Case, prepared: &Prepared, progress: &P
     Ok(match status {
         0 => {
             // A container's download belongs to root, so the second mark may have to do.
-            marks.iter().any(|mark| repository.is_dir() && files::write_atomically(mark, "").is_ok());
+            marks
+                .iter()
+                .any(|mark| repository.is_dir() && files::write_atomically(mark, "").is_ok());
             Fetch::Done
         }
         NO_ACCESS => Fetch::Refused(format!(
             "{model} is gated, and no token here has access; accept its terms at \
              https://huggingface.co/{model} and set HF_TOKEN"
         )),
-        _ => Fetch::Failed(format!("cannot fetch {model}: {}", failure_lines(&output).unwrap_or_default())),
+        _ => Fetch::Failed(format!(
+            "cannot fetch {model}: {}",
+            failure_lines(&output).unwrap_or_default()
+        )),
     })
 }
 

@@ -20,6 +20,8 @@ pub struct CheckResult {
     pub problem: Option<String>,
     /// The request got no answer: it timed out, or the connection broke.
     pub unanswered: bool,
+    /// The server replied with an error in place of an answer.
+    pub server_error: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected: Option<String>,
     /// What the server answered, kept for passes too so that two builds can be compared.

@@ -11,6 +11,8 @@ pub enum Event {
     Progress { case: String, activity: Activity },
     /// `run_folder` is what the result's own `folder` is relative to.
     Finished { result: Box<CaseResult>, run_folder: PathBuf },
+    /// A case has stopped working, and its result is told elsewhere.
+    Idle { case: String },
     /// Something that belongs to no case, such as leftovers that were swept.
     Notice(String),
 }
@@ -25,6 +27,22 @@ pub enum Activity {
     Booting(BootPhase),
     Checking(String),
     Stopping,
+}
+
+impl Activity {
+    /// The same, with `change` applied to the text that it carries.
+    pub fn map_text(mut self, change: impl FnOnce(&str) -> String) -> Self {
+        match &mut self {
+            Self::Installing(text)
+            | Self::Building(text)
+            | Self::Pulling { image: text, .. }
+            | Self::Fetching(text)
+            | Self::Waiting(text)
+            | Self::Checking(text) => *text = change(text),
+            Self::Booting(_) | Self::Stopping => {}
+        }
+        self
+    }
 }
 
 impl std::fmt::Display for Activity {

@@ -45,15 +45,23 @@ impl Terminal {
         match event {
             Event::Progress { case, activity } => self.progress(&mut running, case, activity),
             Event::Finished { result, run_folder } => {
-                if let Some(bar) = running.remove(&result.name).and_then(|case| case.bar) {
-                    bar.finish_and_clear();
-                    self.bars.remove(&bar);
-                }
-                self.total.inc(1);
+                self.retire(running.remove(&result.name));
                 let text = case_text::render(result, run_folder, Lines::for_stdout());
                 self.bars.suspend(|| out(text.trim_end()));
             }
+            Event::Idle { case } => self.retire(running.remove(case)),
             Event::Notice(notice) => self.bars.suspend(|| to_stderr(notice)),
+        }
+    }
+
+    fn retire(&self, case: Option<Running>) {
+        if let Some(bar) = case.and_then(|case| case.bar) {
+            bar.finish_and_clear();
+            self.bars.remove(&bar);
+        }
+        self.total.inc(1);
+        if Some(self.total.position()) >= self.total.length() {
+            self.total.finish_and_clear();
         }
     }
 

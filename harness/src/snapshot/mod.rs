@@ -2,10 +2,12 @@
 
 mod diff;
 mod format;
+mod store;
 
 use std::collections::BTreeMap;
 
 pub use diff::diff;
+pub use store::{Candidate, KV_TOLERANCE, case_of, path_of, pending, pending_in, stored_in};
 
 use crate::log::{DIGEST_VERSION, Digest};
 use crate::outcome::{CompileCache, LogReport};

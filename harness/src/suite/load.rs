@@ -21,12 +21,7 @@ const NEVER_CASES: [&str; 5] = [SUITE_FILE, "pyproject.toml", "cargo.toml", "ruf
 
 /// The cases that could be read, and the mistakes in all of them.
 pub fn load(root: &Path) -> Result<(Suite, Vec<Mistake>)> {
-    if !root.is_dir() {
-        bail!(
-            "there is no suite at {}; `warmcheck init` writes one, and --suite names another folder",
-            root.display()
-        );
-    }
+    require_folder(root)?;
     let mut mistakes = Vec::new();
     let suite_path = root.join(SUITE_FILE);
     let source = match suite_path.exists() {
@@ -55,6 +50,16 @@ pub fn load(root: &Path) -> Result<(Suite, Vec<Mistake>)> {
     }
     let (tolerances, slurm) = (settings.compare, settings.slurm);
     Ok((Suite { root: root.to_owned(), cases, engines, tolerances, slurm }, mistakes))
+}
+
+pub fn require_folder(root: &Path) -> Result<()> {
+    if !root.is_dir() {
+        bail!(
+            "there is no suite at {}; `warmcheck init` writes one, and --suite names another folder",
+            root.display()
+        );
+    }
+    Ok(())
 }
 
 fn variable(name: &str) -> Option<String> {

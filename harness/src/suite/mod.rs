@@ -25,9 +25,9 @@ pub use checks::CheckSpec;
 pub use choice::{EngineChoice, split_reference};
 pub use engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
 pub use expand::is_variable_name;
-pub use file::{CaseFile, Excuse, NewWarnings, SlurmTable, SuiteFile};
+pub use file::{Excuse, NewWarnings, SlurmTable};
 pub use gpu::GpuNeed;
-pub use load::{SUITE_FILE, load};
+pub use load::{SUITE_FILE, load, require_folder};
 pub use mistake::{Mistake, Mistakes, Place, Source};
 pub use select::Selection;
 pub use values::{OneOrMany, parse_period};
@@ -42,4 +42,13 @@ pub struct Suite {
     pub engines: BTreeMap<String, Engine>,
     pub tolerances: Tolerances,
     pub slurm: SlurmTable,
+}
+
+/// The JSON Schema of a case file, or of `warmcheck.toml`, in the draft that editors know best.
+pub fn json_schema(of_settings: bool) -> serde_json::Value {
+    let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+    match of_settings {
+        true => generator.into_root_schema_for::<file::SuiteFile>().to_value(),
+        false => generator.into_root_schema_for::<file::CaseFile>().to_value(),
+    }
 }

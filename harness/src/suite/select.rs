@@ -23,12 +23,18 @@ pub struct Selection {
 }
 
 impl Selection {
+    fn fits(&self, filter: &str, name: &str) -> bool {
+        if self.exact { name == filter } else { name.contains(filter) }
+    }
+
     fn names(&self, filter: &str, case: &Case) -> bool {
         let by_path = || absolute(case.place.path()).starts_with(absolute(filter.as_ref()));
-        match self.exact {
-            true => case.name == filter,
-            false => case.name.contains(filter) || (filter.contains(['/', '.']) && by_path()),
-        }
+        self.fits(filter, &case.name) || (!self.exact && filter.contains(['/', '.']) && by_path())
+    }
+
+    /// For a case of which only the name is known.
+    pub fn admits_name(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| self.fits(filter, name))
     }
 
     pub fn admits(&self, case: &Case) -> bool {

@@ -51,7 +51,8 @@ pub fn source_files(project: &Path) -> Result<Vec<PathBuf>> {
     let is_source = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
         let is_output = entry.depth() == 1 && ["build", "dist"].contains(&&*name);
-        let is_litter = name.starts_with('.') || name == "__pycache__" || name.ends_with(".egg-info");
+        let is_litter =
+            name.starts_with('.') || name == "__pycache__" || name.ends_with(".egg-info");
         entry.depth() == 0 || !(is_output || is_litter)
     };
     let mut files = Vec::new();

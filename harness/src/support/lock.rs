@@ -19,7 +19,8 @@ impl FileLock {
     pub fn try_take(path: &Path) -> Result<Option<Self>> {
         let cannot_lock = || format!("cannot lock {}", path.display());
         std::fs::create_dir_all(folder_of(path)).with_context(cannot_lock)?;
-        let file = File::options().create(true).append(true).open(path).with_context(cannot_lock)?;
+        let file =
+            File::options().create(true).append(true).open(path).with_context(cannot_lock)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self { _file: file })),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -30,7 +30,9 @@ pub fn absolute(path: &Path) -> PathBuf {
     let mut clean = PathBuf::new();
     for part in std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components() {
         match part {
-            Component::ParentDir if !clean.is_symlink() => drop(clean.pop()),
+            Component::ParentDir if !clean.is_symlink() => {
+                clean.pop();
+            }
             other => clean.push(other),
         }
     }
@@ -58,12 +60,17 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
 
 /// PATH with `folder` in front.
 pub fn path_with(folder: &Path) -> String {
-    format!("{}:{}", folder.display(), std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into()))
+    format!(
+        "{}:{}",
+        folder.display(),
+        std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into())
+    )
 }
 
 /// This process's variables; `std::env::vars` would panic on one that is not UTF-8.
 pub fn variables() -> impl Iterator<Item = (String, String)> {
-    std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
 
 pub fn host_name() -> String {

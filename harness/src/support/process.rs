@@ -104,7 +104,9 @@ impl Family {
 pub async fn run_tool(command: Command) -> Result<String> {
     match run_to_end(command).await? {
         (status, output) if status.success() => Ok(output),
-        (status, output) => bail!("{}", failure_lines(&output).unwrap_or_else(|| status.to_string())),
+        (status, output) => {
+            bail!("{}", failure_lines(&output).unwrap_or_else(|| status.to_string()))
+        }
     }
 }
 
@@ -145,7 +147,8 @@ pub fn running(pid: u32) -> Option<Running> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     // The name before these fields may hold spaces and brackets.
     let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let found = Running { group: fields.get(2)?.parse().ok()?, started: fields.get(19)?.parse().ok()? };
+    let found =
+        Running { group: fields.get(2)?.parse().ok()?, started: fields.get(19)?.parse().ok()? };
     (!["Z", "X"].contains(&fields[0])).then_some(found)
 }
 

@@ -257,7 +257,8 @@ mod tests {
         let text = b"one s3cret-value\ntwo s3cret-value";
         for size in 1..text.len() {
             let mut masker = LineMasker::new(Secrets::default().with(["s3cret-value".to_owned()]));
-            let mut masked: Vec<u8> = text.chunks(size).flat_map(|piece| masker.push(piece)).collect();
+            let mut masked: Vec<u8> =
+                text.chunks(size).flat_map(|piece| masker.push(piece)).collect();
             masked.extend(masker.finish());
             assert_eq!(masked, b"one ***\ntwo ***");
         }

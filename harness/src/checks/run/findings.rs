@@ -53,6 +53,7 @@ impl Findings {
             wer: self.wer,
             seconds: took.as_secs_f64(),
             unanswered: self.problem.as_ref().is_some_and(|problem| problem.unanswered),
+            server_error: self.problem.as_ref().is_some_and(|problem| problem.server_error),
             problem: self
                 .problem
                 .map(|problem| one_line(&secrets.mask(&problem.describe(private)), PROBLEM_CHARS)),

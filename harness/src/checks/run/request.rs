@@ -45,9 +45,8 @@ fn judge(
 ) -> Result<Answer, Problem> {
     let status = reply.status.as_u16();
     if let Some(wanted) = plan.status.filter(|wanted| *wanted != status) {
-        return Err(
-            Problem::new(format!("HTTP {status}, expected {wanted}")).quoting(reply.message())
-        );
+        return Err(Problem::server_error(format!("HTTP {status}, expected {wanted}"))
+            .quoting(reply.message()));
     }
     let expects_error = plan.status.is_some_and(|status| status >= 300)
         || values.keys().any(|path| path.trim_start_matches(['/', '$', '.']).starts_with("error"));

@@ -8,15 +8,21 @@ pub struct Problem {
     pub quote: Option<String>,
     /// The request timed out, or the connection broke.
     pub unanswered: bool,
+    /// The server replied with an error in place of an answer.
+    pub server_error: bool,
 }
 
 impl Problem {
     pub fn new(summary: impl Into<String>) -> Self {
-        Self { summary: summary.into(), quote: None, unanswered: false }
+        Self { summary: summary.into(), quote: None, unanswered: false, server_error: false }
     }
 
     pub fn unanswered(summary: impl Into<String>) -> Self {
         Self { unanswered: true, ..Self::new(summary) }
+    }
+
+    pub fn server_error(summary: impl Into<String>) -> Self {
+        Self { server_error: true, ..Self::new(summary) }
     }
 
     pub fn quoting(self, quote: impl Into<String>) -> Self {

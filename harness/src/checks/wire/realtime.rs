@@ -103,7 +103,7 @@ async fn listen(
         let event: Value = serde_json::from_str(&text)
             .map_err(|_| Problem::new("an event is not JSON").quoting(text.as_str()))?;
         if let Some(error) = error_in(&event) {
-            return Err(Problem::new("the server sent an error event").quoting(error));
+            return Err(Problem::server_error("the server sent an error event").quoting(error));
         }
         if event["type"] == "transcription.done" {
             let whole = Answer::of_text(event["text"].as_str().unwrap_or_default());

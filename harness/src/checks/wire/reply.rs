@@ -32,13 +32,13 @@ impl Reply {
         match self.error() {
             // Only a refusal quotes the request back, so this one is shown in private checks too.
             Some(error) if self.status.is_server_error() => {
-                Err(Problem::new(format!("HTTP {status}: {error}")))
+                Err(Problem::server_error(format!("HTTP {status}: {error}")))
             }
             _ if !self.status.is_success() => {
-                Err(Problem::new(format!("HTTP {status}")).quoting(self.message()))
+                Err(Problem::server_error(format!("HTTP {status}")).quoting(self.message()))
             }
             Some(error) => {
-                Err(Problem::new(format!("an error under HTTP {status}")).quoting(error))
+                Err(Problem::server_error(format!("an error under HTTP {status}")).quoting(error))
             }
             None => Ok(()),
         }
@@ -85,7 +85,7 @@ impl Reply {
             let frame = serde_json::from_str(data)
                 .map_err(|_| Problem::new("a frame is not JSON").quoting(data))?;
             if let Some(error) = error_in(&frame) {
-                return Err(Problem::new("the server sent an error frame").quoting(error));
+                return Err(Problem::server_error("the server sent an error frame").quoting(error));
             }
             answer.absorb(&frame);
             first_token_end = first_token_end.or(answer.has_begun().then_some(end));

@@ -18,7 +18,8 @@ const TORCH_CONFIG: &str = include_str!("TorchConfig.cmake");
 const OVERRIDES: &str = "overrides.txt";
 
 /// Beside what the release's pyproject.toml names. Newer ones of the first three break the build.
-const BUILD_TOOLS: [&str; 5] = ["cmake<4", "setuptools==77.0.3", "setuptools-scm<9", "numpy", "regex"];
+const BUILD_TOOLS: [&str; 5] =
+    ["cmake<4", "setuptools==77.0.3", "setuptools-scm<9", "numpy", "regex"];
 
 /// AVX-512 kernels would need oneDNN from GitHub, and would not run on every x86-64 machine.
 const BUILD_VARIABLES: [(&str, &str); 3] = [
@@ -49,7 +50,13 @@ pub fn check_machine() -> Result<()> {
 }
 
 /// The wheel of `version` for `python`, built unless it is in the cache.
-pub async fn wheel(cache: &Cache, uv: &Uv, version: &Version, python: &Path, progress: &Progress) -> Result<Built> {
+pub async fn wheel(
+    cache: &Cache,
+    uv: &Uv,
+    version: &Version,
+    python: &Path,
+    progress: &Progress,
+) -> Result<Built> {
     let abi = python_abi(python).await?;
     let recipe = format!("{abi} {BUILD_TOOLS:?} {BUILD_VARIABLES:?} {TORCH_CONFIG}");
     let key = format!("{version}-{}", hash::key([recipe]));
@@ -67,17 +74,23 @@ pub async fn wheel(cache: &Cache, uv: &Uv, version: &Version, python: &Path, pro
     };
     let mut files = std::fs::read_dir(&folder)?.flatten().map(|entry| entry.path());
     let wheel = files.find(|path| path.extension().is_some_and(|extension| extension == "whl"));
-    Ok(Built { wheel: wheel.context("the build left no wheel")?, overrides: folder.join(OVERRIDES) })
+    Ok(Built {
+        wheel: wheel.context("the build left no wheel")?,
+        overrides: folder.join(OVERRIDES),
+    })
 }
 
 async fn python_abi(python: &Path) -> Result<String> {
-    let ask = "import sysconfig; print(sysconfig.get_config_var('SOABI'), sysconfig.get_path('include'))";
+    let ask =
+        "import sysconfig; print(sysconfig.get_config_var('SOABI'), sysconfig.get_path('include'))";
     let mut command = Command::new(python);
     command.args(["-I", "-c", ask]);
     let answer = run_tool(command).await?;
     let (abi, include) = answer.trim().split_once(' ').context("Python did not describe itself")?;
     if !Path::new(include).join("Python.h").exists() {
-        bail!("the CPU build needs Python's headers in {include}; install them (Debian: python3-dev)");
+        bail!(
+            "the CPU build needs Python's headers in {include}; install them (Debian: python3-dev)"
+        );
     }
     Ok(abi.to_owned())
 }
@@ -92,11 +105,13 @@ async fn build(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Resu
     release.download(&archive).await?;
     let unpacked = scratch.path().to_owned();
     let unpack = move || {
-        tar::Archive::new(flate2::read::GzDecoder::new(std::fs::File::open(archive)?)).unpack(unpacked)
+        tar::Archive::new(flate2::read::GzDecoder::new(std::fs::File::open(archive)?))
+            .unpack(unpacked)
     };
     tokio::task::spawn_blocking(unpack).await?.context("cannot unpack the source release")?;
     let source = scratch.path().join(release.filename.trim_end_matches(".tar.gz"));
-    let requirements = build_requirements(&std::fs::read_to_string(source.join("pyproject.toml"))?)?;
+    let requirements =
+        build_requirements(&std::fs::read_to_string(source.join("pyproject.toml"))?)?;
     std::fs::write(folder.join(OVERRIDES), overrides(&requirements)?)?;
 
     let tools = scratch.path().join("tools");
@@ -109,7 +124,9 @@ async fn build(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Resu
 
     std::fs::write(scratch.path().join("TorchConfig.cmake"), TORCH_CONFIG)?;
     let mut compile = uv.command(&source);
-    compile.args(["build", "--wheel", "--no-build-isolation", "--python"]).arg(tools.join("bin/python"));
+    compile
+        .args(["build", "--wheel", "--no-build-isolation", "--python"])
+        .arg(tools.join("bin/python"));
     compile.arg("--out-dir").arg(folder).envs(BUILD_VARIABLES).env("Torch_ROOT", scratch.path());
     compile.env("PATH", places::path_with(&tools.join("bin")));
     // Under a git checkout, setuptools-scm would take that project's version.
@@ -123,7 +140,8 @@ async fn build(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Resu
 fn build_requirements(pyproject: &str) -> Result<Vec<String>> {
     let project: toml::Table = pyproject.parse()?;
     let listed = project.get("build-system").and_then(|system| system.get("requires"));
-    let listed: Vec<String> = listed.context("the release names no build tools")?.clone().try_into()?;
+    let listed: Vec<String> =
+        listed.context("the release names no build tools")?.clone().try_into()?;
     Ok(listed.iter().map(|requirement| requirement.replace(' ', "")).collect())
 }
 
@@ -151,10 +169,14 @@ mod tests {
 
     #[test]
     fn torch_brings_the_companions_released_with_it() {
-        for (torch, vision, triton) in [("2.7.0", "0.22.0", "3.3.0"), ("2.9.1", "0.24.1", "3.5.1")] {
+        for (torch, vision, triton) in [("2.7.0", "0.22.0", "3.3.0"), ("2.9.1", "0.24.1", "3.5.1")]
+        {
             let pyproject = format!("[build-system]\nrequires = ['ninja', 'torch == {torch}']");
             let written = overrides(&build_requirements(&pyproject).unwrap()).unwrap();
-            assert!(written.contains(&format!("torchvision=={vision}\ntriton=={triton}\n")), "{written}");
+            assert!(
+                written.contains(&format!("torchvision=={vision}\ntriton=={triton}\n")),
+                "{written}"
+            );
         }
     }
 }

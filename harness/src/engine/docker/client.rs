@@ -35,18 +35,26 @@ impl Daemon {
 
     /// The absence of an `nvidia` runtime proves nothing: the hook works without one.
     pub fn has_toolkit_hook(&self) -> bool {
-        self.has_nvidia_runtime || crate::support::places::find_program("nvidia-container-runtime-hook").is_some()
+        self.has_nvidia_runtime
+            || crate::support::places::find_program("nvidia-container-runtime-hook").is_some()
     }
 }
 
 pub async fn connect() -> Result<Docker> {
     let host = std::env::var("DOCKER_HOST").unwrap_or_default();
-    let is_local = |url: reqwest::Url| matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-    if !host.is_empty() && !host.starts_with("unix:") && !reqwest::Url::parse(&host).is_ok_and(is_local) {
-        bail!("DOCKER_HOST names another machine, whose GPUs, files and ports are not these; run warmcheck there");
+    let is_local =
+        |url: reqwest::Url| matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
+    if !host.is_empty()
+        && !host.starts_with("unix:")
+        && !reqwest::Url::parse(&host).is_ok_and(is_local)
+    {
+        bail!(
+            "DOCKER_HOST names another machine, whose GPUs, files and ports are not these; run warmcheck there"
+        );
     }
     // testcontainers would panic.
-    let wants_tls = host.starts_with("https:") || std::env::var("DOCKER_TLS_VERIFY").is_ok_and(|it| it == "1");
+    let wants_tls =
+        host.starts_with("https:") || std::env::var("DOCKER_TLS_VERIFY").is_ok_and(|it| it == "1");
     if wants_tls && std::env::var_os("DOCKER_CERT_PATH").is_none() {
         bail!("Docker is set to use TLS, but DOCKER_CERT_PATH is not set");
     }
@@ -72,8 +80,17 @@ pub async fn describe(docker: &Docker) -> Result<Daemon> {
     let info = info.unwrap_or_default();
     Ok(Daemon {
         version: version.version.unwrap_or_default(),
-        is_podman: version.components.into_iter().flatten().any(|part| part.name.contains("Podman")),
-        cdi_devices: info.discovered_devices.into_iter().flatten().filter_map(|device| device.id).collect(),
+        is_podman: version
+            .components
+            .into_iter()
+            .flatten()
+            .any(|part| part.name.contains("Podman")),
+        cdi_devices: info
+            .discovered_devices
+            .into_iter()
+            .flatten()
+            .filter_map(|device| device.id)
+            .collect(),
         has_nvidia_runtime: info.runtimes.is_some_and(|runtimes| runtimes.contains_key("nvidia")),
     })
 }

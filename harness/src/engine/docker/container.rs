@@ -10,7 +10,9 @@ use futures_util::{Stream, StreamExt};
 use testcontainers::bollard::Docker;
 use testcontainers::bollard::container::LogOutput;
 use testcontainers::bollard::models::{self, DeviceRequest, HostConfig, MountType, PortBinding};
-use testcontainers::bollard::query_parameters::{KillContainerOptionsBuilder, LogsOptionsBuilder, WaitContainerOptions};
+use testcontainers::bollard::query_parameters::{
+    KillContainerOptionsBuilder, LogsOptionsBuilder, WaitContainerOptions,
+};
 use testcontainers::runners::AsyncRunner;
 use testcontainers::{ContainerAsync, GenericImage, ImageExt};
 
@@ -29,9 +31,13 @@ const GPU_FIXES: [(&str, &str); 4] = [
         "CDI device injection failed",
         "the CDI spec is missing or stale; run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
     ),
-    ("unsatisfied condition: cuda", "the driver is too old for the image's CUDA; upgrade it, or use an older image"),
+    (
+        "unsatisfied condition: cuda",
+        "the driver is too old for the image's CUDA; upgrade it, or use an older image",
+    ),
 ];
-const NO_TOOLKIT: &str = "Docker cannot hand out GPUs; install the NVIDIA Container Toolkit and restart Docker";
+const NO_TOOLKIT: &str =
+    "Docker cannot hand out GPUs; install the NVIDIA Container Toolkit and restart Docker";
 
 #[derive(Debug, Clone, Default)]
 pub struct Spec {
@@ -86,10 +92,13 @@ impl Spec {
         host.ipc_mode = Some("host".into());
         host.network_mode.clone_from(&self.network);
         // Whatever the engine's default driver is, the log must be readable and whole.
-        host.log_config = Some(models::HostConfigLogConfig { typ: Some("json-file".into()), config: None });
+        host.log_config =
+            Some(models::HostConfigLogConfig { typ: Some("json-file".into()), config: None });
         host.publish_all_ports = Some(false);
-        let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(String::new()) };
-        let binding = self.published_port().map(|port| (format!("{port}/tcp"), Some(vec![loopback])));
+        let loopback =
+            PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(String::new()) };
+        let binding =
+            self.published_port().map(|port| (format!("{port}/tcp"), Some(vec![loopback])));
         host.port_bindings = Some(binding.into_iter().collect());
         let mount = |mount: &Mount| models::Mount {
             typ: Some(if mount.is_volume() { MountType::VOLUME } else { MountType::BIND }),
@@ -112,9 +121,11 @@ pub fn with_hub_cache(mounts: &[Mount]) -> Result<Vec<Mount>> {
     };
     if !mounts.iter().any(overlaps) {
         let home = Some((places::hugging_face_home(), HUB_HOME.to_owned()));
-        let models = places::from_env("HF_HUB_CACHE").map(|folder| (folder, format!("{HUB_HOME}/hub")));
+        let models =
+            places::from_env("HF_HUB_CACHE").map(|folder| (folder, format!("{HUB_HOME}/hub")));
         for (folder, container) in home.into_iter().chain(models) {
-            std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+            std::fs::create_dir_all(&folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
             all.push(Mount { host: folder.display().to_string(), container, read_only: false });
         }
     }
@@ -143,16 +154,24 @@ impl Container {
             spec.env.insert("NVIDIA_VISIBLE_DEVICES".into(), "void".into());
         }
         let (algorithm, hash) = spec.image.split_once(':').unwrap_or(("sha256", &spec.image));
-        let (program, arguments) = spec.argv.split_first().context("the container has no command")?;
+        let (program, arguments) =
+            spec.argv.split_first().context("the container has no command")?;
         let image = GenericImage::new(algorithm, hash).with_entrypoint(program);
-        let image = spec.published_port().into_iter().fold(image, |image, port| image.with_exposed_port(port.into()));
+        let image = spec
+            .published_port()
+            .into_iter()
+            .fold(image, |image, port| image.with_exposed_port(port.into()));
         let mut request = image
             .with_cmd(arguments)
             .with_container_name(&name)
             .with_label(owner::LABEL, serde_json::to_string(&Owner::this_process())?)
             .with_startup_timeout(Duration::from_secs(300));
-        request = spec.env.iter().fold(request, |request, (name, value)| request.with_env_var(name, value));
-        request = spec.workdir.iter().fold(request, |request, folder| request.with_working_dir(folder));
+        request = spec
+            .env
+            .iter()
+            .fold(request, |request, (name, value)| request.with_env_var(name, value));
+        request =
+            spec.workdir.iter().fold(request, |request, folder| request.with_working_dir(folder));
         match request.with_host_config_modifier(move |host| spec.configure(host)).start().await {
             Ok(guard) => Ok(Self { docker, name, guard }),
             Err(error) => {
@@ -172,7 +191,9 @@ impl Container {
         match self.guard.get_host_port_ipv4(port).await {
             Ok(published) => Ok(Some(published)),
             Err(_) if !self.guard.is_running().await? => Ok(None),
-            Err(_) => bail!("the container's network publishes no port; use `host` or a bridge network"),
+            Err(_) => {
+                bail!("the container's network publishes no port; use `host` or a bridge network")
+            }
         }
     }
 
@@ -208,7 +229,8 @@ impl Container {
                 let _ = self.docker.kill_container(self.guard.id(), Some(options)).await;
                 self.exited().await
             };
-            if !patience.is_zero() && tokio::time::timeout(patience, signal_and_wait).await.is_ok() {
+            if !patience.is_zero() && tokio::time::timeout(patience, signal_and_wait).await.is_ok()
+            {
                 return;
             }
         }

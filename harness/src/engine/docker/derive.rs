@@ -81,9 +81,16 @@ fn run_step<T: serde::Serialize>(words: &[T]) -> String {
 
 impl Recipe {
     /// `uv` is this machine's, for an image that has none.
-    async fn new(base: &Inspected, before: &Contents, pinned: &Pinned, apt: &[String], uv: Option<PathBuf>) -> Result<Self> {
+    async fn new(
+        base: &Inspected,
+        before: &Contents,
+        pinned: &Pinned,
+        apt: &[String],
+        uv: Option<PathBuf>,
+    ) -> Result<Self> {
         let install = &pinned.install;
-        let mut recipe = Self { steps: vec![format!("FROM {}", base.id), "USER root".into()], files: vec![] };
+        let mut recipe =
+            Self { steps: vec![format!("FROM {}", base.id), "USER root".into()], files: vec![] };
         let mut apt = apt.to_vec();
         if !install.is_empty() && before.python.is_none() {
             // Triton compiles against Python's headers at boot.
@@ -102,12 +109,19 @@ impl Recipe {
         Ok(recipe)
     }
 
-    async fn add_packages(&mut self, before: &Contents, pinned: &Pinned, uv: Option<PathBuf>) -> Result<()> {
+    async fn add_packages(
+        &mut self,
+        before: &Contents,
+        pinned: &Pinned,
+        uv: Option<PathBuf>,
+    ) -> Result<()> {
         let mut pinned = pinned.clone();
         // Pinning the image's own version keeps the other packages from replacing vLLM.
-        let own = before.installed.vllm().map(|version| Package::Requirement(format!("vllm=={version}")));
+        let own =
+            before.installed.vllm().map(|version| Package::Requirement(format!("vllm=={version}")));
         let has_vllm = own.is_some();
-        let vllm = pinned.install.wheel.clone().or(own.filter(|_| !pinned.install.extras.is_empty()));
+        let vllm =
+            pinned.install.wheel.clone().or(own.filter(|_| !pinned.install.extras.is_empty()));
         if vllm.is_none() && !pinned.install.extras.is_empty() {
             bail!("the image has no vLLM to add extras to; name one in `wheel`");
         }
@@ -122,8 +136,10 @@ impl Recipe {
         if !self.files.is_empty() {
             self.steps.push(format!("COPY {} {BROUGHT}", &BROUGHT[1..]));
         }
-        let mut launcher = vec!["env".to_owned(), "UV_NO_CACHE=1".into(), "UV_HTTP_TIMEOUT=300".into()];
-        launcher.extend(authority.map(|file| format!("SSL_CERT_FILE={}", brought_to(&file).display())));
+        let mut launcher =
+            vec!["env".to_owned(), "UV_NO_CACHE=1".into(), "UV_HTTP_TIMEOUT=300".into()];
+        launcher
+            .extend(authority.map(|file| format!("SSL_CERT_FILE={}", brought_to(&file).display())));
         launcher.push(uv.map_or("uv".into(), |uv| brought_to(&uv).display().to_string()));
         let uv_step = |words: Vec<String>| run_step(&[launcher.clone(), words].concat());
 
@@ -132,12 +148,18 @@ impl Recipe {
             Some(python) => python,
             None => {
                 let version = install.python.as_deref().unwrap_or("python3");
-                self.steps.push(uv_step(vec!["venv".into(), format!("--python={version}"), OWN_ENVIRONMENT.into()]));
+                self.steps.push(uv_step(vec![
+                    "venv".into(),
+                    format!("--python={version}"),
+                    OWN_ENVIRONMENT.into(),
+                ]));
                 self.steps.push(format!("ENV PATH={OWN_ENVIRONMENT}/bin:$PATH"));
                 format!("{OWN_ENVIRONMENT}/bin/python")
             }
         };
-        let mut words = ["pip", "install", "--break-system-packages", "--python", &python].map(String::from).to_vec();
+        let mut words = ["pip", "install", "--break-system-packages", "--python", &python]
+            .map(String::from)
+            .to_vec();
         // The image's vLLM may have the very version of the wheel, and other content.
         words.extend(install.wheel.as_ref().map(|_| "--reinstall-package=vllm".to_owned()));
         words.extend(pinned.uv_arguments(vllm.as_ref(), brought_to).await?);
@@ -172,9 +194,12 @@ impl Recipe {
 /// With the classic builder, which needs no second connection and tells what each step printed.
 async fn build(docker: &Docker, recipe: Recipe, tag: &str, network: Option<&str>) -> Result<()> {
     let context = tokio::task::spawn_blocking(|| recipe.pack()).await??;
-    let context = body_try_stream(tokio_util::io::ReaderStream::new(tokio::fs::File::from_std(context)));
-    let is_proxy = |name: &str| ["http_proxy", "https_proxy", "no_proxy"].contains(&&*name.to_lowercase());
-    let proxies: HashMap<String, String> = places::variables().filter(|(name, _)| is_proxy(name)).collect();
+    let context =
+        body_try_stream(tokio_util::io::ReaderStream::new(tokio::fs::File::from_std(context)));
+    let is_proxy =
+        |name: &str| ["http_proxy", "https_proxy", "no_proxy"].contains(&&*name.to_lowercase());
+    let proxies: HashMap<String, String> =
+        places::variables().filter(|(name, _)| is_proxy(name)).collect();
     let options = BuildImageOptionsBuilder::new().t(tag).rm(true).forcerm(true).buildargs(&proxies);
     let options = options.networkmode(network.unwrap_or("default")).build();
     let mut updates = docker.build_image(options, None, Some(context));

@@ -16,15 +16,25 @@ use crate::support::{hash, places, text};
 
 /// The image, and its base's digest: two runners' builds never have one id, so that says best what
 /// they tested.
-pub async fn build(docker: &Docker, cache: &Cache, file: &Path, context: &Path, progress: &Progress) -> Result<(Inspected, Option<String>)> {
+pub async fn build(
+    docker: &Docker,
+    cache: &Cache,
+    file: &Path,
+    context: &Path,
+    progress: &Progress,
+) -> Result<(Inspected, Option<String>)> {
     let recipe = text::read_text(file, 1 << 20)?;
     let mut digests = Vec::new();
     for base in bases(&recipe) {
         digests.push(pull::obtain(docker, cache, base, progress).await?.digest);
     }
-    let tag = format!("{REPOSITORY}:{}", hash::key([file, context].map(|path| path.as_os_str().as_encoded_bytes())));
+    let tag = format!(
+        "{REPOSITORY}:{}",
+        hash::key([file, context].map(|path| path.as_os_str().as_encoded_bytes()))
+    );
     let build = async {
-        let client = places::find_program("docker").context("`dockerfile` needs the docker command on PATH")?;
+        let client = places::find_program("docker")
+            .context("`dockerfile` needs the docker command on PATH")?;
         progress(Activity::Building(file.display().to_string()));
         let mut command = Command::new(client);
         command.args(["build", "--force-rm", "--tag", &tag, "--file"]).arg(file).arg(context);
@@ -41,7 +51,8 @@ fn bases(recipe: &str) -> Vec<&str> {
     let (mut bases, mut stages) = (Vec::new(), vec!["scratch"]);
     let mut is_continued = false;
     for line in recipe.lines() {
-        let words: Vec<&str> = line.split_whitespace().filter(|word| !word.starts_with("--")).collect();
+        let words: Vec<&str> =
+            line.split_whitespace().filter(|word| !word.starts_with("--")).collect();
         if let [keyword, base, rest @ ..] = &words[..]
             && keyword.eq_ignore_ascii_case("from")
             && rest.first().is_none_or(|word| word.eq_ignore_ascii_case("as"))
@@ -61,7 +72,8 @@ fn bases(recipe: &str) -> Vec<&str> {
 mod tests {
     #[test]
     fn stages_and_variables_are_not_bases() {
-        let recipe = "from --platform=linux/amd64 a:1 AS one\nFROM one\nFROM $B\nfrom x import y\nFROM c";
+        let recipe =
+            "from --platform=linux/amd64 a:1 AS one\nFROM one\nFROM $B\nfrom x import y\nFROM c";
         assert_eq!(super::bases(recipe), ["a:1", "c"]);
     }
 }

@@ -33,7 +33,12 @@ pub struct LocalImage {
     pub daemon: Daemon,
 }
 
-pub async fn prepare(cache: &Cache, engine: &Engine, image: &Image, progress: &Progress) -> Result<Prepared> {
+pub async fn prepare(
+    cache: &Cache,
+    engine: &Engine,
+    image: &Image,
+    progress: &Progress,
+) -> Result<Prepared> {
     let docker = client::connect().await?;
     let (mut chosen, mut resolved) = match &image.source {
         ImageSource::Reference(reference) => {
@@ -46,18 +51,22 @@ pub async fn prepare(cache: &Cache, engine: &Engine, image: &Image, progress: &P
     };
     if !engine.install.is_empty() || !image.apt.is_empty() {
         let derived = derive::obtain(&docker, cache, &chosen, engine, image, progress).await;
-        let (derived, wheel) = derived.with_context(|| format!("cannot install over {}", image.source))?;
+        let (derived, wheel) =
+            derived.with_context(|| format!("cannot install over {}", image.source))?;
         resolved = match (resolved, wheel) {
             (Some(digest), Some(wheel)) => Some(format!("{wheel} over {digest}")),
             (digest, wheel) => digest.or(wheel),
         };
         chosen = derived;
     }
-    let contents = probe::contents(cache, &chosen.id, engine.command.as_deref(), &image.mounts).await?;
+    let contents =
+        probe::contents(cache, &chosen.id, engine.command.as_deref(), &image.mounts).await?;
     let local = LocalImage {
         name: chosen.digest.clone().unwrap_or_else(|| chosen.name.clone()),
         python: contents.python.unwrap_or_else(|| "python3".to_owned()),
-        require_cuda: chosen.variable("NVIDIA_REQUIRE_CUDA").filter(|_| chosen.variable("NVIDIA_DISABLE_REQUIRE").is_none()),
+        require_cuda: chosen
+            .variable("NVIDIA_REQUIRE_CUDA")
+            .filter(|_| chosen.variable("NVIDIA_DISABLE_REQUIRE").is_none()),
         cuda_version: chosen.variable("CUDA_VERSION"),
         daemon: describe(&docker).await?,
         id: chosen.id,
@@ -80,7 +89,9 @@ pub async fn drop_compile_cache(engine_key: &str) -> Result<()> {
     let docker = client::connect().await?;
     let options = None::<testcontainers::bollard::query_parameters::RemoveVolumeOptions>;
     match docker.remove_volume(&compile_volume(engine_key), options).await {
-        Err(error) if !client::is_not_found(&error) => Err(error).context("cannot drop the compile cache"),
+        Err(error) if !client::is_not_found(&error) => {
+            Err(error).context("cannot drop the compile cache")
+        }
         _ => Ok(()),
     }
 }

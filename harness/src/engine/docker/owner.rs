@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 use testcontainers::bollard::Docker;
 use testcontainers::bollard::query_parameters::{
-    ListContainersOptionsBuilder, ListImagesOptionsBuilder, ListVolumesOptions, RemoveContainerOptionsBuilder,
-    RemoveImageOptions, RemoveVolumeOptions,
+    ListContainersOptionsBuilder, ListImagesOptionsBuilder, ListVolumesOptions,
+    RemoveContainerOptionsBuilder, RemoveImageOptions, RemoveVolumeOptions,
 };
 
 use super::client;
@@ -34,8 +34,14 @@ impl Owner {
         Self {
             host: crate::support::places::host_name(),
             user: nix::unistd::getuid().as_raw(),
-            boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned(),
-            namespace: std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().display().to_string(),
+            boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+                .unwrap_or_default()
+                .trim()
+                .to_owned(),
+            namespace: std::fs::read_link("/proc/self/ns/pid")
+                .unwrap_or_default()
+                .display()
+                .to_string(),
             pid,
             started: running(pid).map_or(0, |process| process.started),
         }
@@ -72,7 +78,9 @@ pub async fn sweep() -> Result<Vec<String>> {
 pub async fn remove(docker: &Docker, container: &str) -> Result<()> {
     let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
     match docker.remove_container(container, Some(options)).await {
-        Err(error) if !client::is_not_found(&error) && !error.to_string().contains("in progress") => {
+        Err(error)
+            if !client::is_not_found(&error) && !error.to_string().contains("in progress") =>
+        {
             Err(error.into())
         }
         _ => Ok(()),
@@ -83,7 +91,8 @@ pub async fn remove(docker: &Docker, container: &str) -> Result<()> {
 pub async fn remove_caches() -> Result<Vec<String>> {
     let docker = client::connect().await?;
     let filters = HashMap::from([("reference", vec![REPOSITORY])]);
-    let images = docker.list_images(Some(ListImagesOptionsBuilder::new().filters(&filters).build())).await?;
+    let images =
+        docker.list_images(Some(ListImagesOptionsBuilder::new().filters(&filters).build())).await?;
     let mut removed = Vec::new();
     let tags = images.into_iter().flat_map(|image| image.repo_tags);
     for tag in tags.filter(|tag| tag.starts_with(REPOSITORY)) {

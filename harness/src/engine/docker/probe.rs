@@ -32,13 +32,19 @@ struct Answer {
 }
 
 /// What the image holds; for a `launcher` in an environment of its own, what that holds.
-pub async fn contents(cache: &Cache, image_id: &str, launcher: Option<&[String]>, mounts: &[Mount]) -> Result<Contents> {
+pub async fn contents(
+    cache: &Cache,
+    image_id: &str,
+    launcher: Option<&[String]>,
+    mounts: &[Mount],
+) -> Result<Contents> {
     let program = launcher.and_then(<[String]>::first).map(Path::new);
     let is_pythons = |program: &&Path| {
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         program.is_absolute() && (name == "vllm" || name.starts_with("python"))
     };
-    let python = program.filter(is_pythons).map_or("python3".into(), |it| it.with_file_name("python3"));
+    let python =
+        program.filter(is_pythons).map_or("python3".into(), |it| it.with_file_name("python3"));
     let is_mounted = mounts.iter().any(|mount| python.starts_with(&mount.container));
     let python = python.display().to_string();
     let key = hash::key([image_id, &python, SCRIPT].into_iter().chain(OPTION_SOURCES));
@@ -48,7 +54,11 @@ pub async fn contents(cache: &Cache, image_id: &str, launcher: Option<&[String]>
         return Ok(contents);
     }
     let spec = Spec {
-        argv: [&python, "-c", SCRIPT].into_iter().chain(OPTION_SOURCES).map(str::to_owned).collect(),
+        argv: [&python, "-c", SCRIPT]
+            .into_iter()
+            .chain(OPTION_SOURCES)
+            .map(str::to_owned)
+            .collect(),
         mounts: if is_mounted { mounts.to_vec() } else { Vec::new() },
         network: Some("none".to_owned()),
         ..Spec::of(image_id)
@@ -56,7 +66,8 @@ pub async fn contents(cache: &Cache, image_id: &str, launcher: Option<&[String]>
     // An image with no Python cannot even start this, and may still hold a server.
     let ran = tokio::time::timeout(Duration::from_secs(120), run_to_end(spec)).await;
     let output = ran.ok().and_then(Result::ok).map(|(_, output)| output).unwrap_or_default();
-    let Some(answer) = output.lines().find_map(|line| serde_json::from_str::<Answer>(line).ok()) else {
+    let Some(answer) = output.lines().find_map(|line| serde_json::from_str::<Answer>(line).ok())
+    else {
         return Ok(Contents::default());
     };
     let installed = Installed::parse(answer.names, &answer.sources);

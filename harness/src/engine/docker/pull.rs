@@ -39,7 +39,8 @@ pub async fn inspect(docker: &Docker, reference: &str) -> Result<Option<Inspecte
         other => other.with_context(|| format!("cannot inspect the image {reference}"))?,
     };
     let digests = image.repo_digests.unwrap_or_default();
-    let own = digests.iter().find(|digest| split_reference(digest).0 == split_reference(reference).0);
+    let own =
+        digests.iter().find(|digest| split_reference(digest).0 == split_reference(reference).0);
     let config = image.config.unwrap_or_default();
     Ok(Some(Inspected {
         name: reference.to_owned(),
@@ -50,9 +51,15 @@ pub async fn inspect(docker: &Docker, reference: &str) -> Result<Option<Inspecte
     }))
 }
 
-pub async fn obtain(docker: &Docker, cache: &Cache, reference: &str, progress: &Progress) -> Result<Inspected> {
+pub async fn obtain(
+    docker: &Docker,
+    cache: &Cache,
+    reference: &str,
+    progress: &Progress,
+) -> Result<Inspected> {
     let local = inspect(docker, reference).await?;
-    let stays = |local: &&Inspected| cache.offline || local.digest.is_none() || !is_floating(reference);
+    let stays =
+        |local: &&Inspected| cache.offline || local.digest.is_none() || !is_floating(reference);
     if let Some(local) = local.as_ref().filter(stays) {
         return Ok(local.clone());
     }
@@ -100,7 +107,8 @@ async fn pull(docker: &Docker, reference: &str, progress: &Progress) -> Result<(
             (update.id, update.status.as_deref(), update.progress_detail)
         {
             layers.insert(layer, (bytes.current.unwrap_or(0), bytes.total.unwrap_or(0)));
-            let (done, total) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
+            let (done, total) =
+                layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
             announce((done * 100).checked_div(total).and_then(|percent| percent.try_into().ok()));
         }
     }
@@ -110,15 +118,22 @@ async fn pull(docker: &Docker, reference: &str, progress: &Progress) -> Result<(
 /// What `docker login` stored for the image's registry.
 async fn credentials(image: &str) -> Option<DockerCredentials> {
     let registry = match image.split_once('/') {
-        Some((host, _)) if host != "docker.io" && (host.contains(['.', ':']) || host == "localhost") => host,
+        Some((host, _))
+            if host != "docker.io" && (host.contains(['.', ':']) || host == "localhost") =>
+        {
+            host
+        }
         _ => "https://index.docker.io/v1/",
     };
     let server = registry.to_owned();
     let look_up = move || match std::env::var("DOCKER_AUTH_CONFIG") {
-        Ok(config) => docker_credential::get_credential_from_reader(config.as_bytes(), &server).ok(),
+        Ok(config) => {
+            docker_credential::get_credential_from_reader(config.as_bytes(), &server).ok()
+        }
         Err(_) => docker_credential::get_credential(&server).ok(),
     };
-    let mut found = DockerCredentials { serveraddress: Some(registry.to_owned()), ..Default::default() };
+    let mut found =
+        DockerCredentials { serveraddress: Some(registry.to_owned()), ..Default::default() };
     match tokio::task::spawn_blocking(look_up).await.ok()?? {
         DockerCredential::IdentityToken(token) => found.identitytoken = Some(token),
         DockerCredential::UsernamePassword(name, password) => {
@@ -134,7 +149,9 @@ mod tests {
 
     #[test]
     fn releases_commits_and_digests_are_pinned() {
-        for pinned in ["a/b:v0.9.2", "a/b:v0.14.1-x86_64", "a/b:nightly-0123abcd", "a/b:latest@sha256:1"] {
+        for pinned in
+            ["a/b:v0.9.2", "a/b:v0.14.1-x86_64", "a/b:nightly-0123abcd", "a/b:latest@sha256:1"]
+        {
             assert!(!is_floating(pinned), "{pinned}");
         }
         for floating in ["a/b", "a/b:nightly", "host:5000/b", "a/b:0.9", "a/b:latest-x86_64"] {

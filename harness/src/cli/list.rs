@@ -1,0 +1,93 @@
+//! `warmcheck list`.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::Result;
+use console::style;
+use serde_json::{Value, json};
+
+use super::stage::Stage;
+use crate::outcome::{Exit, SCHEMA};
+use crate::run::{Placement, Planned};
+use crate::snapshot;
+use crate::suite::Selection;
+use crate::support::output::{err, out};
+use crate::support::text::{count, inert};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Show the cases on this engine instead
+    #[arg(long, value_name = "ENGINE")]
+    engine: Option<String>,
+    /// Consider only these cards: indices or UUIDs, separated by commas
+    #[arg(long, value_name = "LIST", env = "WARMCHECK_GPUS")]
+    gpus: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args, suite: &Path) -> Result<Exit> {
+    let stage = Stage::open(suite, args.gpus.as_deref())?;
+    let plan = stage.on_engine(&stage.select(&args.selection)?, args.engine.as_deref())?;
+    let mask = |text: String| stage.loaded.secrets.mask(&text);
+    if args.json {
+        let cases: Vec<Value> = plan.iter().map(|planned| as_json(planned, mask)).collect();
+        out(format_args!("{:#}", json!({ "schema": SCHEMA, "cases": cases })));
+        return Ok(Exit::Green);
+    }
+    let width = plan.iter().map(|planned| planned.case.name.chars().count()).max().unwrap_or(0);
+    let line = |planned: &Planned| {
+        let (word, detail) = match planned.skip_reason() {
+            Some(reason) => (style("skipped").yellow(), reason.to_owned()),
+            None => (style("runs   ").green(), mask(summary(planned))),
+        };
+        format!("{word}  {:width$}  {}\n", inert(&planned.case.name), inert(&detail))
+    };
+    let runnable = plan.iter().filter(|planned| planned.skip_reason().is_none()).count();
+    let lines: String = plan.iter().map(line).collect();
+    out(format_args!(
+        "{lines}{runnable} of {} can run here ({})",
+        count(plan.len(), "case"),
+        stage.inventory.describe()
+    ));
+    let names: HashSet<&str> =
+        stage.loaded.suite.cases.iter().map(|case| case.name.as_str()).collect();
+    for path in snapshot::stored_in(suite) {
+        if !snapshot::case_of(&path).is_some_and(|case| names.contains(case)) {
+            err(inert(&format!("note: {} belongs to no case", suite.join(path).display())));
+        }
+    }
+    Ok(Exit::Green)
+}
+
+fn summary(planned: &Planned) -> String {
+    let case = &planned.case;
+    let hardware = match &planned.placement {
+        Placement::Gpu(cards) => {
+            cards.first().map(|card| format!("{} x {}", case.gpu_count(), card.name))
+        }
+        _ => None,
+    };
+    let checks = count(planned.checks.len(), "check");
+    let parts = [case.model.clone(), Some(case.engine.describe()), hardware, Some(checks)];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn as_json(planned: &Planned, mask: impl Fn(String) -> String) -> Value {
+    let case = &planned.case;
+    json!({
+        "name": case.name,
+        "file": case.place.path().to_string_lossy(),
+        "model": case.model.clone().map(&mask),
+        "engine": mask(case.engine.describe()),
+        "tags": case.tags,
+        "gpu": case.gpu.as_ref().map(|need| json!({ "models": need.models, "count": case.gpu_count() })),
+        "checks": planned.checks.iter().map(|check| check.name()).collect::<Vec<_>>(),
+        "runs_here": planned.skip_reason().is_none(),
+        "reason": planned.skip_reason(),
+    })
+}

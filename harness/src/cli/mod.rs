@@ -1,0 +1,170 @@
+//! The command line: parses, calls the library, and prints.
+
+mod accept;
+mod bisect;
+mod clean;
+mod compare;
+mod doctor;
+mod explain;
+mod init;
+mod list;
+mod prepare;
+mod report;
+mod run;
+mod stage;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::outcome::Exit;
+use crate::suite::{self, Mistakes};
+use crate::support::output::{self, err, out};
+use crate::support::secrets::Secrets;
+use crate::support::text::inert;
+
+macro_rules! examples {
+    ($($line:literal),+ $(,)?) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+
+/// Does this vLLM build serve my model on my GPU as well as the last one did?
+#[derive(Parser)]
+#[command(name = "warmcheck", version, after_help = concat!(
+    examples!("warmcheck init && warmcheck run", "warmcheck compare 0.9.1 0.9.2", "warmcheck explain server.log"),
+    "\n\nExit codes: 0 green, 1 red, 2 bad usage or case file, 3 the machine's fault, 4 no case ran, 130 interrupted",
+))]
+struct Cli {
+    /// The folder that holds the cases
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        default_value = "cases",
+        env = "WARMCHECK_SUITE"
+    )]
+    suite: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a starter suite that runs on x86-64 Linux with no GPU
+    #[command(after_help = examples!("warmcheck init", "warmcheck init --suite tests/vllm"))]
+    Init(init::Args),
+    /// Check the suite, and say what runs here and why the rest does not
+    #[command(after_help = examples!("warmcheck list", "warmcheck list --tag audio --json"))]
+    List(list::Args),
+    /// Boot each case, check its answers, and compare its warm-up with the snapshot
+    #[command(after_help = examples!(
+        "warmcheck run",
+        "warmcheck run whisper --engine image:vllm/vllm-openai:nightly",
+        "warmcheck run --require-gpu --locked --out results",
+    ))]
+    Run(run::Args),
+    /// Make pending snapshots the baseline
+    #[command(after_help = examples!("warmcheck accept", "warmcheck accept --from l40s h200"))]
+    Accept(accept::Args),
+    /// Name the root cause, survived errors and facts of any vLLM log
+    #[command(after_help = examples!("warmcheck explain server.log", "docker logs vllm 2>&1 | warmcheck explain -"))]
+    Explain(explain::Args),
+    /// Run each case on two engines and say whether the new one is worse
+    #[command(after_help = examples!(
+        "warmcheck compare 0.9.1 0.9.2",
+        "warmcheck compare production image:vllm/vllm-openai:nightly whisper",
+        "warmcheck compare runs/monday runs/tuesday",
+    ))]
+    Compare(compare::Args),
+    /// Find the first build on which a case is worse
+    #[command(after_help = examples!(
+        "warmcheck bisect 0.9.0.1 0.9.2 cpu/whisper-tiny",
+        "warmcheck bisect image:acme/vllm:mon image:acme/vllm:fri gpu/whisper --engines nightlies.txt",
+    ))]
+    Bisect(bisect::Args),
+    /// Merge runners and nights into one page
+    #[command(after_help = examples!("warmcheck report artifacts --require L40S,H200,5090", "warmcheck report .warmcheck/runs"))]
+    Report(report::Args),
+    /// Fetch images, environments and weights ahead, for --offline
+    #[command(after_help = examples!("warmcheck prepare && warmcheck run --offline"))]
+    Prepare(prepare::Args),
+    /// Say what this machine can run: GPUs, driver, Docker, toolkit, uv and disk
+    #[command(after_help = examples!("warmcheck doctor"))]
+    Doctor,
+    /// Remove what killed runs left behind
+    #[command(after_help = examples!("warmcheck clean", "warmcheck clean --cache"))]
+    Clean(clean::Args),
+    /// Print the JSON Schema of a case file, for editors
+    #[command(after_help = examples!("warmcheck schema > case.schema.json", "warmcheck schema --settings"))]
+    Schema {
+        /// Print that of warmcheck.toml instead
+        #[arg(long)]
+        settings: bool,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = examples!("warmcheck completions bash > ~/.local/share/bash-completion/completions/warmcheck"))]
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let Cli { suite, command } = Cli::parse();
+    if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+    }
+    conclude(match command {
+        Command::Init(args) => init::run(args, &suite),
+        Command::List(args) => list::run(args, &suite),
+        Command::Run(args) => run::run(args, &suite),
+        Command::Accept(args) => accept::run(args, &suite),
+        Command::Explain(args) => explain::run(args),
+        Command::Compare(args) => compare::run(args, &suite),
+        Command::Bisect(args) => bisect::run(args, &suite),
+        Command::Report(args) => report::run(args),
+        Command::Prepare(args) => prepare::run(args, &suite),
+        Command::Doctor => doctor::run(),
+        Command::Clean(args) => clean::run(args),
+        Command::Schema { settings } => print(format_args!("{:#}", suite::json_schema(settings))),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "warmcheck", &mut script);
+            print(String::from_utf8_lossy(&script))
+        }
+    })
+}
+
+fn print(text: impl std::fmt::Display) -> Result<Exit> {
+    out(text);
+    Ok(Exit::Green)
+}
+
+fn complain(error: &anyhow::Error) {
+    let text = match error.downcast_ref::<Mistakes>() {
+        Some(mistakes) => mistakes.to_string(),
+        None => format!("error: {error:#}"),
+    };
+    err(inert(&Secrets::from_env().mask(&text)));
+}
+
+/// The exit code of a command that has ended. An error is the user's, unless the disk caused it.
+pub fn conclude(ended: Result<Exit>) -> ExitCode {
+    use std::io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    let exit = ended.unwrap_or_else(|error| {
+        complain(&error);
+        match error.root_cause().downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+            Some(StorageFull | QuotaExceeded | ReadOnlyFilesystem | PermissionDenied) => {
+                Exit::MachineFault
+            }
+            _ => Exit::Usage,
+        }
+    });
+    if exit == Exit::Green && output::was_lost() { Exit::MachineFault } else { exit }.into()
+}
+
+/// `exit`, unless it is green and the reports could not be `written`.
+pub fn keep(written: Result<()>, exit: Exit) -> Exit {
+    let Err(error) = written else { return exit };
+    complain(&error);
+    if matches!(exit, Exit::Green | Exit::NothingRan) { Exit::MachineFault } else { exit }
+}

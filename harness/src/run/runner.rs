@@ -1,0 +1,289 @@
+//! What the cases of one run share, and the two steps before a boot: getting ready, and a seat.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use pep440_rs::Version;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use super::gate::{Gate, Pass};
+use super::plan::{Placement, Planned};
+use crate::engine::weights::{self, Fetch};
+use crate::engine::{self, Cache, Engines, Prepared, Runtime, docker};
+use crate::gpu::{self, Card, Inventory, Lease, LeaseRequest};
+use crate::outcome::{Activity, Event, Events, Progress};
+use crate::suite::{Case, Kind, parse_period};
+use crate::support::lock::FileLock;
+use crate::support::secrets::Secrets;
+
+/// How a run uses the machine.
+#[derive(Debug, Clone, clap::Args)]
+pub struct Options {
+    /// Use only these cards: indices or UUIDs, separated by commas
+    #[arg(long, value_name = "LIST", env = "WARMCHECK_GPUS")]
+    pub gpus: Option<String>,
+    /// How long to wait for a card that someone else is using
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_period, env = "WARMCHECK_GPU_WAIT")]
+    pub gpu_wait: Duration,
+    /// Exit 3 unless a GPU case runs
+    #[arg(long)]
+    pub require_gpu: bool,
+    /// How many cases without a GPU run at once
+    #[arg(long, short, value_name = "N", default_value = "1", env = "WARMCHECK_JOBS")]
+    pub jobs: std::num::NonZeroUsize,
+    /// Download nothing; use what `warmcheck prepare` fetched
+    #[arg(long, env = "WARMCHECK_OFFLINE", value_parser = clap::builder::FalseyValueParser::new())]
+    pub offline: bool,
+    /// Drop each engine's compile cache before its first boot
+    #[arg(long)]
+    pub cold: bool,
+}
+
+pub struct Runner {
+    pub options: Options,
+    pub inventory: Inventory,
+    pub secrets: Secrets,
+    pub interrupt: CancellationToken,
+    events: Events,
+    engines: Engines,
+    /// One for each set of cards that cases compete for; the empty set is the CPU.
+    gates: Mutex<HashMap<Vec<String>, Gate>>,
+    downloads: Semaphore,
+    swept: OnceCell<()>,
+}
+
+/// A case whose engine and weights are here.
+#[derive(Clone)]
+pub struct Ready {
+    pub prepared: Arc<Prepared>,
+    pub version: Option<Version>,
+    /// Why the weights could not be fetched ahead, if they could not.
+    pub unfetched: Option<String>,
+    pub seconds: f64,
+}
+
+/// The right to boot: leased cards, or a turn on the CPU.
+pub struct Seat {
+    lease: Option<Lease>,
+    _turn: Option<FileLock>,
+    _pass: Option<Pass>,
+    pub seconds: f64,
+}
+
+impl Seat {
+    pub fn cards(&self) -> &[Card] {
+        self.lease.as_ref().map_or(&[], |lease| lease.cards())
+    }
+
+    /// Frees it, and names memory that did not come back.
+    pub async fn leave(self) -> Option<String> {
+        self.lease?.release().await
+    }
+}
+
+impl Runner {
+    pub fn new(
+        options: Options,
+        inventory: Inventory,
+        secrets: Secrets,
+        events: Events,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            engines: Engines::new(Cache::open(options.offline), options.cold),
+            interrupt: super::interrupt_signal()?,
+            gates: Mutex::default(),
+            downloads: Semaphore::new(4),
+            swept: OnceCell::new(),
+            options,
+            inventory,
+            secrets,
+            events,
+        }))
+    }
+
+    pub fn cache(&self) -> &Cache {
+        self.engines.cache()
+    }
+
+    pub fn tell(&self, event: Event) {
+        (self.events)(event);
+    }
+
+    pub fn progress(&self, case: &str) -> Progress {
+        let (events, secrets, case) =
+            (Arc::clone(&self.events), self.secrets.clone(), case.to_owned());
+        Arc::new(move |activity: Activity| {
+            let activity = activity.map_text(|text| secrets.mask(text));
+            events(Event::Progress { case: case.clone(), activity });
+        })
+    }
+
+    /// `work`, unless the run is interrupted first.
+    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.interrupt.run_until_cancelled(work).await.context("interrupted")?
+    }
+
+    /// Removes the containers of killed runs, which may still hold a card. Once per run.
+    pub async fn sweep(&self) {
+        let sweep = async || {
+            // Most machines without Docker have nothing to sweep, and that is no fault.
+            let removed = tokio::time::timeout(Duration::from_secs(60), docker::sweep()).await;
+            for name in removed.into_iter().flatten().flatten() {
+                self.tell(Event::Notice(format!(
+                    "removed {name}, the container of a run that was killed"
+                )));
+            }
+        };
+        self.interrupt.run_until_cancelled(self.swept.get_or_init(sweep)).await;
+    }
+
+    /// Does all that needs no GPU, and finds what would waste one.
+    pub async fn ready(&self, planned: &Planned) -> Result<Ready> {
+        let (case, began) = (&planned.case, Instant::now());
+        let progress = self.progress(&case.name);
+        let work = async {
+            verify_files(case)?;
+            let prepared = self.engines.prepare(&case.engine, &progress).await?;
+            self.verify_driver(planned, &prepared)?;
+            let version = match prepared.version() {
+                None if case.depends_on_version() => {
+                    let asked = engine::ask_version(&case.engine, case.request_key()).await;
+                    Some(asked.context("[[when]] needs vLLM's version")?)
+                }
+                known => known,
+            };
+            let _turn = self.downloads.acquire().await?;
+            let unfetched = match weights::fetch(self.cache(), case, &prepared, &progress).await? {
+                Fetch::Done => None,
+                Fetch::Failed(why) => Some(why),
+                // A case may exist to reproduce just that.
+                Fetch::Refused(why) if case.known_failure.is_some() => Some(why),
+                Fetch::Refused(why) => bail!(why),
+            };
+            Ok(Ready { prepared, version, unfetched, seconds: began.elapsed().as_secs_f64() })
+        };
+        self.unless_interrupted(work).await
+    }
+
+    fn verify_driver(&self, planned: &Planned, prepared: &Prepared) -> Result<()> {
+        let (Placement::Gpu(cards), Runtime::Container(image)) =
+            (&planned.placement, &prepared.runtime)
+        else {
+            return Ok(());
+        };
+        let is_waived = ["NVIDIA_DISABLE_REQUIRE", "VLLM_ENABLE_CUDA_COMPATIBILITY"]
+            .iter()
+            .any(|name| planned.case.env.get(*name).is_some_and(|value| value != "0"));
+        let problem = |card| {
+            gpu::driver_problem(
+                &self.inventory,
+                card,
+                image.require_cuda.as_deref(),
+                image.cuda_version.as_deref(),
+            )
+        };
+        match cards.iter().map(problem).collect::<Option<Vec<String>>>() {
+            Some(problems) if !is_waived => {
+                problems.into_iter().next().map_or(Ok(()), |problem| bail!(problem))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for hardware. Among this run's cases, the lowest `rank` goes first.
+    pub async fn seat(&self, planned: &Planned, rank: usize) -> Result<Seat> {
+        let (case, began) = (&planned.case, Instant::now());
+        let mut seat = Seat { lease: None, _turn: None, _pass: None, seconds: 0.0 };
+        let work = async {
+            match &planned.placement {
+                Placement::Gpu(cards) => {
+                    self.sweep().await;
+                    let count = case.gpu_count();
+                    seat._pass =
+                        Some(self.gate(cards, cards.len()).enter(rank, count as usize).await);
+                    let request = LeaseRequest {
+                        candidates: cards.clone(),
+                        count,
+                        utilization: case.all_flags().utilization(),
+                        holder: case.name.clone(),
+                        wait: self.options.gpu_wait,
+                        progress: self.progress(&case.name),
+                    };
+                    seat.lease = Some(self.inventory.lease(request).await?);
+                }
+                Placement::Cpu => {
+                    seat._pass = Some(self.gate(&[], self.options.jobs.get()).enter(rank, 1).await);
+                    seat._turn = self.turn_among_test_processes().await?;
+                }
+                Placement::Elsewhere | Placement::Skipped(_) => {}
+            }
+            Ok(())
+        };
+        self.unless_interrupted(work).await?;
+        seat.seconds = began.elapsed().as_secs_f64();
+        Ok(seat)
+    }
+
+    fn gate(&self, cards: &[Card], room: usize) -> Gate {
+        let mut gates = self.gates.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let key = cards.iter().map(|card| card.uuid.clone()).collect();
+        gates.entry(key).or_insert_with(|| Gate::new(room)).clone()
+    }
+
+    /// Under nextest each case is a process, so `--jobs` takes file locks to hold.
+    async fn turn_among_test_processes(&self) -> Result<Option<FileLock>> {
+        if std::env::var_os("NEXTEST_RUN_ID").is_none() {
+            return Ok(None);
+        }
+        let locks = self.cache().root.join("locks");
+        loop {
+            for job in 0..self.options.jobs.get() {
+                if let Some(lock) =
+                    FileLock::try_take(&locks.join(format!("job-{}-{job}", self.cache().run)))?
+                {
+                    return Ok(Some(lock));
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+/// Files that exist only on the machine that runs the case, so that `list` cannot ask for them.
+fn verify_files(case: &Case) -> Result<()> {
+    let model = case.local_model().filter(|_| case.engine.setup.is_empty());
+    let missing_model = match &case.engine.kind {
+        Kind::Remote { .. } => None,
+        Kind::Container(image) => {
+            let on_host = |mount: &&crate::suite::Mount| !mount.is_volume();
+            if let Some(mount) = image
+                .mounts
+                .iter()
+                .filter(on_host)
+                .find(|it| !std::path::Path::new(&it.host).exists())
+            {
+                bail!(
+                    "{} does not exist on this machine; make it, or correct the engine's `mounts`",
+                    mount.host
+                );
+            }
+            // An image built for the case may hold the model itself.
+            let may_be_inside =
+                matches!(image.source, crate::suite::ImageSource::Dockerfile { .. });
+            model.filter(|model| {
+                !may_be_inside && !image.mounts.iter().any(|it| model.starts_with(&it.container))
+            })
+        }
+        _ => model,
+    };
+    match missing_model.filter(|model| !model.exists()) {
+        Some(model) => bail!(
+            "the model {} does not exist on this machine; put it there, or correct `model`",
+            model.display()
+        ),
+        None => Ok(()),
+    }
+}
