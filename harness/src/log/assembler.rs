@@ -12,7 +12,7 @@ use super::wording::frames::is_entry;
 use crate::outcome::Phase;
 
 const OPEN_LIMIT: usize = 48;
-/// A bare message is over when this many lines of others have passed.
+/// A bare record is over when this many lines of others have passed.
 const BARE_PATIENCE: u64 = 64;
 
 struct Open {
@@ -95,9 +95,7 @@ impl Assembler {
         if let Some(at) = holder {
             let record = &self.open[at].record;
             let is_stale = stamp.line > record.last_line + BARE_PATIENCE;
-            if is_header && (record.fault.is_some() || !record.trace.takes_header())
-                || is_stale && !record.trace.awaits_exception()
-            {
+            if is_header && (record.fault.is_some() || !record.trace.takes_header()) || is_stale {
                 self.close(at);
                 holder = None;
             }

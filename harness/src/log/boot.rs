@@ -2,7 +2,7 @@
 
 use super::cause::{Failures, Witness};
 use super::digest::Digest;
-use super::facts::Stated;
+use super::facts::Statements;
 use super::failure::{self, Ending, Failure};
 use super::findings::{self, Findings};
 use super::prefix::{Level, Line};
@@ -19,7 +19,7 @@ pub struct Boot {
     pub failures: Failures,
     pub timeline: Timeline,
     findings: Findings,
-    stated: Stated,
+    statements: Statements,
     is_launched: bool,
     has_routes: bool,
     has_served: bool,
@@ -38,6 +38,10 @@ impl Boot {
         };
         let boot_phase = Some(self.timeline.phase()).filter(|phase| *phase > BootPhase::Starting);
         Stamp { line, phase, boot_phase, section }
+    }
+
+    pub fn is_launched(&self) -> bool {
+        self.is_launched
     }
 
     /// Whether a launch line now would be another boot's.
@@ -62,8 +66,9 @@ impl Boot {
         if is_booting && let Some(second) = line.header.and_then(|header| header.second_of_day) {
             self.timeline.tick(second);
         }
-        if !self.failures.is_ready() || self.stated.version.is_none() && event.is_none() {
-            self.stated.read(line.text, line.header);
+        // With its start cut off, a log may still give the version when the engine dies.
+        if !self.failures.is_ready() || !self.is_launched && event.is_none() {
+            self.statements.note(line.text, line.header);
         }
         let is_ordinary = line.header.is_some_and(|header| header.level == Level::Info);
         if is_ordinary && !matches!(event, Some(Event::Stop | Event::Teardown)) {
@@ -153,16 +158,17 @@ impl Boot {
             cause.boot_phase = None;
         }
         let (findings, findings_omitted) = self.findings.finish();
+        let stated = self.statements.finish();
         let mut report = LogReport {
             schema: SCHEMA,
-            version: self.stated.version,
+            version: stated.version,
             outcome,
             root_cause,
             findings,
             findings_omitted,
-            facts: self.stated.facts,
-            measurements: self.stated.measurements,
-            compile_cache: self.stated.compile_cache,
+            facts: stated.facts,
+            measurements: stated.measurements,
+            compile_cache: stated.compile_cache,
             timeline: self.timeline.finish(),
             snapshot: String::new(),
         };

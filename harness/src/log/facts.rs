@@ -3,12 +3,23 @@
 use std::collections::BTreeMap;
 
 use super::prefix::Header;
+use super::wording::Table;
 use super::wording::facts::{SETTINGS, STATEMENTS, Statement, is_platform, spelled};
 use crate::outcome::{CompileCache, Facts};
 
 /// No real boot has more; a damaged log may.
 const VALUE_LIMIT: usize = 32;
 const VALUE_LENGTH_LIMIT: usize = 100;
+const UNREAD_LIMIT: usize = 256 << 10;
+
+/// Keeps the lines that state something, to read them late: only a log's last boot needs it.
+#[derive(Default)]
+pub struct Statements {
+    /// Each with whether a platform's file logged it.
+    unread: Vec<(String, bool)>,
+    unread_bytes: usize,
+    stated: Stated,
+}
 
 #[derive(Default)]
 pub struct Stated {
@@ -18,35 +29,54 @@ pub struct Stated {
     pub compile_cache: Option<CompileCache>,
 }
 
-impl Stated {
-    pub fn read(&mut self, text: &str, header: Option<Header>) {
-        for found in STATEMENTS.all(text) {
-            if *found.meaning == Statement::Settings {
-                for setting in SETTINGS.all(text) {
-                    self.note(*setting.meaning, setting.value(), header);
-                }
+impl Statements {
+    pub fn note(&mut self, text: &str, header: Option<Header>) {
+        if STATEMENTS.is_match(text) {
+            self.unread.push((text.to_owned(), header.is_some_and(|h| is_platform(h.origin))));
+            self.unread_bytes += text.len();
+            if self.unread_bytes > UNREAD_LIMIT {
+                self.read();
             }
-            self.note(*found.meaning, found.value(), header);
         }
     }
 
-    fn note(&mut self, statement: Statement, value: &str, header: Option<Header>) {
+    pub fn finish(mut self) -> Stated {
+        self.read();
+        self.stated
+    }
+
+    fn read(&mut self) {
+        self.unread_bytes = 0;
+        for (text, by_platform) in self.unread.drain(..) {
+            self.stated.read(&STATEMENTS, &text, by_platform);
+        }
+    }
+}
+
+impl Stated {
+    fn read(&mut self, table: &'static Table<Statement>, text: &str, by_platform: bool) {
+        for found in table.all(text) {
+            match *found.meaning {
+                Statement::Settings => self.read(&SETTINGS, text, by_platform),
+                Statement::PlatformFact(_) if !by_platform => {}
+                statement => self.note(statement, found.value()),
+            }
+        }
+    }
+
+    fn note(&mut self, statement: Statement, value: &str) {
         let number = || value.replace(',', "").parse::<f64>().ok().filter(|n| n.is_finite());
         match statement {
             Statement::Settings => {}
             Statement::Version => {
                 self.version.get_or_insert_with(|| value.to_owned());
             }
-            Statement::Fact(name) => self.add(name, value),
+            Statement::Fact(name) | Statement::PlatformFact(name) => self.add(name, value),
             Statement::Fixed(name, value) => self.add(name, value),
             Statement::List(name) => {
                 value.split(['\'', '"']).skip(1).step_by(2).for_each(|item| self.add(name, item));
             }
-            Statement::PlatformFact(name) => {
-                if header.is_some_and(|header| is_platform(header.origin)) {
-                    self.add(name, value);
-                }
-            }
+
             Statement::Least(name) => self.measure(name, number(), f64::min),
             Statement::Most(name) => self.measure(name, number(), f64::max),
             Statement::Cache(state) => {

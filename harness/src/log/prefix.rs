@@ -1,5 +1,6 @@
 //! Peels a line's prefixes: a collector's, the process tags, then the logger's header.
 
+use super::traceback::{before_header, is_frame};
 use super::wording::prefixes::{ANCHORS, COLLECTORS, Collector, HEADERS};
 
 const LEARNED_LIMIT: usize = 4;
@@ -53,7 +54,7 @@ impl Line<'_> {
     }
 
     pub fn rank(&self) -> Option<u32> {
-        let after = |mark| leading_number(self.tag.split_once(mark)?.1);
+        let after = |mark: &str| leading_number(&self.tag[find(self.tag, mark)? + mark.len()..]);
         self.torch_rank.or_else(|| after("rank=")).or_else(|| after("_TP"))
     }
 }
@@ -85,9 +86,9 @@ impl Peeler {
                 continue;
             }
             let is_tagged = line.writer.process != 0;
+            let whole = line.text;
             let goes_on = if peel_header(&mut line, other_header) {
-                // A wrapper's logger may pass vLLM's lines on, whole, under a header of its own.
-                line.header.take_if(|_| starts_a_record(line.text)).is_some()
+                self.peel_launcher(&mut line, whole)
             } else {
                 !is_tagged && peel_collector(&mut line) || self.skip_to_anchor(&mut line)
             };
@@ -97,6 +98,28 @@ impl Peeler {
         }
         line.text = without_ray_count(line.text.trim_ascii_end());
         line
+    }
+
+    /// A launcher may log each of vLLM's lines again, under a header of its own.
+    fn peel_launcher(&mut self, line: &mut Line, whole: &str) -> bool {
+        let is_info = line.header.is_some_and(|header| header.level == Level::Info);
+        let is_passed_on = starts_a_record(line.text)
+            || is_info && (is_frame(line.text) || before_header(line.text) == Some(""));
+        if is_passed_on {
+            line.header = None;
+            if is_info {
+                self.learn(&whole[..whole.len() - line.text.len()]);
+            }
+        }
+        is_passed_on
+    }
+
+    fn learn(&mut self, prefix: &str) {
+        if (3..PREFIX_LIMIT).contains(&prefix.len()) && prefix.ends_with([' ', '\t', '|', ':', '>'])
+        {
+            self.learned.insert(0, prefix.to_owned());
+            self.learned.truncate(LEARNED_LIMIT);
+        }
     }
 
     fn peel_learned(&self, line: &mut Line) -> bool {
@@ -115,10 +138,7 @@ impl Peeler {
         if is_quoted || before.trim_matches([' ', '|']).is_empty() && rest.starts_with("  F") {
             return false;
         }
-        if (3..PREFIX_LIMIT).contains(&at) && before.ends_with([' ', '\t', '|', ':', '>']) {
-            self.learned.insert(0, before.to_owned());
-            self.learned.truncate(LEARNED_LIMIT);
-        }
+        self.learn(before);
         line.text = rest;
         at > 0
     }
@@ -148,8 +168,13 @@ fn peel_process(line: &mut Line) -> bool {
 }
 
 fn id_of(tag: &str) -> &str {
-    let at = tag.as_bytes().windows(4).position(|window| window == b"pid=");
-    at.map_or(tag, |at| &tag[at..])
+    find(tag, "pid=").map_or(tag, |at| &tag[at..])
+}
+
+/// For texts so short that preparing a proper search would cost more than making it.
+#[inline(always)]
+fn find(text: &str, wanted: &str) -> Option<usize> {
+    text.as_bytes().windows(wanted.len()).position(|window| window == wanted.as_bytes())
 }
 
 /// `(Worker_TP0 pid=12)`, `(RayWorkerWrapper pid=12, ip=10.0.0.1)`, `(raylet)`.

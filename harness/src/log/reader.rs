@@ -11,7 +11,7 @@ use super::lines::{Lines, without_colour};
 use super::prefix::Peeler;
 use super::progress::Progress;
 use super::wording::events::{EVENTS, Event};
-use crate::outcome::{BootPhase, LogReport, Phase};
+use crate::outcome::{BootPhase, LogOutcome, LogReport, Phase};
 
 /// A longer unfinished line is no progress bar.
 const BAR_LIMIT: usize = 1024;
@@ -50,6 +50,8 @@ struct State {
     assembler: Assembler,
     progress: Progress,
     boot: Boot,
+    /// What came before the first launch line. Where stderr was put before stdout, it is this boot's end.
+    unlaunched: Option<Boot>,
     line: u64,
     section: Option<usize>,
     /// A section that starts once the unfinished line has ended.
@@ -135,7 +137,15 @@ impl LogReader {
         self.lines.flush(&mut |number, text| self.state.take(number, text));
         self.state.assembler.close_all();
         self.state.note_closed();
-        self.state.boot.finish(self.state.witness)
+        let State { boot, unlaunched, witness, is_watched, .. } = self.state;
+        let report = boot.finish(witness);
+        match unlaunched.filter(|_| report.outcome == LogOutcome::Unknown && !is_watched) {
+            Some(end) => {
+                let LogReport { outcome, root_cause, .. } = end.finish(witness);
+                LogReport { outcome, root_cause, ..report }
+            }
+            None => report,
+        }
     }
 }
 
@@ -181,7 +191,9 @@ impl State {
         if event == Some(Event::Launch) && !self.is_watched && self.boot.is_under_way() {
             self.assembler.close_all();
             self.note_closed();
-            self.boot = self.boot.next();
+            let next = self.boot.next();
+            self.unlaunched =
+                Some(std::mem::replace(&mut self.boot, next)).filter(|boot| !boot.is_launched());
         }
         if !is_bar && !event.is_some_and(Event::is_routine) {
             self.progress.note(line.text);

@@ -61,7 +61,7 @@ impl Traceback {
     /// Whether a "Traceback" line belongs here, rather than to a new failure.
     pub fn takes_header(&self) -> bool {
         self.links.last().is_none_or(|link| {
-            link.class.is_none() || link.frames.is_empty() || link.carries_another()
+            link.frames.is_empty() || link.class.is_some() && link.carries_another()
         })
     }
 
@@ -74,8 +74,6 @@ impl Traceback {
         if let Some(before) = before_header(text) {
             if let Some(link) = self.links.last_mut().filter(|link| link.class.is_some()) {
                 append_line(&mut link.message, before);
-            } else if let Some(exception) = exception_line(before).filter(|_| self.has_frames()) {
-                self.raise(number, exception);
             }
             self.announce(number);
         } else if let Some(is_incidental) = chain_mark(text).filter(|_| !self.links.is_empty()) {
@@ -141,8 +139,8 @@ impl Traceback {
     }
 
     fn announce(&mut self, number: u64) {
-        // An unfinished link was interrupted, and a frameless one was only a headline.
-        let dropped = self.links.pop_if(|link| link.class.is_none() || link.frames.is_empty());
+        // A link with no frames was only begun by a chain's mark, or was a headline.
+        let dropped = self.links.pop_if(|link| link.frames.is_empty());
         let is_nested = dropped.is_none() && !self.links.is_empty();
         let is_incidental = dropped.is_some_and(|link| link.is_incidental);
         self.begin(Link {

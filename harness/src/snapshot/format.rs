@@ -15,6 +15,7 @@ use crate::outcome::CompileCache;
 use crate::support::text::{one_line, read_text};
 
 const SIZE_LIMIT: u64 = 16 << 20;
+const METADATA: &str = "YAML with `info`, holding a `digest` number and numeric `measurements`";
 const FIX: &str = "restore the file from git, or delete it, run the case and `warmcheck accept`";
 
 #[derive(Deserialize)]
@@ -75,13 +76,7 @@ impl Snapshot {
         let Metadata { info } = serde_saphyr::from_str(&lines[start + 1..end].join("\n")).map_err(
             |error: serde_saphyr::Error| {
                 let line = start as u64 + 1 + error.location().map_or(1, |place| place.line());
-                let problem = error.to_string();
-                let problem = problem.lines().next().unwrap_or("");
-                let problem = problem
-                    .split_once("column ")
-                    .and_then(|(_, rest)| rest.split_once(": "))
-                    .map_or(problem, |(_, rest)| rest);
-                anyhow!("{line}: cannot read the metadata ({}); {FIX}", one_line(problem, 200))
+                anyhow!("{line}: cannot read the metadata, which should be {METADATA}; {FIX}")
             },
         )?;
         if info.digest > DIGEST_VERSION {

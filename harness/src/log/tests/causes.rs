@@ -119,6 +119,7 @@ fn a_log_in_json_reads_as_a_plain_one() {
 fn a_wrapper_that_logs_each_line_again_is_seen_through() {
     let log = engine_failed(&raised("OSError: x"));
     assert_eq!(cause(&prefixed("2026-01-02 03:04:05,678 - runner - INFO - ", &log)), "OSError: x");
+    assert_eq!(cause(&prefixed("[INFO] ", &uncaught("OSError: x"))), "OSError: x");
     let stderr = prefixed("2026-01-02 03:04:05 | ERROR | stderr | ", &uncaught("OSError: y"));
     assert_eq!(cause(&stderr), "OSError: y");
 }
@@ -172,6 +173,8 @@ fn the_last_boot_of_a_file_counts() {
     let failed = [LAUNCH, &engine_failed(&raised("OSError: first"))].concat();
     assert_eq!(read(&[&failed, WHISPER].concat()).snapshot, read(WHISPER).snapshot);
     assert_eq!(cause(&[WHISPER, &failed].concat()), "OSError: first");
+    assert_eq!(cause(&[&failed, LAUNCH].concat()), "");
+    assert_eq!(cause(&(uncaught("OSError: stderr first") + LAUNCH)), "OSError: stderr first");
     let early = "vllm: error: unrecognized arguments: --x\n";
     for before in [WHISPER, &failed] {
         assert_eq!(cause(&[before, early].concat()), early.trim());

@@ -63,6 +63,18 @@ fn a_traceback_or_a_failed_warm_up_is_an_error_at_any_level() {
 }
 
 #[test]
+fn a_stack_dump_is_no_error_and_does_not_swallow_the_next_one() {
+    let dump = "  File \"/a.py\", line 1, in <module>\n    main()\n";
+    assert_eq!(booted_with(dump).findings, []);
+    let report = read(&[LAUNCH, dump, READY, &traceback(&["vllm/a.py f"], "OSError: x")].concat());
+    let found: Vec<_> = report.findings.iter().map(|f| (f.phase, f.text())).collect();
+    assert_eq!(
+        (report.outcome, found),
+        (LogOutcome::Ready, vec![(Phase::Serving, "OSError: x".into())])
+    );
+}
+
+#[test]
 fn neighbours_from_one_logging_call_stay_apart_and_repeats_are_counted() {
     let lines = ["Unknown variable: A", "Unknown variable: B", "Slow on rank 0", "Slow on rank 1"];
     let report = booted_with(&logged("WARNING", "envs.py", &lines.join("\n")));

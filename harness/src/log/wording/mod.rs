@@ -10,3 +10,5 @@ pub mod noise;
 pub mod prefixes;
 mod table;
 pub mod variables;
+
+pub use table::Table;

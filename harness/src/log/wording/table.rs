@@ -59,6 +59,10 @@ impl<T> Table<T> {
         Self { rows, is_anchored: true, compiled: OnceLock::new() }
     }
 
+    pub fn is_match(&self, text: &str) -> bool {
+        self.compiled().whole.is_match(text)
+    }
+
     /// The topmost row that matches.
     pub fn first<'a>(&'static self, text: &'a str) -> Option<Found<'a, T>> {
         if !self.is_anchored {
