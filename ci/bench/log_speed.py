@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times `warmcheck explain --json` on generated logs, and prints a Markdown table.
 
-    WARMCHECK_BINARY=target/release/warmcheck ci/bench/log_speed.py [--megabytes 300]
+WARMCHECK_BINARY=target/release/warmcheck ci/bench/log_speed.py [--megabytes 300]
 """
 
 from __future__ import annotations
@@ -59,7 +59,9 @@ def serving() -> Iterator[str]:
             text = f"Engine 000: Avg prompt throughput: {rate:.1f} tokens/s, Running: 8 reqs"
             yield logged("INFO", "loggers.py:248", text, number)
         if number % 50 == 0:
-            yield logged("WARNING", "core.py:9", f"Request {request} was preempted", number)
+            yield logged(
+                "WARNING", "core.py:9", f"Request {request} was preempted", number
+            )
         if number % 500 == 0:
             yield failed_request(number)
 
@@ -114,7 +116,9 @@ def explain(binary: str, path: Path) -> Timing:
         cause = None if child.returncode else json.load(output)["root_cause"]
     if not cause or cause["exception"] != "KeyError":
         raise SystemExit(f"{binary} did not find the death at the end of the log")
-    return Timing(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / MEGABYTE)
+    return Timing(
+        wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / MEGABYTE
+    )
 
 
 def main() -> None:

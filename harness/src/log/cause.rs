@@ -120,7 +120,9 @@ impl Failures {
     /// `None` if the server lived, in which case every error is among the findings.
     pub fn finish(mut self, witness: Witness, findings: &mut Findings) -> Option<Death> {
         self.release_survived(findings, None);
+        // What follows the harness's own stop is never read, so any other stop is a death to it.
         let is_dead = witness == Witness::Died
+            || witness == Witness::Stopped && self.is_dying()
             || self.is_dead()
             || self.waiting.iter().any(|failure| self.ends_the_log(failure, witness));
         if !is_dead {

@@ -112,7 +112,7 @@ impl Traceback {
             return true;
         }
         if self.links.is_empty() {
-            let exception = exception_line(text).filter(|(class, _)| stray && is_error_name(class));
+            let exception = exception_line(text).filter(|_| stray && is_stray_exception(text));
             return exception.map(|exception| self.raise(number, exception)).is_some();
         }
         let is_deeper = self.has_frames() && indent > self.frame_indent;
@@ -219,7 +219,9 @@ pub fn frame(text: &str) -> Option<Frame> {
 
 /// Whether a line on its own is surely an exception.
 pub fn is_stray_exception(text: &str) -> bool {
-    exception_line(text).is_some_and(|(class, _)| is_error_name(class))
+    let Some((class, _)) = exception_line(text) else { return false };
+    let mut modules = text.split(':').next().unwrap_or("").split('.');
+    is_error_name(class) || modules.any(|name| matches!(name, "exc" | "errors" | "exceptions"))
 }
 
 /// The class, without its module, and the message.

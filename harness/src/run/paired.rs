@@ -73,7 +73,10 @@ async fn compare_case(
     let (old_ready, new_ready, seat) = match seated.await {
         Ok(seated) => seated,
         Err([old_end, new_end]) => {
-            return [vec![old_end.save(runner, old.folder)], vec![new_end.save(runner, new.folder)]];
+            return [
+                vec![old_end.save(runner, old.folder)],
+                vec![new_end.save(runner, new.folder)],
+            ];
         }
     };
     let mut results = [

@@ -106,6 +106,15 @@ fn a_pasted_log_reads_as_its_original() {
 }
 
 #[test]
+fn a_fragment_that_starts_at_the_exception_is_read() {
+    assert_eq!(
+        cause("torch._dynamo.exc.Unsupported: a graph break\n"),
+        "Unsupported: a graph break"
+    );
+    assert_eq!(cause("my.app.Loader: loading\n"), "");
+}
+
+#[test]
 fn a_log_in_json_reads_as_a_plain_one() {
     let entry = |line| serde_json::json!({"log": format!("\x1b[0m{line}\n"), "stream": "stderr"});
     let docker: String = KILLED.lines().map(|line| format!("{}\n", entry(line))).collect();

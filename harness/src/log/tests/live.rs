@@ -89,6 +89,20 @@ fn a_process_that_exited_is_dead_whatever_its_log_says() {
 }
 
 #[test]
+fn a_stop_from_elsewhere_is_a_death_only_to_a_watcher() {
+    let dead = request_error("vllm.EngineDeadError: EngineCore encountered an issue.");
+    let signalled = |who| {
+        [LAUNCH, READY, &logged("INFO", "a.py", &format!("[shutdown] {who}")), &dead].concat()
+    };
+    assert_eq!(read(&signalled("EngineCore: trigger received")).outcome, LogOutcome::DiedServing);
+    let log = signalled("API server: shutdown triggered");
+    assert_eq!(read(&log).outcome, LogOutcome::Ready);
+    let mut reader = fed(&log);
+    reader.mark(Mark::Stop);
+    assert_eq!(reader.finish().outcome, LogOutcome::DiedServing);
+}
+
+#[test]
 fn a_restart_does_not_hide_a_watched_servers_death() {
     let mut reader = fed(LAUNCH);
     reader.mark(Mark::Ready);

@@ -49,7 +49,8 @@ pub static EVENTS: Table<Event> = Table::of_starts(&[
     row(Routes, r"^Available routes are", "Available routes are:"),
     row(Ready, r"^(?:Application startup complete|Uvicorn running on|Server is ready to accept requests|Processed prompts: )", "Application startup complete."),
     row(Stop, r"^(?:Shutting down(?: FastAPI HTTP server\.?)?$|Shutdown initiated|Received shutdown signal|\^C)", "Shutting down FastAPI HTTP server."),
-    row(Stop, r"^\[shutdown\] (?:API server: shutdown triggered|EngineCore: trigger received)", "[shutdown] EngineCore: trigger received signal=SIGTERM"),
+    // A signal to the engine core alone is no stop: the server dies of it.
+    row(Stop, r"^\[shutdown\] API server: shutdown triggered", "[shutdown] API server: shutdown triggered"),
     row(Stop, r"^(?:slurmstepd\S*: )?error: \*\*\* (?:JOB|STEP) .* CANCELLED", "slurmstepd: error: *** JOB 7 ON gpu1 CANCELLED AT 2026-01-02T03:04:05 ***"),
     row(Teardown, r"^(?:\[shutdown\]|Shutting down |(?:Killing|Terminating) local vLLM|Parent process exited|WorkerProc shutting down|Application shutdown complete|Finished server process)", "Killing local vLLM worker processes"),
 ]);
