@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod checks;
+
 use support::{Project, ROOT};
 
 /// A project whose suite has the engine `cpu`, and the right to boot it.
