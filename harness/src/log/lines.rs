@@ -100,6 +100,10 @@ impl Splitter {
                 let line = without_colour(line, &mut self.cleaned);
                 let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
                 match std::str::from_utf8(line) {
+                    // Copying from a web page turns spaces into no-break spaces.
+                    Ok(text) if memchr::memchr(0xc2, line).is_some() => {
+                        each(number, &text.replace('\u{a0}', " "))
+                    }
                     Ok(text) => each(number, text),
                     Err(_) => each(number, &String::from_utf8_lossy(line)),
                 }

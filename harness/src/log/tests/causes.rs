@@ -93,9 +93,14 @@ fn a_pasted_log_reads_as_its_original() {
     let squeeze = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
     let flat: String = log.lines().map(squeeze).collect();
     let curled = flat.replace("File \"", "File “").replace("\", line", "”, line");
-    for paste in
-        [flat, curled, log.replace('\n', "\n\n"), prefixed("> ", &log), prefixed("    ", &log)]
-    {
+    for paste in [
+        flat,
+        curled,
+        log.replace(' ', "\u{a0}"),
+        log.replace('\n', "\n\n"),
+        prefixed("> ", &log),
+        prefixed("    ", &log),
+    ] {
         let cause = read(&paste).root_cause.unwrap_or_default();
         assert_eq!(
             (cause.text(), cause.frames.len()),
