@@ -4,3 +4,9 @@
 mod support;
 
 mod checks;
+
+mod runs;
+mod servers;
+mod snapshots;
+mod suite;
+mod upgrades;

@@ -1,0 +1,190 @@
+//! A run as a whole: its folder, shared boots, order, retries, secrets and its output.
+
+use std::process::Stdio;
+
+use crate::support::{Project, Ran, TRANSCRIBE};
+
+#[test]
+fn the_run_folder_holds_each_result_and_a_script_that_repeats_it() {
+    let project = Project::new();
+    project.case("cpu/a", TRANSCRIBE).case("big", "[gpu]");
+    let ran =
+        project.run("").exits(0).says("loading weights").says("checking").never_says("\u{1b}");
+    assert!(!ran.stderr.contains('\r'), "a pipe gets plain lines");
+    assert_eq!(project.json("out/report.json")["schema"], 1);
+    let result = project.expect("cpu/a", "passed", "");
+    assert_eq!(
+        (&result["checks"][0]["wer"], &result["log"]["outcome"]),
+        (&0.0.into(), &"ready".into())
+    );
+    assert_eq!(result, project.json("out/cases/cpu/a/result.json"));
+    project.expect("big", "skipped", "GPU");
+    assert!(project.read("out/cases/cpu/a/server.log").contains("Shutting down"));
+
+    let repeated: Ran =
+        project.program(project.path("out/cases/cpu/a/reproduce.sh")).output().unwrap().into();
+    repeated.exits(0).says("young man");
+    project.run("big").exits(4);
+    assert!(!project.has("out/cases/cpu/a/result.json"), "an earlier run's result must not linger");
+}
+
+#[test]
+fn cases_with_one_server_share_its_boot_and_errors_go_to_the_right_one() {
+    let mut project = Project::new();
+    project.env("STAND_IN_REQUEST_LOG", "ERROR 01-01 00:00:00 [x.py:1] Lost a frame");
+    let quiet = "[[request]]\npath = '/version'";
+    project.case("a", quiet).case("b", TRANSCRIBE).case("c", quiet).run("").exits(1);
+    assert_eq!(project.boots().len(), 1);
+    project.expect("a", "passed", "");
+    project.expect("b", "failed", "Lost a frame");
+    project.expect("c", "passed", "");
+    assert!(project.has("out/cases/c/server.log"));
+    project.run("--isolate").exits(1);
+    assert_eq!(project.boots().len(), 4);
+}
+
+#[test]
+fn after_a_shared_server_dies_the_other_cases_get_a_new_one() {
+    let mut project = Project::new();
+    project.env("STAND_IN_FAULT", "die-on-request");
+    project.case("a", "").case("b", TRANSCRIBE).case("c", "").run("").exits(1);
+    assert_eq!(project.expect("a", "passed", "")["log"]["outcome"], "ready");
+    project.expect("b", "failed", "died");
+    project.expect("c", "passed", "");
+    assert_eq!(project.boots().len(), 2);
+}
+
+#[test]
+fn the_case_that_took_longest_goes_first() {
+    let project = Project::new();
+    project.case("a", "model = 'quick'").case("b", "model = 'slow'\nenv.STAND_IN_BOOT_SECONDS = 3");
+    project.run("").exits(0);
+    project.run("").exits(0);
+    assert_eq!(project.boots()[2]["argv"][0], "slow");
+}
+
+#[test]
+fn a_pass_after_a_failure_is_flaky_and_only_red_cases_run_again() {
+    let project = Project::new();
+    let once = "test -e tried || { touch tried; echo gave up; exit 1; }; exec \"$@\"";
+    let command = crate::support::stand_in_command().replacen(
+        '[',
+        &format!("['sh', '-c', '{once}', 'sh', "),
+        1,
+    );
+    project
+        .case("flaky", format!("engine.{command}"))
+        .case("red", "env.STAND_IN_FAULT = 'crash-at-boot'");
+    project.run("--retries 1").exits(1).says("flaky");
+    assert_eq!(project.expect("flaky", "passed", "")["flaky"], true);
+    assert!(project.read("out/cases/flaky/server.attempt-1.log").contains("gave up"));
+    assert_eq!(
+        project.expect("red", "failed", "")["earlier_attempts"].as_array().unwrap().len(),
+        1
+    );
+    project.warmcheck("run --rerun-failed out --out again").exits(1);
+    assert_eq!(project.json("again/report.json")["cases"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn compile_caches_persist_until_cold_drops_them() {
+    let project = Project::new();
+    project.case("a", "").run("").exits(0);
+    let graph = format!("{}/graph", project.boots()[0]["env"]["VLLM_CACHE_ROOT"].as_str().unwrap());
+    project.write(&graph, "").run("").exits(0);
+    assert!(project.has(&graph));
+    project.run("--cold").exits(0);
+    assert!(!project.has(&graph));
+}
+
+#[test]
+fn secrets_reach_the_server_and_no_output() {
+    let secrets =
+        ["hub-t0ken-value", "flag-k3y-value", "stated-k3y-value", "db-pa55word", "url-pa55word"];
+    let mut project = Project::new();
+    project.env("HF_TOKEN", secrets[0]);
+    project.env(
+        "STAND_IN_REQUEST_LOG",
+        format!(
+            "ERROR 01-01 00:00:00 [x.py:1] {} https://me:{}@host/x",
+            secrets[..4].join(" "),
+            secrets[4]
+        ),
+    );
+    project.env("STAND_IN_ANSWER", secrets[0]);
+    project.case(
+        "flag",
+        format!(
+            "args = '--api-key {}'\nenv.DB_PASSWORD = '{}'\n{TRANSCRIBE}",
+            secrets[1], secrets[3]
+        ),
+    );
+    project.case("stated", format!("api_key = '{}'\n{TRANSCRIBE}", secrets[2]));
+    let mut texts = vec![
+        project.run("").exits(1).never_says("401").text(),
+        project.warmcheck("list --json").text(),
+    ];
+    assert!(project.boots().iter().all(|boot| boot["env"]["HF_TOKEN"] == secrets[0]));
+    project.case("slip", format!("api_key = '{}' x", secrets[2]));
+    texts.push(project.warmcheck("list").exits(2).text());
+    let files =
+        ["out", "cache", "cases/snapshots"].into_iter().flat_map(|folder| project.files_in(folder));
+    for (place, text) in files.chain(texts.into_iter().map(|text| ("the output".into(), text))) {
+        assert!(
+            !secrets.iter().any(|secret| text.contains(secret)),
+            "{}:\n{text}",
+            place.display()
+        );
+    }
+}
+
+#[test]
+fn a_closed_pipe_or_a_full_disk_loses_nothing_and_is_never_a_panic() {
+    let project = Project::new();
+    project.case("a", TRANSCRIBE);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let status = project
+        .command("run --out out")
+        .stdout(writer.try_clone().unwrap())
+        .stderr(writer)
+        .status()
+        .unwrap();
+    assert_eq!(status.code(), Some(0));
+    project.expect("a", "passed", "");
+
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let ran: Ran =
+        project.command("list").stdout(full).stderr(Stdio::piped()).output().unwrap().into();
+    ran.exits(3).says("No space left");
+    project.warmcheck("run --out /proc/version/x").says("name another folder with --out");
+    assert_eq!(project.boots().len(), 1);
+}
+
+#[test]
+fn doctor_clean_prepare_and_completions_work_on_a_bare_machine() {
+    let project = Project::new();
+    let report = project.warmcheck("doctor").exits(0);
+    ["GPUs", "driver", "Docker", "toolkit", "uv", "disk"]
+        .iter()
+        .fold(report, |report, part| report.says(part));
+    project
+        .write("cache/environments/half/bin/python", "")
+        .write("cache/environments/whole/.complete", "");
+    project.warmcheck("clean").exits(0).says("environments/half");
+    assert!(project.has("cache/environments/whole") && !project.has("cache/environments/half"));
+    project.case("a", "").warmcheck("prepare").exits(0).says("ready a");
+    assert!(project.boots().is_empty());
+    project.warmcheck("completions bash").exits(0).says("--rerun-failed");
+}
+
+#[test]
+fn explain_reads_a_file_or_a_pipe_and_masks_it() {
+    let project = Project::new();
+    project.write("boot.log", "Traceback (most recent call last):\n  File \"a.py\", line 1, in b\n    c()\nKeyError: --api-key k3y-value\n");
+    project.warmcheck("explain boot.log").exits(0).leads_with("KeyError").never_says("k3y-value");
+    let log = std::fs::File::open(project.path("boot.log")).unwrap();
+    let piped: Ran = project.command("explain --json -").stdin(log).output().unwrap().into();
+    piped.exits(0).says("\"exception\": \"KeyError\"").never_says("k3y-value");
+    project.warmcheck("explain gone.log").exits(2).says("gone.log");
+}

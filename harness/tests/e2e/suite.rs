@@ -1,0 +1,143 @@
+//! Loading a suite: what is a case, and how mistakes are told.
+
+use crate::support::{Project, ROOT, TRANSCRIBE};
+
+#[test]
+fn all_mistakes_are_told_at_once_and_nothing_boots() {
+    let project = Project::new();
+    project.case("a", "modle = 'm'\ntimeouts = { boot = 'soon', stal = '1m' }\n[gpu]\ncuont = 2");
+    project.case("b", "tags = ['x']\nmodel = '${WARMCHECK_TEST_UNSET}'");
+    project.case("c", "engine = 'stand_in'");
+    project.case("d", "[[transcribe]]\naudio = 'missing.wav'\ntext = 'a'");
+    project.case("e", "model = 'unclosed");
+    project.case("sound", "");
+    let ran = project.run("").exits(2).says("8 mistakes");
+    let ran = ran.says("a.toml:1: unknown key `modle`").says("did you mean `model`?").says("^^^^^");
+    let ran = ran.says("a.toml:2: `soon` is not a length of time").says("did you mean `stall`?");
+    let ran = ran
+        .says("a.toml:4: unknown key `cuont`")
+        .says("b.toml:2: the variable WARMCHECK_TEST_UNSET");
+    ran.says("did you mean `stand-in`?").says("d.toml:2").says("e.toml:1");
+    assert!(project.boots().is_empty());
+}
+
+#[test]
+fn keys_that_contradict_each_other_are_mistakes() {
+    let table = [
+        ("[engine]\nwheel = 'vllm'\nmounts = ['/a:/b']", ":3: `mounts` has no effect"),
+        ("[engine]\nurl = 'http://127.0.0.1:1'\nimage = 'a'", ":2: `url` has no effect"),
+        ("[engine]\nurl = 'localhost:8000'", "is not a URL"),
+        ("[engine]\nwheel = 'gone.whl'", "gone.whl does not exist"),
+        ("args = '--port 1'", "chooses --port itself"),
+        ("args = '-tp 2'\ngpu = { count = 1 }", ":2: the parallelism flags need 2 cards"),
+        ("args = \"--x 'y\"", "a quote is never closed"),
+        ("[known_failure]\nmatch = ''\nreason = 'r'", ":2: this must not be empty"),
+        ("[known_failure]\nmatch = 'm'", "`reason` is missing"),
+        ("[[when]]\nargs = '-x'", "has no condition"),
+        ("[[when]]\nvllm = 'new'", "not a range of versions"),
+        ("[chat]\nprompt = 'p'", "double brackets"),
+        ("schema = 2", "upgrade warmcheck"),
+    ];
+    for (text, message) in table {
+        let project = Project::new();
+        project.case("a", text).warmcheck("list").exits(2).says(message).says("1 mistake ");
+    }
+}
+
+#[test]
+fn defaults_named_engines_and_variables_reach_the_server() {
+    let mut project = Project::new();
+    project.env("SHARE", "0.4").settings("[defaults.env]\nVLLM_A = 1\nVLLM_B = 'shared'");
+    project.case(
+        "a",
+        "args = '--share ${SHARE} --json \"{\\\"a\\\": ${N:-2}}\"'\nenv = { VLLM_B = true }",
+    );
+    project.run("").exits(0);
+    let boot = &project.boots()[0];
+    let argv: Vec<&str> =
+        boot["argv"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
+    assert_eq!(argv[..4], ["test/model", "--host", "127.0.0.1", "--port"]);
+    assert_eq!(argv[5..], ["--share", "0.4", "--json", "{\"a\": 2}"]);
+    assert_eq!((&boot["env"]["VLLM_A"], &boot["env"]["VLLM_B"]), (&"1".into(), &"true".into()));
+    assert_eq!(boot["env"]["CUDA_VISIBLE_DEVICES"], "", "a case without [gpu] sees none");
+    assert_eq!(boot["env"]["VLLM_NO_USAGE_STATS"], "1");
+}
+
+#[test]
+fn filters_and_tags_select_cases_and_a_slip_is_never_green() {
+    let project = Project::new();
+    project.case("gpu/whisper", "tags = ['audio']").case("cpu/eyes", "tags = 'vision'");
+    project.write("cases/plugin/pyproject.toml", "[project]").write("cases/.hidden/x.toml", "?");
+    project.warmcheck("list").exits(0).says("2 of 2 cases");
+    for line in [
+        "whisp",
+        "--tag AUDIO",
+        "--skip-tag vision",
+        "cases/gpu/whisper.toml",
+        "--exact gpu/whisper",
+    ] {
+        project.warmcheck(&format!("list {line}")).says("gpu/whisper").never_says("cpu/eyes");
+    }
+    project.run("wisper").exits(4).says("did you mean `whisper`?");
+    project.run("eyes wisper").exits(2).says("no case matches `wisper`");
+    project.run("--tag audoi").exits(4).says("did you mean `audio`?");
+    project.warmcheck("list --suite nowhere").exits(2).says("warmcheck init");
+}
+
+#[test]
+fn a_case_reads_the_same_however_it_was_saved() {
+    let text = format!("tags = ['é']\n\nargs = '''\n--a 1 \\\n--b 2'''\n{TRANSCRIBE}");
+    let utf16: Vec<u8> =
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let project = Project::new();
+    project.write("cases/a.toml", &text).write("cases/c.TOML", utf16);
+    project.write("cases/b 音.toml", format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    project.run("--tag é").exits(0);
+    ["a", "b 音", "c"].iter().for_each(|name| drop(project.expect(name, "passed", "1 check")));
+    assert_eq!(project.boots().len(), 1, "all three describe one server");
+}
+
+#[test]
+fn files_beyond_the_limits_are_refused() {
+    let project = Project::new();
+    project.case("deep", format!("env = {}{}", "[".repeat(10_000), "]".repeat(10_000)));
+    project.case("huge", "#".repeat(2 << 20));
+    project.warmcheck("list").exits(2).says("deep.toml:1").says("larger than the limit of 1 MB");
+}
+
+#[test]
+fn init_writes_a_sound_suite_and_replaces_nothing() {
+    let project = Project::new();
+    project
+        .warmcheck("init --suite 'new suite'")
+        .exits(0)
+        .says("warmcheck run --suite 'new suite'");
+    project.warmcheck("list --suite 'new suite'").exits(0).says("2 of 2 cases");
+    project.write("new suite/cpu/smolvlm.toml", "mine");
+    project.warmcheck("init --suite 'new suite'").exits(0).never_says("wrote");
+    assert_eq!(project.read("new suite/cpu/smolvlm.toml"), "mine");
+}
+
+#[test]
+fn the_shipped_suite_is_sound_and_fits_the_committed_schemas() {
+    let project = Project::new();
+    project
+        .warmcheck(&format!("list --suite '{ROOT}/cases'"))
+        .exits(0)
+        .never_says("belongs to no case");
+    for (flag, file) in [("", "case"), ("--settings", "warmcheck")] {
+        let path = format!("{ROOT}/schema/{file}.schema.json");
+        let generated = project.warmcheck(&format!("schema {flag}")).exits(0).stdout;
+        assert!(generated == project.read(&path), "run `warmcheck schema {flag} > {path}`");
+    }
+    let schema =
+        jsonschema::validator_for(&project.json(&format!("{ROOT}/schema/case.schema.json")))
+            .unwrap();
+    let is_valid = |text: &str| schema.is_valid(&toml::from_str(text).unwrap());
+    for folder in ["cpu", "gpu"] {
+        for (path, text) in project.files_in(&format!("{ROOT}/cases/{folder}")) {
+            assert!(is_valid(&text), "{}", path.display());
+        }
+    }
+    assert!(!is_valid("modle = 'm'"));
+}

@@ -1,0 +1,99 @@
+//! `compare` and `bisect`, over engines that are the stand-in with different faults.
+
+use crate::support::{Project, Signal, TRANSCRIBE, eventually, signal, stand_in_command};
+
+/// A project with the case `a`, and an engine for each name that sets those variables.
+fn with_engines(engines: &[(&str, &str)]) -> Project {
+    let table = |(name, variables): &(&str, &str)| {
+        let words: String =
+            variables.split(';').map(|variable| format!("'STAND_IN_{variable}', ")).collect();
+        format!(
+            "[engines.{name}]\n{}\n",
+            stand_in_command().replacen('[', &format!("['env', {words}"), 1)
+        )
+    };
+    let project = Project::new();
+    project.settings(&engines.iter().map(table).collect::<String>()).case("a", TRANSCRIBE);
+    project
+}
+
+#[test]
+fn compare_exits_1_exactly_when_new_is_worse() {
+    let project = with_engines(&[
+        ("good", "VERSION=1.0"),
+        ("noisy", "BOOT_LOG=WARNING 01-01 00:00:00 [x.py:1] Slow kernel"),
+        ("dead", "FAULT=crash-at-boot"),
+        ("small", "REPLACE=43,648 tokens=>20,000 tokens"),
+    ]);
+    project.case(
+        "a",
+        format!("known_failure = {{ match = 'ValueError', reason = 'r' }}\n{TRANSCRIBE}"),
+    );
+    let table = [
+        ("good good", 0, "unchanged"),
+        ("good noisy", 0, "changed"),
+        ("good dead", 1, "regressed"),
+        ("good small", 1, "regressed"),
+        ("dead good", 0, "fixed"),
+        ("dead dead", 0, "still_failing"),
+        ("good image:absent", 3, "not_judged"),
+    ];
+    for (sides, code, verdict) in table {
+        project.warmcheck(&format!("compare {sides} --out out")).exits(code);
+        assert_eq!(project.result("a")["verdict"], verdict, "{sides}");
+    }
+    assert!(!project.has("cases/snapshots") && !project.has("out/new/snapshots"));
+    project.warmcheck("compare good god").exits(2).says("did you mean `good`?");
+    project.warmcheck("compare 0.9.1 0.9.2").exits(2).says("no version to change");
+}
+
+#[test]
+fn a_slow_first_request_is_judged_only_after_repeats() {
+    let project = with_engines(&[("quick", "VERSION=1.0"), ("slow", "FIRST_REQUEST_SECONDS=3")]);
+    project.warmcheck("compare quick slow").exits(1).says("first request");
+    let caches: std::collections::HashSet<String> =
+        project.boots().iter().map(|it| it["env"]["VLLM_CACHE_ROOT"].to_string()).collect();
+    assert_eq!(caches.len(), 6, "three boots a side, each with an empty compile cache");
+}
+
+#[test]
+fn two_stored_runs_are_compared_without_booting() {
+    let project = with_engines(&[("dead", "FAULT=crash-at-boot")]);
+    project.warmcheck("run --out monday").exits(0);
+    project.warmcheck("run --out tuesday --engine dead").exits(1);
+    project.warmcheck("compare monday tuesday").exits(1).leads_with("No available memory");
+    project.warmcheck("compare tuesday monday --suite nowhere").exits(0);
+    project.warmcheck("compare monday tuesday --out monday").exits(2);
+    assert_eq!(project.boots().len(), 2);
+}
+
+const BAD: &str = "FAULT=die-on-request";
+
+#[test]
+fn bisect_follows_one_cause_and_skips_what_cannot_tell() {
+    let project = with_engines(&[
+        ("a", "X=1"),
+        ("b", "FAULT=crash-at-boot"),
+        ("c", "X=1"),
+        ("d", BAD),
+        ("e", BAD),
+    ]);
+    let ran = project.warmcheck("bisect a e a --engines a,image:absent,b,c,d,e").exits(0);
+    ran.leads_with("first bad build: d").says("last good build: c").says("skipped  b");
+    project.write("builds.txt", "\u{feff}# oldest first\r\na\r\n\r\nb\r\nd\r\n");
+    project.warmcheck("bisect a d a --engines builds.txt").exits(3).leads_with("one of b, d");
+    project.warmcheck("bisect a c a --engines b").exits(2).leads_with("c is not worse than a");
+    project.warmcheck("bisect a e a").exits(2).says("--engines");
+}
+
+#[test]
+fn bisect_resumes_after_an_interrupt() {
+    let project = with_engines(&[("a", "X=1"), ("b", "BOOT_SECONDS=2"), ("c", BAD)]);
+    let line = "bisect a c a --engines b";
+    let searching = project.start(line);
+    eventually("the third boot", || (project.boots().len() == 3).then_some(()));
+    signal(searching.pid(), Signal::SIGINT);
+    searching.wait().exits(130);
+    project.warmcheck(line).exits(0).leads_with("first bad build: c");
+    assert_eq!(project.boots().len(), 4, "only the interrupted build boots again");
+}
