@@ -19,13 +19,20 @@ const RENAMED_TASKS: [(&str, &[&str]); 3] = [
     ("score", &["classify"]),
 ];
 
+/// One line of at most [`TEXT_LIMIT`] characters that names the check, if there is one.
+pub fn fault_text(fault: &Fault) -> String {
+    let check =
+        fault.check.as_ref().map(|check| format!(" ({})", one_line(check, 80))).unwrap_or_default();
+    one_line(&fault.text(), TEXT_LIMIT - check.chars().count()) + &check
+}
+
 pub fn fault_difference((novelty, fault): &(Novelty, Fault)) -> Option<Difference> {
     let effect = match novelty {
         Novelty::Worse => Effect::Worse,
         Novelty::Different | Novelty::Untried => Effect::Changed,
         Novelty::Same => return None,
     };
-    Some(Difference { effect, text: one_line(&fault.text(), TEXT_LIMIT) })
+    Some(Difference { effect, text: fault_text(fault) })
 }
 
 pub fn answer_difference(answer: &AnswerChange) -> Difference {

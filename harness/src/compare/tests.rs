@@ -277,6 +277,8 @@ fn cases_pair_by_card_and_an_error_without_one_finds_its_partner() {
 
     let unpulled =
         CaseResult { name: "whisper".into(), reason: "no such image".into(), ..Default::default() };
+    let unneeded = CaseResult { status: Status::Skipped, ..case(&[]) };
+    assert_eq!(pair(unpulled.clone(), unneeded).reason, "OLD did not run: no such image");
     let cases = compare(vec![on("H200")], vec![unpulled]).cases;
     assert_eq!((cases.len(), cases[0].reason.as_str()), (1, "NEW did not run: no such image"));
 }

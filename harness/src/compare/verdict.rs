@@ -2,13 +2,13 @@
 
 use super::answers::changed_answers;
 use super::differences::{
-    TEXT_LIMIT, answer_difference, fault_difference, lost_support, warmup_differences,
+    TEXT_LIMIT, answer_difference, fault_difference, fault_text, lost_support, warmup_differences,
 };
 use super::faults::{Novelty, all_faults, booted, classify};
 use super::{measurements, package_diff};
 use crate::outcome::{
-    AnswerChange, CaseComparison, CaseResult, Difference, Effect, Fault, FaultStage, Tolerances,
-    Verdict,
+    AnswerChange, CaseComparison, CaseResult, Difference, Effect, Fault, FaultStage, Status,
+    Tolerances, Verdict,
 };
 use crate::support::text::{count, one_line};
 
@@ -26,6 +26,10 @@ pub fn judge(old: &[CaseResult], new: &[CaseResult], tolerances: &Tolerances) ->
         (Ok(old), Ok(new)) => weigh(&old, &new, tolerances, &mut case),
         _ if case.is_skipped() => {
             (Verdict::NotJudged, mains().next().map(|main| main.reason.clone()).unwrap_or_default())
+        }
+        // When one side cannot be prepared, the other is skipped for its sake.
+        (Err(why), _) if old.first().is_some_and(|main| main.status == Status::Error) => {
+            (Verdict::NotJudged, why)
         }
         (_, Err(why)) | (Err(why), _) => (Verdict::NotJudged, why),
     };
@@ -97,20 +101,20 @@ fn weigh(
         differences.iter().find(|each| each.effect == effect).map(|each| each.text.clone())
     };
     let (verdict, cause, reason) = if let Some(fault) = first(Novelty::Worse) {
-        (Verdict::Regressed, Some(fault), fault.text())
+        (Verdict::Regressed, Some(fault), fault_text(fault))
     } else if let Some(text) = leading(Effect::Worse) {
         (Verdict::Regressed, None, text)
     } else if let (Some(fault), None) = (first(Novelty::Untried), old_faults.first()) {
-        let reason = format!("NEW fails a check that OLD never ran: {}", fault.text());
+        let reason = format!("NEW fails a check that OLD never ran: {}", fault_text(fault));
         (Verdict::NotJudged, None, reason)
     } else if let Some(fault) = different {
-        let was = old_faults.first().map(|was| format!("OLD failed with: {}", was.text()));
+        let was = old_faults.first().map(|was| format!("OLD failed with: {}", fault_text(was)));
         differences.splice(0..0, was.map(|text| Difference { effect: Effect::Changed, text }));
-        (Verdict::StillFailingDifferently, Some(fault), fault.text())
+        (Verdict::StillFailingDifferently, Some(fault), fault_text(fault))
     } else if let Some(fault) = first(Novelty::Same) {
-        (Verdict::StillFailing, Some(fault), fault.text())
+        (Verdict::StillFailing, Some(fault), fault_text(fault))
     } else if let Some(fault) = old_faults.first() {
-        (Verdict::Fixed, None, format!("no longer fails with {}", fault.text()))
+        (Verdict::Fixed, None, format!("no longer fails with {}", fault_text(fault)))
     } else if let Some(text) = leading(Effect::Changed) {
         (Verdict::Changed, None, text)
     } else {

@@ -67,8 +67,11 @@ fn cause(lines: &mut Lines, case: &CaseResult, run_folder: &Path) {
         let line = wording::cause_line(case).map(|line| format!(":{line}")).unwrap_or_default();
         lines.push(&format!("    log: {}{line}", run_folder.join(log).display()));
     }
-    let others: Vec<_> =
-        case.faults.iter().skip(1).filter(|fault| fault.stage != FaultStage::Check).collect();
+    let others: Vec<_> = case
+        .faults
+        .iter()
+        .filter(|fault| fault.stage != FaultStage::Check && Some(*fault) != wording::cause(case))
+        .collect();
     for fault in others.iter().take(ITEMS_SHOWN) {
         let line = fault.log_line.map(|line| format!(" (log line {line})")).unwrap_or_default();
         lines.push(&format!("    also: {}{line}", one_line(&fault.text(), LINE_LIMIT)));

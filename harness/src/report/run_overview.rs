@@ -105,7 +105,7 @@ fn rows(report: &RunReport, run_folder: &Path) -> Vec<Row> {
             _ => case.reason.clone(),
         },
         seconds: case.seconds,
-        fault: case.faults.first().filter(|_| case.status == Status::Failed).cloned(),
+        fault: wording::cause(case).filter(|_| case.status == Status::Failed).cloned(),
         hint: case.hint.clone(),
         remarks: Vec::new(),
         text: case_text(case, run_folder),
@@ -118,7 +118,7 @@ fn rows(report: &RunReport, run_folder: &Path) -> Vec<Row> {
 
 /// The line of the check behind the cause, or else the top of the case file.
 fn line_at_fault(case: &CaseResult) -> usize {
-    let name = case.faults.first().and_then(|fault| fault.check.as_ref());
+    let name = wording::cause(case).and_then(|fault| fault.check.as_ref());
     case.checks.iter().find(|check| Some(&check.name) == name).map_or(1, |check| check.line.max(1))
 }
 

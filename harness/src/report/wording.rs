@@ -4,7 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use crate::outcome::{Build, CaseResult, PackageChange, PackageRole, Runner};
+use crate::outcome::{Build, CaseResult, Fault, PackageChange, PackageRole, Runner};
+use crate::support::text::one_line;
 
 /// `whisper on NVIDIA L40S`.
 pub fn title(name: &str, gpu: Option<&str>) -> String {
@@ -87,8 +88,16 @@ pub fn stays_inside(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
+/// The fault that the reason tells of: the first, unless a known failure accounts for that one.
+pub fn cause(case: &CaseResult) -> Option<&Fault> {
+    let is_told = |fault: &&Fault| {
+        case.reason.starts_with(one_line(&fault.text(), 200).trim_end_matches('.'))
+    };
+    case.faults.iter().find(is_told).or(case.faults.first())
+}
+
 /// The line of `server.log` that holds the cause.
 pub fn cause_line(case: &CaseResult) -> Option<u64> {
     let root_cause = || Some(case.log.as_ref()?.root_cause.as_ref()?.line);
-    case.faults.first().map_or_else(root_cause, |fault| fault.log_line).filter(|&line| line > 0)
+    cause(case).map_or_else(root_cause, |fault| fault.log_line).filter(|&line| line > 0)
 }

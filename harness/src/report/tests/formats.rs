@@ -58,6 +58,15 @@ fn a_failure_reads_cause_first() {
 }
 
 #[test]
+fn a_surprise_behind_a_known_failure_is_the_cause() {
+    let mut case = failing("whisper", "a surprise");
+    case.faults
+        .insert(0, Fault { message: "known".to_owned(), log_line: Some(1), ..Default::default() });
+    let text = case_text(&case, Path::new("out"));
+    assert!(text.ends_with("server.log:2\n    also: known (log line 1)\n"), "{text}");
+}
+
+#[test]
 fn one_cause_in_many_cases_is_one_problem() {
     let cases = vec![
         case("a", Status::Passed),
