@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 
 use crate::outcome::Exit;
 use crate::report::{self, Found};
+use crate::run::RunFolder;
 use crate::support::output::err;
-use crate::support::places::absolute;
 use crate::support::text::inert;
 
 #[derive(Debug, clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_name = "GPU,...", value_delimiter = ',', value_parser = gpu_name)]
     require: Vec<String>,
 
-    /// Where to write the merged report [default: a new folder under .warmcheck/reports]
+    /// Where to write the merged report [default: a new folder under .warmcheck/runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -50,21 +50,13 @@ pub fn run(args: Args) -> Result<Exit> {
     for path in &empty {
         err(format_args!("note: {}", holds_no_run(path)));
     }
-    let out = args.out.unwrap_or_else(|| {
-        let now = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-        Path::new(".warmcheck/reports").join(format!("{now}-{}", std::process::id()))
-    });
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| absolute(path));
-    let holds_a_run = report::find_runs(std::slice::from_ref(&out))
-        .runs
-        .iter()
-        .any(|run| real(&run.folder) == real(&out));
-    if holds_a_run {
+    if let Some(out) = args.out.as_deref().filter(|out| is_a_run_folder(out)) {
         bail!(
             "--out {} is a run folder, whose reports would be lost; name a new folder",
             out.display()
         );
     }
+    let out = RunFolder::open(args.out)?.path;
 
     let (mut merged, sources) = report::merge(&runs, &args.require);
     merged.latest.problems.extend(damaged);
@@ -80,6 +72,10 @@ pub fn find_whole_runs(folders: &[PathBuf]) -> Result<Found> {
         Some(fault) => bail!(fault),
         None => Ok(found),
     }
+}
+
+fn is_a_run_folder(path: &Path) -> bool {
+    report::find_runs(&[path.to_owned()]).runs.iter().any(|run| run.folder == path)
 }
 
 fn holds_no_run(path: &Path) -> String {

@@ -10,7 +10,7 @@ use crate::support::text::{count, one_line};
 
 /// Line one says safe or not, and the cause.
 pub fn comparison_text(comparison: &Comparison) -> String {
-    text::summary(&of_comparison(comparison), Lines::plain())
+    text::summary(&of_comparison(comparison), Lines::for_stdout())
 }
 
 /// The suspects one a line, then the other packages in brief.

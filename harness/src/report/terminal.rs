@@ -105,6 +105,9 @@ impl Terminal {
             let bar = self.bars.insert_before(&self.total, bar.with_prefix(one_line(name, 60)));
             bar.set_style(bar_style("{spinner:.cyan} {took:>6.dim} {prefix:.bold} {wide_msg}"));
             bar.enable_steady_tick(TICK);
+            if self.total.length() > Some(1) {
+                self.total.tick();
+            }
             bar
         });
         bar.set_message(one_line(&activity.to_string(), LINE_LIMIT));

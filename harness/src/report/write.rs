@@ -68,6 +68,8 @@ fn adopt(case: &mut CaseResult, run_folder: &Path, folder: &Path, home: &Path) -
         return Ok(());
     };
     let source = run_folder.join(&own);
+    // The log of an earlier merge into this folder must not pass for that of a case that has none.
+    let _ = std::fs::remove_file(folder.join(home).join(&own).join(case_files::SERVER_LOG));
     // Links are not followed: an artifact must not bring this machine's files into the report.
     let entries = WalkDir::new(&source).into_iter().flatten();
     // The result is in the merged report; a copy of it would read as a run that was killed.

@@ -5,6 +5,7 @@ mod support;
 
 mod checks;
 
+mod reports;
 mod runs;
 mod servers;
 mod snapshots;

@@ -1,8 +1,9 @@
 use std::path::Path;
 
 use super::*;
+use crate::report::signoff::of_comparison;
 use crate::report::text::Lines;
-use crate::report::{case_text, comparison_text, files, github, run_overview, text};
+use crate::report::{case_text, files, github, run_overview, text};
 use crate::report::{write_comparison, write_run};
 use crate::support::files::write_atomically;
 
@@ -30,6 +31,10 @@ fn written(report: &RunReport, file: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     write_run(report, folder.path()).unwrap();
     std::fs::read_to_string(folder.path().join(file)).unwrap()
+}
+
+fn signoff(comparison: &Comparison) -> String {
+    text::summary(&of_comparison(comparison), Lines::plain())
 }
 
 #[test]
@@ -193,11 +198,9 @@ fn hostile_text_in_any_field_stays_text() {
         }
     }
     let overview = run_overview::of_run(&report, &new);
-    for printed in [
-        case_text(&bad, &new),
-        text::summary(&overview, Lines::plain()),
-        comparison_text(&comparison),
-    ] {
+    for printed in
+        [case_text(&bad, &new), text::summary(&overview, Lines::plain()), signoff(&comparison)]
+    {
         assert!(!steers(&printed) && !printed.contains("##["), "{printed}");
         assert!(printed.lines().all(|line| !line.trim_start().starts_with("::")), "{printed}");
     }
@@ -225,7 +228,7 @@ fn a_comparison_answers_on_its_first_line() {
     broken.faults[0].packages = vec!["transformers".to_owned()];
     let (old, new) =
         (built(case("whisper", Status::Passed), "1.0", "4.1"), built(broken, "1.1", "4.2"));
-    let text = |old, new| comparison_text(&crate::compare::runs(old, new, &Tolerances::default()));
+    let text = |old, new| signoff(&crate::compare::runs(old, new, &Tolerances::default()));
     insta::assert_snapshot!(text(&old, &new), @r"
     NOT SAFE: vLLM 1.1 is worse than vLLM 1.0 in 1 of 1 case: TypeError: bad processor
 
