@@ -87,7 +87,13 @@ struct Splitter {
 
 impl Splitter {
     fn feed(&mut self, mut bytes: &[u8], each: &mut impl FnMut(u64, &str)) {
-        while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
+        while let Some(end) = memchr::memchr3(b'\n', b'\r', 0, bytes) {
+            // NULs do not count towards the limit: a log truncated under its writer begins with a long run.
+            if bytes[end] == 0 {
+                self.keep(&bytes[..end]);
+                bytes = &bytes[end + bytes[end..].iter().take_while(|byte| **byte == 0).count()..];
+                continue;
+            }
             // A file without any line feed ends its lines with carriage returns.
             let number = 1 + if self.line_feeds == 0 { self.returns } else { self.line_feeds };
             let mut line = &bytes[..end];
@@ -116,22 +122,17 @@ impl Splitter {
         self.keep(bytes);
     }
 
-    /// NULs do not count towards the limit: a log truncated under its writer begins with a long run.
     fn keep(&mut self, bytes: &[u8]) {
         let room = LINE_LIMIT - self.unfinished.len();
-        if memchr::memchr(0, bytes).is_some() {
-            self.unfinished.extend(bytes.iter().filter(|byte| **byte != 0).take(room));
-        } else {
-            self.unfinished.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        }
+        self.unfinished.extend_from_slice(&bytes[..bytes.len().min(room)]);
     }
 }
 
-/// Drops NULs and terminal codes, also colour codes that have lost their escape byte.
+/// Drops terminal codes, also colour codes that have lost their escape byte.
 pub fn without_colour<'a>(line: &'a [u8], cleaned: &'a mut Vec<u8>) -> &'a [u8] {
     cleaned.clear();
     let mut copied = 0;
-    for at in memchr::memchr2_iter(b'[', 0, line) {
+    for at in memchr::memchr_iter(b'[', line) {
         let Some(length) = code_length(line, at) else { continue };
         let before = &line[copied..at];
         let escape =
@@ -147,9 +148,6 @@ pub fn without_colour<'a>(line: &'a [u8], cleaned: &'a mut Vec<u8>) -> &'a [u8] 
 }
 
 fn code_length(line: &[u8], at: usize) -> Option<usize> {
-    if line[at] == 0 {
-        return Some(1);
-    }
     let rest = &line[at + 1..];
     let digits = rest.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b';' | b'?')).count();
     let last = *rest.get(digits)?;
@@ -182,7 +180,7 @@ mod tests {
 
     #[test]
     fn colour_nuls_and_bad_bytes_are_dropped_or_replaced() {
-        let line = b"\x1b[1;36m(A)\x1b[0;0m \0\0[32mx^[[0m [1, 2] \xff";
+        let line = b"\x1b\0[1;\x0036m(A)\x1b[0;0m \0\0[32mx^[[0m [1, 2] \xff";
         assert_eq!(lines_of(line), [(1, "(A) x [1, 2] \u{fffd}".into())]);
     }
 
