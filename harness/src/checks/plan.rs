@@ -14,6 +14,7 @@ use crate::suite::checks::{Fault, ToolCall};
 
 /// How many of a manifest's clips the reproducing script sends.
 const CLIPS_REPRODUCED: usize = 5;
+const CHAT_ROUTE: &str = "/v1/chat/completions";
 const TOP_LOGPROBS: u32 = 5;
 
 #[derive(Debug, Clone)]
@@ -32,6 +33,8 @@ pub struct Rules {
     pub allowed: Vec<Fault>,
     pub limits: Limits,
     pub private: bool,
+    /// The keys of the check's `body`, which the server must know.
+    pub written_fields: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -39,6 +42,16 @@ pub enum Plan {
     Speech(SpeechPlan),
     Chat(ChatPlan),
     Request(RequestPlan),
+}
+
+impl Plan {
+    pub fn route(&self) -> &str {
+        match self {
+            Self::Speech(speech) => speech.task.route(),
+            Self::Chat(_) => CHAT_ROUTE,
+            Self::Request(request) => request.route(),
+        }
+    }
 }
 
 impl PreparedCheck {
@@ -200,7 +213,7 @@ impl ChatPlan {
             // vLLM refuses these on a plain request.
             body.shift_remove("stream_options");
         }
-        Call::post("/v1/chat/completions", Body::json(&body.into(), &self.media))
+        Call::post(CHAT_ROUTE, Body::json(&body.into(), &self.media))
     }
 
     /// Whether the same request may rightly get another answer.
@@ -220,6 +233,10 @@ pub struct RequestPlan {
 }
 
 impl RequestPlan {
+    pub fn route(&self) -> &str {
+        self.path.split('?').next().unwrap_or_default()
+    }
+
     pub fn expects_refusal(&self) -> bool {
         self.status.is_some_and(|status| status >= 400)
     }

@@ -110,8 +110,15 @@ fn a_fault_that_a_check_allows_passes_there_alone() {
         prompt = 'Go on'
         allow = ['empty', 'garbage']
     ";
-    project.case("a", with_fault("loop") + case).run("").exits(1);
-    expect_problems(&project, "a", &["guided_regx", "", "is a loop"]);
+    project.case("logs", with_fault("loop") + case);
+    project.case("silent", with_fault("loop,ignores-silently") + case).run("").exits(1);
+    for name in ["logs", "silent"] {
+        expect_problems(
+            &project,
+            name,
+            &["ignored the request's field guided_regx", "", "is a loop"],
+        );
+    }
 }
 
 #[test]

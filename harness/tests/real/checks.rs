@@ -33,9 +33,9 @@ fn whisper_passes_what_it_hears_and_fails_what_it_does_not() {
         (short("stream = true"), ""),
         (speech("transcribe", "austen-0870.wav", "repeat = 10\nstream = true\nmax_wer = 0.2"), ""),
         (speech("translate", "austen-0880.wav", "contains = 'young man'\nstream = true"), ""),
-        (short("body.response_format = 'text'"), ""),
+        (short("body = { response_format = 'text', top_p = 1 }"), ""),
         (short("text = 'he might even have been made amiable himself'"), "word error rate"),
-        (short("body.temprature = 0"), "temprature"),
+        (short("body.temprature = 0"), "temprature, which its /openapi.json lacks"),
         ("[[chat]]\nprompt = 'Hello'".into(), "an error under HTTP 200"),
         (speech("realtime", "austen-0880.wav", ""), "the WebSocket was refused"),
     ];

@@ -42,6 +42,7 @@ Faults of the answers:
     stream-error            an error frame or event after the first word
     stream-cut              no [DONE], and no transcription.done
     no-tool-call            talks about the tool and does not call it
+    ignores-silently        logs no ignored field, as 0.35, and lists the known in /openapi.json
     no-realtime             refuses the WebSocket, as a version without the route does
 """
 

@@ -17,11 +17,11 @@ from .settings import RECORDED_VERSION, Settings, has_fault, record, variable
 
 SPEECH_ROUTES = ["/v1/audio/transcriptions", "/v1/audio/translations"]
 CHAT_ROUTE = "/v1/chat/completions"
-KNOWN_FIELDS = re.compile(
-    "file|model|language|to_language|prompt|response_format|timestamp_granularities.*|messages"
-    "|stream|stream_options|temperature|top_[pk]|seed|stop|max_(completion_)?tokens"
-    "|(top_)?logprobs|tools|tool_choice|structured_outputs|chat_template_kwargs"
-)
+KNOWN_FIELDS = """
+    file model language to_language prompt response_format timestamp_granularities[] messages
+    stream stream_options temperature top_p top_k seed stop max_tokens max_completion_tokens
+    logprobs top_logprobs tools tool_choice structured_outputs chat_template_kwargs vllm_xargs
+""".split()
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -80,7 +80,10 @@ class Handler(BaseHTTPRequestHandler):
             "/metrics": engine.metrics(settings.served_name),
         }
         paths: dict[str, Any] = {path: {"get": {}} for path in pages}
-        paths.update({path: {"post": {}} for path in [CHAT_ROUTE, *SPEECH_ROUTES]})
+        schema: dict[str, Any] = {"properties": {field: {} for field in KNOWN_FIELDS}}
+        body = {"requestBody": {"content": {"application/json": {"schema": schema}}}}
+        post = body if has_fault("ignores-silently") else {}
+        paths.update({path: {"post": post} for path in [CHAT_ROUTE, *SPEECH_ROUTES]})
         pages["/openapi.json"] = {"openapi": "3.1.0", "paths": paths}
         if not self.is_admitted():
             return
@@ -134,7 +137,8 @@ class Handler(BaseHTTPRequestHandler):
         shown = {key: len(value) if key == "file" else value for key, value in request.items()}
         running = engine.started - engine.finished
         record("REQUESTS", {"path": self.path, "fields": shown, "running": running})
-        if ignored := {key for key in request if not KNOWN_FIELDS.fullmatch(key)}:
+        ignored = request.keys() - KNOWN_FIELDS
+        if ignored and not has_fault("ignores-silently"):
             message = f"The following fields were present in the request but ignored: {ignored}"
             logs.log("WARNING", "protocol.py:117", message)
         if request.get("model", name) != name:

@@ -21,6 +21,7 @@ pub fn draft(review: &mut Review, spec: &Chat) -> Draft {
         allowed: spec.allow.to_vec(),
         limits: review.limits(spec.max_seconds, spec.max_first_request_seconds),
         private: spec.private,
+        written_fields: spec.body.keys().cloned().collect(),
     };
     review.forbid_stream_in(&spec.body);
     review.count("max_tokens", spec.max_tokens.map(|tokens| tokens as usize), i32::MAX as usize);

@@ -1,7 +1,7 @@
 //! `[[request]]`.
 
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Draft;
 use super::review::Review;
@@ -53,6 +53,7 @@ pub fn draft(review: &mut Review, spec: &Request) -> Draft {
         status: spec.status,
         json: spec.json.clone(),
     };
+    let table = spec.body.as_ref().and_then(Value::as_object);
     Draft {
         given_name: spec.name.clone(),
         default_name: format!("{} {}", plan.method, plan.path),
@@ -63,6 +64,7 @@ pub fn draft(review: &mut Review, spec: &Request) -> Draft {
             allowed: spec.allow.to_vec(),
             limits: review.limits(spec.max_seconds, spec.max_first_request_seconds),
             private: false,
+            written_fields: table.into_iter().flat_map(Map::keys).cloned().collect(),
         },
     }
 }

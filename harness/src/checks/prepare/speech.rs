@@ -48,6 +48,7 @@ pub fn draft(review: &mut Review, spec: &Speech, task: Task) -> Draft {
             allowed: spec.allow.to_vec(),
             limits: review.limits(spec.max_seconds, spec.max_first_request_seconds),
             private: spec.private,
+            written_fields: spec.body.keys().cloned().collect(),
         },
     }
 }

@@ -42,7 +42,15 @@ impl Session {
         let model = server::served_model(&client, target.model)
             .await
             .map_err(|problem| anyhow!(one_line(&secrets.mask(&problem.describe(false)), 400)))?;
-        Ok(Self { server: Server { client, model, logprobs: target.logprobs, secrets } })
+        Ok(Self {
+            server: Server {
+                client,
+                model,
+                logprobs: target.logprobs,
+                secrets,
+                api: Default::default(),
+            },
+        })
     }
 
     /// The name that the server gives its model.
@@ -58,7 +66,13 @@ impl Session {
             Plan::Chat(plan) => chat::run(server, plan, rules).await,
             Plan::Request(plan) => request::run(server, plan, rules).await,
         };
+        let took = started.elapsed();
+        if findings.problem.is_none() && check.rejects_ignored_fields() && !check.expects_refusal()
+        {
+            findings.problem =
+                server.judge_fields(check.plan.route(), &rules.written_fields).await.err();
+        }
         findings.judge_latency(rules.limits, server.client.first_request_seconds());
-        findings.into_result(check, started.elapsed(), &server.secrets)
+        findings.into_result(check, took, &server.secrets)
     }
 }

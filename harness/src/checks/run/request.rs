@@ -50,7 +50,7 @@ fn judge(
     }
     let expects_error = plan.status.is_some_and(|status| status >= 300)
         || values.keys().any(|path| path.trim_start_matches(['/', '$', '.']).starts_with("error"));
-    let answer = if expects_error { None } else { generated(reply, &plan.path)? };
+    let answer = if expects_error { None } else { generated(reply, plan.route())? };
     answer.iter().try_for_each(|answer| rules.judge_sanity(answer, Said::default()))?;
     if !values.is_empty()
         && let Some(wrong) = json::mismatch(values, &json::parse(&reply.body)?)
@@ -65,8 +65,8 @@ fn judge(
 }
 
 /// The text of a completion. Any reply must be free of errors, and any stream of error frames.
-fn generated(reply: &mut Reply, path: &str) -> Result<Option<Answer>, Problem> {
-    let is_completion = path.split('?').next().is_some_and(|route| route.ends_with("/completions"));
+fn generated(reply: &mut Reply, route: &str) -> Result<Option<Answer>, Problem> {
+    let is_completion = route.ends_with("/completions");
     reply.check_success()?;
     if reply.is_stream() {
         // Other streams, such as that of /v1/responses, have other frames and no [DONE].

@@ -1,9 +1,10 @@
 //! What the checks know of the server.
 
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use crate::checks::call::Call;
-use crate::checks::score::Problem;
+use crate::checks::score::{Problem, fields};
 use crate::checks::wire::Client;
 use crate::support::secrets::Secrets;
 
@@ -12,6 +13,23 @@ pub struct Server {
     pub model: String,
     pub logprobs: bool,
     pub secrets: Secrets,
+    /// Its /openapi.json, read when a check first needs it. Null if it has none that can be trusted.
+    pub api: OnceCell<Value>,
+}
+
+impl Server {
+    pub async fn judge_fields(&self, route: &str, written: &[String]) -> Result<(), Problem> {
+        if written.is_empty() {
+            return Ok(());
+        }
+        let read = async || match self.client.send(&Call::get("/openapi.json")).await {
+            Ok(reply) if reply.body.contains(fields::VLLM_MARK) => {
+                serde_json::from_str(&reply.body).unwrap_or_default()
+            }
+            _ => Value::Null,
+        };
+        fields::judge(self.api.get_or_init(read).await, route, written)
+    }
 }
 
 /// `--served-model-name` may give the model a name other than the case's.

@@ -9,6 +9,7 @@ macro_rules! pattern {
 
 mod english;
 mod error_rate;
+pub mod fields;
 pub mod json;
 mod numbers;
 mod phrases;

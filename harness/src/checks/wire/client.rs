@@ -29,8 +29,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(base_url: &str, api_key: Option<String>, timeout: Duration) -> Result<Self> {
-        // OpenAI's clients are given a base that ends in /v1, so people write it that way.
-        let base_url = base_url.trim_end_matches('/').trim_end_matches("/v1").to_owned();
+        let base_url = http::root_url(base_url).to_owned();
         let http = http::server_client(&base_url).context("cannot make an HTTP client")?;
         Ok(Self { http, base_url, api_key, timeout, first_request_seconds: OnceLock::new() })
     }
