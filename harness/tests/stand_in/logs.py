@@ -35,7 +35,7 @@ def log(level: str, source: str, message: str) -> None:
 def traceback_of(error: Exception) -> str:
     try:
         raise error
-    except Exception:
+    except type(error):
         return traceback.format_exc()
 
 

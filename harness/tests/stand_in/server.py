@@ -17,11 +17,12 @@ from .settings import RECORDED_VERSION, Settings, has_fault, record, variable
 
 SPEECH_ROUTES = ["/v1/audio/transcriptions", "/v1/audio/translations"]
 CHAT_ROUTE = "/v1/chat/completions"
-KNOWN_FIELDS = """
-    file model language to_language prompt response_format timestamp_granularities[] messages
-    stream stream_options temperature top_p top_k seed stop max_tokens max_completion_tokens
-    logprobs top_logprobs tools tool_choice structured_outputs chat_template_kwargs vllm_xargs
-""".split()
+KNOWN_FIELDS = [
+    "file", "model", "language", "to_language", "prompt", "response_format",
+    "timestamp_granularities[]", "messages", "stream", "stream_options", "temperature", "top_p",
+    "top_k", "seed", "stop", "max_tokens", "max_completion_tokens", "logprobs", "top_logprobs",
+    "tools", "tool_choice", "structured_outputs", "chat_template_kwargs", "vllm_xargs",
+]  # fmt: skip
 
 
 class Server(socketserver.ThreadingTCPServer):

@@ -14,10 +14,6 @@ pub struct Phrases {
 }
 
 impl Phrases {
-    pub fn is_empty(&self) -> bool {
-        self.contains.is_empty() && self.not_contains.is_empty() && self.matches.is_empty()
-    }
-
     pub fn judge(&self, answer: &str) -> Result<(), Problem> {
         let folded = fold(answer);
         let held = |phrase: &&String| holds(&folded, &fold(phrase));
