@@ -4,6 +4,11 @@
 mod support;
 
 mod checks;
+#[cfg(feature = "docker")]
+mod container;
+mod faults;
+mod warmup;
+mod wheels;
 
 use support::{Project, ROOT};
 

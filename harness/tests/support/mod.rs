@@ -3,7 +3,9 @@
 // Each test target uses its own part of this.
 #![allow(dead_code)]
 
+pub mod docker;
 pub mod nvml;
+pub mod wheel;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -291,4 +293,12 @@ pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Waits until no other test holds the turn of this name, under `cargo test` and nextest alike.
+pub fn take_turn(name: &str) -> std::fs::File {
+    let turn =
+        std::fs::File::create(format!("{}/{name}.lock", env!("CARGO_TARGET_TMPDIR"))).unwrap();
+    turn.lock().unwrap();
+    turn
 }
