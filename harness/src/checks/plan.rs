@@ -64,6 +64,15 @@ impl PreparedCheck {
         self.line
     }
 
+    /// How many requests it sends one after another, at most.
+    pub fn most_requests(&self) -> usize {
+        match &*self.plan {
+            Plan::Speech(speech) => speech.clips.len() * (2 + usize::from(speech.stream)),
+            Plan::Chat(chat) => 2 + usize::from(chat.stream),
+            Plan::Request(_) => 1,
+        }
+    }
+
     /// The server is meant to refuse this request, and may log an error as it does.
     pub fn expects_refusal(&self) -> bool {
         matches!(&*self.plan, Plan::Request(request) if request.expects_refusal())

@@ -1,9 +1,11 @@
 //! warmcheck's cache: entries keyed by content, built under a lock, and never used half built.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
+use super::pins::Pins;
 use crate::outcome::{Activity, Progress};
 use crate::support::files::write_atomically;
 use crate::support::lock::FileLock;
@@ -18,8 +20,9 @@ pub struct Cache {
     pub root: PathBuf,
     /// Use only what is here already.
     pub offline: bool,
-    /// Shared by the processes of one nextest run.
+    /// Shared by the processes of one nextest run, and by the jobs of one Slurm run.
     pub run: String,
+    pub pins: Arc<Pins>,
 }
 
 /// A cache entry, locked while this lives.
@@ -51,9 +54,13 @@ impl Drop for Vacancy {
 }
 
 impl Cache {
+    /// Makes a process a part of the run that it names.
+    pub const RUN_VARIABLE: &str = "WARMCHECK_RUN_ID";
+
     pub fn open(offline: bool) -> Self {
-        let run = std::env::var("NEXTEST_RUN_ID").unwrap_or_else(|_| process::unique_name());
-        Self { root: places::cache(), offline, run }
+        let run = std::env::var(Self::RUN_VARIABLE).or_else(|_| std::env::var("NEXTEST_RUN_ID"));
+        let run = run.unwrap_or_else(|_| process::unique_name());
+        Self { root: places::cache(), offline, run, pins: Arc::default() }
     }
 
     pub fn is_complete(entry: &Path) -> bool {

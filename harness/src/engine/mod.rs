@@ -6,6 +6,7 @@ pub mod docker;
 mod environment;
 mod installed;
 mod packages;
+mod pins;
 pub mod pypi;
 mod uv;
 pub mod weights;
@@ -21,6 +22,7 @@ use tokio::sync::{OnceCell, Semaphore};
 pub use cache::Cache;
 pub use cpu_build::check_machine as check_cpu_build;
 pub use installed::Installed;
+pub use pins::Pins;
 pub use uv::Uv;
 
 use crate::outcome::{Build, Progress};
@@ -125,7 +127,9 @@ impl Engines {
                 }
                 Ok(String::new())
             };
-            self.cache.once_per_run(&format!("cold-{}", prepared.key), drop_it).await?;
+            // Machines may share the cache, but each has its own Docker.
+            let host = matches!(prepared.runtime, Runtime::Container(_)).then(places::host_name);
+            self.cache.once_per_run(&format!("cold-{} {host:?}", prepared.key), drop_it).await?;
         }
         Ok(prepared)
     }

@@ -27,13 +27,8 @@ pub struct Pinned {
 
 pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Result<Pinned> {
     let mut install = install.clone();
-    if let Some(floating @ Package::Requirement(text)) = &install.wheel
-        && floating.pinned_version().is_none()
-        && !text.contains('@')
-    {
-        let question = format!("{text} {:?}", (&install.indexes, &install.as_of, &install.python));
-        let newest =
-            cache.resolve(text, &question, newest(cache, &install, text, progress)).await?;
+    if let Some(requirement) = floating(&install) {
+        let newest = resolve(cache, &install, requirement, progress).await?;
         install.wheel = Some(Package::Requirement(newest));
     }
     let mut contents = Vec::new();
@@ -53,6 +48,31 @@ pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Resul
     let Install { cpu_build, extras, indexes, python, torch_backend, as_of, .. } = &install;
     contents.push(format!("{:?}", (cpu_build, extras, indexes, python, torch_backend, as_of)));
     Ok(Pinned { key: hash::key(contents), install, wheel_hash })
+}
+
+/// vLLM's requirement, if it admits more than one version.
+pub fn floating(install: &Install) -> Option<&str> {
+    match install.wheel.as_ref()? {
+        wheel @ Package::Requirement(text) if wheel.pinned_version().is_none() => {
+            Some(text.as_str()).filter(|text| !text.contains('@'))
+        }
+        _ => None,
+    }
+}
+
+/// What a floating `requirement` stands for in this run.
+pub async fn resolve(
+    cache: &Cache,
+    install: &Install,
+    requirement: &str,
+    progress: &Progress,
+) -> Result<String> {
+    if let Some(pinned) = cache.pins.requirement(install, requirement) {
+        return Ok(pinned.to_owned());
+    }
+    let limits = (&install.indexes, &install.as_of, &install.python);
+    let question = format!("{requirement} {limits:?}");
+    cache.resolve(requirement, &question, newest(cache, install, requirement, progress)).await
 }
 
 /// The requirement for exactly the version that `requirement` would install today.

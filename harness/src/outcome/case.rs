@@ -81,6 +81,16 @@ pub mod case_files {
 }
 
 impl CaseResult {
+    /// Records that it could not be stored, which turns a pass into an error.
+    pub fn lose(&mut self, why: String) {
+        match self.status {
+            Status::Passed | Status::KnownFailure => {
+                (self.status, self.reason) = (Status::Error, why)
+            }
+            _ => self.notes.push(why),
+        }
+    }
+
     /// The time of the first request after boot.
     pub fn first_request_seconds(&self) -> Option<f64> {
         self.checks.iter().find_map(|check| check.latency.first_request_seconds)

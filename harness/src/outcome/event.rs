@@ -21,12 +21,17 @@ pub enum Event {
 pub enum Activity {
     Installing(String),
     Building(String),
-    Pulling { image: String, percent: Option<u8> },
+    Pulling {
+        image: String,
+        percent: Option<u8>,
+    },
     Fetching(String),
     Waiting(String),
     Booting(BootPhase),
     Checking(String),
     Stopping,
+    /// What the case is doing on another machine, in that machine's words.
+    Relayed(String),
 }
 
 impl Activity {
@@ -38,6 +43,7 @@ impl Activity {
             | Self::Pulling { image: text, .. }
             | Self::Fetching(text)
             | Self::Waiting(text)
+            | Self::Relayed(text)
             | Self::Checking(text) => *text = change(text),
             Self::Booting(_) | Self::Stopping => {}
         }
@@ -57,6 +63,7 @@ impl std::fmt::Display for Activity {
             Self::Booting(phase) => out.write_str(phase.label()),
             Self::Checking(name) => write!(out, "checking {name}"),
             Self::Stopping => out.write_str("stopping"),
+            Self::Relayed(text) => out.write_str(text),
         }
     }
 }

@@ -62,12 +62,7 @@ impl Attempted {
         if status != Status::Skipped
             && let Err(error) = folder.save(&mut result, script.as_deref())
         {
-            match status {
-                Status::Passed | Status::KnownFailure => {
-                    (result.status, result.reason) = (Status::Error, format!("{error:#}"))
-                }
-                _ => result.notes.push(format!("{error:#}")),
-            }
+            result.lose(format!("{error:#}"));
         }
         result
     }

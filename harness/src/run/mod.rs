@@ -17,6 +17,7 @@ mod verdict;
 
 pub use baseline::{Snapshots, is_ci};
 pub use folder::RunFolder;
+pub use history::History;
 pub use interrupt::{interrupt_signal, runtime};
 pub use paired::{Side, compare_all};
 pub use plan::{Loaded, Placement, Planned};

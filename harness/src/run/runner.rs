@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::gate::{Gate, Pass};
 use super::plan::{Placement, Planned};
 use crate::engine::weights::{self, Fetch};
-use crate::engine::{self, Cache, Engines, Prepared, Runtime, docker};
+use crate::engine::{self, Cache, Engines, Pins, Prepared, Runtime, docker};
 use crate::gpu::{self, Card, Inventory, Lease, LeaseRequest};
 use crate::outcome::{Activity, Event, Events, Progress};
 use crate::suite::{Case, Kind, parse_period};
@@ -40,6 +40,9 @@ pub struct Options {
     /// Drop each engine's compile cache before its first boot
     #[arg(long)]
     pub cold: bool,
+    /// Take floating images and requirements as `list --write-pins` resolved them
+    #[arg(long, value_name = "FILE", env = "WARMCHECK_PINS")]
+    pub pins: Option<std::path::PathBuf>,
 }
 
 pub struct Runner {
@@ -91,8 +94,10 @@ impl Runner {
         secrets: Secrets,
         events: Events,
     ) -> Result<Arc<Self>> {
+        let pins = options.pins.as_deref().map(Pins::load).transpose()?.unwrap_or_default();
+        let cache = Cache { pins: Arc::new(pins), ..Cache::open(options.offline) };
         Ok(Arc::new(Self {
-            engines: Engines::new(Cache::open(options.offline), options.cold),
+            engines: Engines::new(cache, options.cold),
             interrupt: super::interrupt_signal()?,
             gates: Mutex::default(),
             downloads: Semaphore::new(4),

@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 pub use client::{Daemon, describe};
 pub use container::{Container, Spec, run_to_end, with_hub_cache};
 pub use owner::{remove_caches, sweep};
+pub use pull::{in_registry, is_floating};
 
 use super::cache::Cache;
 use super::{Prepared, Runtime};
@@ -42,6 +43,7 @@ pub async fn prepare(
     let docker = client::connect().await?;
     let (mut chosen, mut resolved) = match &image.source {
         ImageSource::Reference(reference) => {
+            let reference = cache.pins.image(reference).unwrap_or(reference);
             let pulled = pull::obtain(&docker, cache, reference, progress).await?;
             (pulled.clone(), pulled.digest)
         }

@@ -11,10 +11,11 @@ use testcontainers::bollard::auth::DockerCredentials;
 use testcontainers::bollard::errors::Error;
 use testcontainers::bollard::query_parameters::CreateImageOptionsBuilder;
 
-use super::client::is_not_found;
+use super::client::{connect, is_not_found};
 use crate::engine::Cache;
 use crate::outcome::{Activity, Progress};
 use crate::suite::split_reference;
+use crate::support::places;
 
 #[derive(Debug, Clone)]
 pub struct Inspected {
@@ -39,8 +40,10 @@ pub async fn inspect(docker: &Docker, reference: &str) -> Result<Option<Inspecte
         other => other.with_context(|| format!("cannot inspect the image {reference}"))?,
     };
     let digests = image.repo_digests.unwrap_or_default();
-    let own =
-        digests.iter().find(|digest| split_reference(digest).0 == split_reference(reference).0);
+    // One image may have come under several digests, which machines would list in any order.
+    let asked_for = |digest: &&String| digest.rsplit('@').next() == reference.rsplit('@').next();
+    let same_name = |digest: &&String| split_reference(digest).0 == split_reference(reference).0;
+    let own = digests.iter().find(asked_for).or(digests.iter().find(same_name));
     let config = image.config.unwrap_or_default();
     Ok(Some(Inspected {
         name: reference.to_owned(),
@@ -72,13 +75,22 @@ pub async fn obtain(
         }
         Ok(inspect(docker, reference).await?.context("the pulled image is missing")?.id)
     };
-    let id = cache.once_per_run(&format!("pull {reference}"), refresh).await?;
+    let question = format!("pull {reference} to {}", places::host_name());
+    let id = cache.once_per_run(&question, refresh).await?;
     // By id, if another run has moved the tag since.
     let image = match inspect(docker, reference).await? {
         Some(image) if image.id == id => Some(image),
         _ => inspect(docker, &id).await?,
     };
     image.with_context(|| format!("the image {reference} was removed during the run"))
+}
+
+/// `name@sha256:...` for what the registry has under `reference` now. Nothing is pulled.
+pub async fn in_registry(reference: &str) -> Result<String> {
+    let (name, tag) = split_reference(reference);
+    let (docker, tagged) = (connect().await?, format!("{name}:{}", tag.unwrap_or("latest")));
+    let found = docker.inspect_registry_image(&tagged, credentials(name).await).await?;
+    Ok(format!("{name}@{}", found.descriptor.digest.context("the registry gave no digest")?))
 }
 
 /// The version in a tag such as `v0.9.2` or `v0.14.1-x86_64`.
@@ -88,7 +100,7 @@ pub fn release_in_tag(tag: &str) -> Option<String> {
 }
 
 /// Whether the registry may give another image for the same name tomorrow.
-fn is_floating(reference: &str) -> bool {
+pub fn is_floating(reference: &str) -> bool {
     let is_commit = |word: &str| word.len() >= 7 && word.chars().all(|c| c.is_ascii_hexdigit());
     let is_pinned = |tag: &str| release_in_tag(tag).is_some() || tag.split('-').any(is_commit);
     !reference.contains('@') && !split_reference(reference).1.is_some_and(is_pinned)
