@@ -8,6 +8,7 @@ mod checks;
 mod cli;
 mod compare;
 mod engine;
+mod fleet;
 mod gpu;
 mod import;
 mod log;

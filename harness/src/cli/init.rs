@@ -4,17 +4,41 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::fleet::templates;
 use crate::outcome::Exit;
 use crate::starter;
 use crate::support::output::out;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Write the nightly and pre-upgrade workflows for GitHub Actions instead
+    #[arg(long)]
+    github: bool,
+    /// Write a nextest profile instead
+    #[arg(long)]
+    nextest: bool,
+}
 
-pub fn run(_: Args, suite: &Path) -> Result<Exit> {
-    for (path, is_new) in starter::write_suite(suite)? {
-        out(format_args!("{} {}", if is_new { "wrote" } else { "kept " }, path.display()));
+pub fn run(args: Args, suite: &Path) -> Result<Exit> {
+    if args.github {
+        templates::write_workflows(suite)?.iter().for_each(tell);
+        out(
+            "Next: set the repository variable WARMCHECK_GIT to the Git URL of warmcheck's source, \
+             and give each runner the label that `warmcheck list --matrix` shows",
+        );
     }
+    if args.nextest {
+        let written = templates::write_nextest_profile()?;
+        tell(&written);
+        if !written.1 {
+            out(format_args!("If it has no such profile, add this:\n\n{}", templates::NEXTEST));
+        }
+        out("Next: cargo nextest run --profile vllm");
+    }
+    if args.github || args.nextest {
+        return Ok(Exit::Green);
+    }
+    starter::write_suite(suite)?.iter().for_each(tell);
     let flag = match suite == Path::new("cases") {
         true => String::new(),
         false => format!(" --suite {}", shell_words::quote(&suite.to_string_lossy())),
@@ -23,4 +47,8 @@ pub fn run(_: Args, suite: &Path) -> Result<Exit> {
         "\nNext: warmcheck run{flag}\nThe first run builds vLLM for the CPU, which takes minutes and about 10 GB of disk."
     ));
     Ok(Exit::Green)
+}
+
+fn tell((path, is_new): &starter::Written) {
+    out(format_args!("{} {}", if *is_new { "wrote" } else { "kept " }, path.display()));
 }

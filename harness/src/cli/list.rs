@@ -1,15 +1,17 @@
 //! `warmcheck list`.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use console::style;
 use serde_json::{Value, json};
 
 use super::stage::Stage;
+use crate::engine::{Cache, Pins};
+use crate::fleet::{self, Shard};
 use crate::outcome::{Exit, SCHEMA};
-use crate::run::{Placement, Planned};
+use crate::run::{self, Placement, Planned};
 use crate::snapshot;
 use crate::suite::Selection;
 use crate::support::output::{err, out};
@@ -28,11 +30,33 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Only the Kth of N even parts of the selected cases
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+    /// Print a GitHub Actions matrix: a runner for each GPU that the cases name, or for each of these
+    #[arg(long, value_name = "GPU,...", num_args = 0..=1, require_equals = true, default_missing_value = "", conflicts_with = "json")]
+    matrix: Option<String>,
+    /// Record in FILE what each floating image and requirement stands for now, for --pins
+    #[arg(long, value_name = "FILE")]
+    write_pins: Option<PathBuf>,
 }
 
 pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     let stage = Stage::open(suite, args.gpus.as_deref())?;
-    let plan = stage.on_engine(&stage.select(&args.selection)?, args.engine.as_deref())?;
+    let mut plan = stage.select(&args.selection)?;
+    if let Some(shard) = args.shard {
+        shard.narrow(&mut plan);
+    }
+    if let Some(file) = &args.write_pins {
+        let plan = super::run::on_any_machine(&stage, plan.clone(), args.engine.as_deref())?;
+        write_pins(&stage, &plan, file)?;
+    }
+    if let Some(named) = &args.matrix {
+        ensure!(!plan.is_empty(), "no case is selected, so there is no runner to ask for");
+        out(fleet::matrix(&plan, named));
+        return Ok(Exit::Green);
+    }
+    let plan = stage.on_engine(&plan, args.engine.as_deref())?;
     let mask = |text: String| stage.loaded.secrets.mask(&text);
     if args.json {
         let cases: Vec<Value> = plan.iter().map(|planned| as_json(planned, mask)).collect();
@@ -62,6 +86,16 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
         }
     }
     Ok(Exit::Green)
+}
+
+/// Other engines' pins stay, so that both sides of a comparison fit in one file.
+fn write_pins(stage: &Stage, plan: &[Planned], file: &Path) -> Result<()> {
+    let mut pins = if file.exists() { Pins::load(file)? } else { Pins::default() };
+    let loose = run::runtime()?.block_on(fleet::pin_all(&mut pins, &Cache::open(false), plan));
+    for why in loose {
+        err(inert(&stage.loaded.secrets.mask(&format!("note: {why}"))));
+    }
+    pins.save(file)
 }
 
 fn summary(planned: &Planned) -> String {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::stage::Stage;
+use crate::fleet::{Shard, slurm};
 use crate::outcome::{Exit, FailOn, Status};
 use crate::report::{self, Terminal};
-use crate::run::{self, Options, Rules, RunFolder, Snapshots};
+use crate::run::{self, Options, Planned, Rules, RunFolder, Snapshots};
 use crate::suite::Selection;
 use crate::support::output::err;
 
@@ -41,6 +42,15 @@ pub struct Args {
     /// Boot a server for each case, even where cases could share one
     #[arg(long)]
     isolate: bool,
+    /// Only the Kth of N even parts of the selected cases
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+    /// Submit each case to Slurm, and wait for the results
+    #[arg(long, conflicts_with = "gpus")]
+    slurm: bool,
+    /// With --slurm, use only this model of GPU
+    #[arg(long, value_name = "MODEL", requires = "slurm")]
+    slurm_gpu: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -48,6 +58,9 @@ pub struct Args {
 pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     let stage = Stage::open(suite, args.options.gpus.as_deref())?;
     let mut plan = stage.select(&args.selection)?;
+    if let Some(shard) = args.shard {
+        shard.narrow(&mut plan);
+    }
     if let Some(earlier) = &args.rerun_failed {
         let is_unsettled = unsettled_in(earlier)?;
         plan.retain(|planned| is_unsettled(&planned.case.name));
@@ -55,7 +68,10 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
             err(format_args!("nothing to run again: no case is red in {}", earlier.display()));
         }
     }
-    let plan = stage.on_engine(&plan, args.engine.as_deref())?;
+    let plan = match args.slurm {
+        true => on_any_machine(&stage, plan, args.engine.as_deref())?,
+        false => stage.on_engine(&plan, args.engine.as_deref())?,
+    };
     let locked = args.locked || (run::is_ci() && !args.no_locked);
     let rules = Rules {
         snapshots: Snapshots {
@@ -71,11 +87,32 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     rules.snapshots.verify(&plan)?;
     let terminal = Arc::new(Terminal::new(plan.len()));
     stage.perform(args.options, &terminal, async |runner| {
-        let finished = run::run_all(&runner, plan, &rules).await;
+        let finished = if args.slurm {
+            let order = slurm::Order {
+                site: &stage.loaded.suite.slurm,
+                only_gpu: args.slurm_gpu.as_deref(),
+                engine: args.engine.as_deref(),
+                rules: &rules,
+            };
+            slurm::run_all(&runner, &plan, &order).await
+        } else {
+            run::run_all(&runner, plan, &rules).await
+        };
         let written = report::write_run(&finished, &rules.folder.path);
         terminal.finish(&finished, &rules.folder.path);
         Ok(super::keep(written, finished.exit()))
     })
+}
+
+/// `plan` on the engine that `choice` names, with no regard to this machine's cards.
+pub fn on_any_machine(
+    stage: &Stage,
+    plan: Vec<Planned>,
+    choice: Option<&str>,
+) -> Result<Vec<Planned>> {
+    let runnable = |plan: Vec<Planned>| plan.into_iter().map(Planned::into_runnable).collect();
+    let plan: Vec<Planned> = runnable(plan);
+    Ok(runnable(stage.on_engine(&plan, choice)?))
 }
 
 /// Tells whether a case is still to be settled after the runs at or below `folder`.
