@@ -98,6 +98,7 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
     let _inside = runtime.enter();
     let locked = run::is_ci();
     let snapshots = Snapshots { suite: suite.to_owned(), locked, propose: !locked };
+    snapshots.verify(&chosen)?;
     let rules =
         Rules { snapshots, folder: open_folder(&chosen)?, fail_on, retries: 0, isolate: false };
     let runner = Runner::new(options, inventory, loaded.secrets, deliver(verdicts, fail_on))?;

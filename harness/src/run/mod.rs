@@ -9,6 +9,7 @@ mod history;
 mod interrupt;
 mod paired;
 mod plan;
+mod preflight;
 mod reproduce;
 mod runner;
 mod schedule;

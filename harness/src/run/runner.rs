@@ -11,11 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, Pass};
 use super::plan::{Placement, Planned};
+use super::preflight;
 use crate::engine::weights::{self, Fetch};
-use crate::engine::{self, Cache, Engines, Pins, Prepared, Runtime, docker};
-use crate::gpu::{self, Card, Inventory, Lease, LeaseRequest};
+use crate::engine::{self, Cache, Engines, Pins, Prepared, docker};
+use crate::gpu::{Card, Inventory, Lease, LeaseRequest};
 use crate::outcome::{Activity, Event, Events, Progress};
-use crate::suite::{Case, Kind, parse_period};
+use crate::suite::parse_period;
 use crate::support::lock::FileLock;
 use crate::support::secrets::Secrets;
 
@@ -150,9 +151,9 @@ impl Runner {
         let (case, began) = (&planned.case, Instant::now());
         let progress = self.progress(&case.name);
         let work = async {
-            verify_files(case)?;
+            preflight::verify_files(case)?;
             let prepared = self.engines.prepare(&case.engine, &progress).await?;
-            self.verify_driver(planned, &prepared)?;
+            preflight::verify_gpu_support(planned, &prepared, &self.inventory).await?;
             let version = match prepared.version() {
                 None if case.depends_on_version() => {
                     let asked = engine::ask_version(&case.engine, case.request_key()).await;
@@ -171,31 +172,6 @@ impl Runner {
             Ok(Ready { prepared, version, unfetched, seconds: began.elapsed().as_secs_f64() })
         };
         self.unless_interrupted(work).await
-    }
-
-    fn verify_driver(&self, planned: &Planned, prepared: &Prepared) -> Result<()> {
-        let (Placement::Gpu(cards), Runtime::Container(image)) =
-            (&planned.placement, &prepared.runtime)
-        else {
-            return Ok(());
-        };
-        let is_waived = ["NVIDIA_DISABLE_REQUIRE", "VLLM_ENABLE_CUDA_COMPATIBILITY"]
-            .iter()
-            .any(|name| planned.case.env.get(*name).is_some_and(|value| value != "0"));
-        let problem = |card| {
-            gpu::driver_problem(
-                &self.inventory,
-                card,
-                image.require_cuda.as_deref(),
-                image.cuda_version.as_deref(),
-            )
-        };
-        match cards.iter().map(problem).collect::<Option<Vec<String>>>() {
-            Some(problems) if !is_waived => {
-                problems.into_iter().next().map_or(Ok(()), |problem| bail!(problem))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Waits for hardware. Among this run's cases, the lowest `rank` goes first.
@@ -254,41 +230,5 @@ impl Runner {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-    }
-}
-
-/// Files that exist only on the machine that runs the case, so that `list` cannot ask for them.
-fn verify_files(case: &Case) -> Result<()> {
-    let model = case.local_model().filter(|_| case.engine.setup.is_empty());
-    let missing_model = match &case.engine.kind {
-        Kind::Remote { .. } => None,
-        Kind::Container(image) => {
-            let on_host = |mount: &&crate::suite::Mount| !mount.is_volume();
-            if let Some(mount) = image
-                .mounts
-                .iter()
-                .filter(on_host)
-                .find(|it| !std::path::Path::new(&it.host).exists())
-            {
-                bail!(
-                    "{} does not exist on this machine; make it, or correct the engine's `mounts`",
-                    mount.host
-                );
-            }
-            // An image built for the case may hold the model itself.
-            let may_be_inside =
-                matches!(image.source, crate::suite::ImageSource::Dockerfile { .. });
-            model.filter(|model| {
-                !may_be_inside && !image.mounts.iter().any(|it| model.starts_with(&it.container))
-            })
-        }
-        _ => model,
-    };
-    match missing_model.filter(|model| !model.exists()) {
-        Some(model) => bail!(
-            "the model {} does not exist on this machine; put it there, or correct `model`",
-            model.display()
-        ),
-        None => Ok(()),
     }
 }

@@ -49,7 +49,7 @@ pub fn load(root: &Path) -> Result<(Suite, Vec<Mistake>)> {
         mistakes.push(Mistake::new(pair[1].place.clone(), message).help("rename one of them"));
     }
     let (tolerances, slurm) = (settings.compare, settings.slurm);
-    Ok((Suite { root: root.to_owned(), cases, engines, tolerances, slurm }, mistakes))
+    Ok((Suite { cases, engines, tolerances, slurm }, mistakes))
 }
 
 pub fn require_folder(root: &Path) -> Result<()> {

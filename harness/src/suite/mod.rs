@@ -17,7 +17,6 @@ mod select;
 mod values;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 pub use args::ServeArgs;
 pub use case::{Case, Check, Timeouts};
@@ -36,7 +35,6 @@ use crate::outcome::Tolerances;
 
 #[derive(Debug)]
 pub struct Suite {
-    pub root: PathBuf,
     /// Sorted by name.
     pub cases: Vec<Case>,
     pub engines: BTreeMap<String, Engine>,

@@ -9,7 +9,7 @@ fn the_run_folder_holds_each_result_and_a_script_that_repeats_it() {
     let project = Project::new();
     project.case("cpu/a", TRANSCRIBE).case("big", "[gpu]");
     let ran =
-        project.run("").exits(0).says("loading weights").says("checking").never_says("\u{1b}");
+        project.run("").exits(0).says("cpu/a: starting").says("checking").never_says("\u{1b}");
     assert!(!ran.stderr.contains('\r'), "a pipe gets plain lines");
     assert_eq!(project.json("out/report.json")["schema"], 1);
     let result = project.expect("cpu/a", "passed", "");

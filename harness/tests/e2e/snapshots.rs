@@ -52,7 +52,7 @@ fn each_kind_of_change_gets_its_status() {
     let table = [
         ("STAND_IN_REPLACE", "max model len 448=>max model len 224", "changed", "max_model_len"),
         ("STAND_IN_REPLACE", "Supported tasks=>Something else", "changed", "tasks"),
-        ("STAND_IN_REPLACE", "43,648 tokens=>30,000 tokens", "changed", "KV"),
+        ("STAND_IN_REPLACE", "43,648 tokens=>30,000 tokens", "changed", "43648 -> 30000"),
         ("STAND_IN_REPLACE", "43,648 tokens=>41,000 tokens", "passed", ""),
         ("STAND_IN_REPLACE", "ulimit of 20000=>ulimit of 1024", "passed", ""),
         ("STAND_IN_REPLACE", "WARNING=>DEBUG", "passed", ""),

@@ -243,6 +243,16 @@ impl Container {
     }
 }
 
+/// Fails if Docker cannot hand these cards to a container, which it reveals only by trying.
+pub async fn verify_handover(spec: Spec) -> Result<()> {
+    match run_to_end(Spec { argv: vec!["true".to_owned()], ..spec }).await {
+        Err(error) if GPU_FIXES.iter().any(|(_, fix)| error.to_string().starts_with(fix)) => {
+            Err(error)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Runs a container to its end, and gives its exit status and output.
 pub async fn run_to_end(spec: Spec) -> Result<(i64, String)> {
     let container = Container::start(spec).await?;

@@ -116,7 +116,7 @@ impl Recipe {
         uv: Option<PathBuf>,
     ) -> Result<()> {
         let mut pinned = pinned.clone();
-        // Pinning the image's own version keeps the other packages from replacing vLLM.
+        // Extras are those of the image's own version, or uv might install another vLLM.
         let own =
             before.installed.vllm().map(|version| Package::Requirement(format!("vllm=={version}")));
         let has_vllm = own.is_some();

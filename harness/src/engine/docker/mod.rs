@@ -11,7 +11,7 @@ mod pull;
 use anyhow::{Context, Result};
 
 pub use client::{Daemon, describe};
-pub use container::{Container, Spec, run_to_end, with_hub_cache};
+pub use container::{Container, Spec, run_to_end, verify_handover, with_hub_cache};
 pub use owner::{remove_caches, sweep};
 pub use pull::{in_registry, is_floating};
 
