@@ -1,7 +1,7 @@
 //! Fetches a model from the Hugging Face hub before any GPU is taken.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tokio::process::Command;
@@ -27,12 +27,22 @@ pub enum Fetch {
     Failed(String),
 }
 
-/// Where this case's server keeps the hub's files on this machine.
-fn hub_folder(case: &Case) -> PathBuf {
+/// Where this case's model is downloaded to on this machine.
+pub fn repository_folder(case: &Case) -> PathBuf {
     let own = |name: &str| case.env.get(name).map(PathBuf::from);
-    (own("HF_HUB_CACHE").or_else(|| Some(own("HF_HOME")?.join("hub"))))
+    let name = format!("models--{}", case.model.as_deref().unwrap_or_default().replace('/', "--"));
+    (case.all_flags().value(&["--download-dir"]).map(PathBuf::from))
+        .or_else(|| own("HF_HUB_CACHE"))
+        .or_else(|| Some(own("HF_HOME")?.join("hub")))
         .or_else(|| places::from_env("HF_HUB_CACHE"))
         .unwrap_or_else(|| places::hugging_face_home().join("hub"))
+        .join(name)
+}
+
+/// The bytes that have arrived in a [`repository_folder`], unfinished files included.
+pub fn downloaded_bytes(repository: &Path) -> u64 {
+    let blobs = std::fs::read_dir(repository.join("blobs")).into_iter().flatten().flatten();
+    blobs.filter_map(|blob| blob.metadata().ok()).map(|file| file.len()).sum()
 }
 
 pub async fn fetch(
@@ -64,7 +74,7 @@ pub async fn fetch(
 
     // The mark lies in the model's own folder, so that it goes when the model is deleted.
     let key = hash::key(&arguments[2..]);
-    let repository = hub_folder(case).join(format!("models--{}", model.replace('/', "--")));
+    let repository = repository_folder(case);
     let marks =
         [repository.join(format!(".warmcheck-{key}")), cache.root.join("fetched").join(&key)];
     let is_fetched = || repository.is_dir() && marks.iter().any(|mark| mark.exists());

@@ -9,6 +9,7 @@ use super::faults::{CheckRun, Observed};
 use super::plan::Planned;
 use super::runner::{Ready, Runner};
 use crate::checks::{Session, Target};
+use crate::engine::weights;
 use crate::gpu::Card;
 use crate::log::Mark;
 use crate::outcome::{Activity, LogOutcome, Surface, Timings};
@@ -123,7 +124,11 @@ async fn serve(
 ) -> Result<()> {
     let first = &cases[0].case;
     let booting = Instant::now();
-    if let Err(ending) = server.until_ready(first.timeouts, &runner.progress(&first.name)).await {
+    let repository = weights::repository_folder(first);
+    let downloaded = || weights::downloaded_bytes(&repository);
+    if let Err(ending) =
+        server.until_ready(first.timeouts, downloaded, &runner.progress(&first.name)).await
+    {
         course.ending = Some(ending);
         return Ok(());
     }

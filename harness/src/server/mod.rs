@@ -56,9 +56,11 @@ impl Server {
         &self.probe.base_url
     }
 
+    /// vLLM downloads in silence, so a change in `downloaded` counts as progress too.
     pub async fn until_ready(
         &mut self,
         timeouts: Timeouts,
+        downloaded: impl Fn() -> u64,
         progress: &Progress,
     ) -> Result<(), Ending> {
         let Self { instance, tap, probe, .. } = self;
@@ -74,7 +76,7 @@ impl Server {
                 biased;
                 ending = ended(instance, tap.as_ref()) => return Err(ending),
                 () = probe.until_healthy() => {}
-                ending = overdue(tap.as_ref(), timeouts, progress) => return Err(ending),
+                ending = overdue(tap.as_ref(), timeouts, downloaded, progress) => return Err(ending),
             }
         }
         self.mark(Mark::Ready, Duration::ZERO).await;
@@ -176,10 +178,15 @@ async fn ended(instance: &mut Instance, tap: Option<&Tap>) -> Ending {
 }
 
 /// Resolves when the boot has taken too long or stands still, reporting its phases on the way.
-async fn overdue(tap: Option<&Tap>, timeouts: Timeouts, progress: &Progress) -> Ending {
+async fn overdue(
+    tap: Option<&Tap>,
+    timeouts: Timeouts,
+    downloaded: impl Fn() -> u64,
+    progress: &Progress,
+) -> Ending {
     let deadline = Instant::now() + timeouts.boot;
     let Some(tap) = tap else { return std::future::pending().await };
-    let mut seen = tap.status();
+    let (mut seen, mut bytes) = (tap.status(), downloaded());
     progress(Activity::Booting(seen.phase));
     loop {
         let (phase, novelty) = (seen.phase, seen.novelty);
@@ -187,7 +194,11 @@ async fn overdue(tap: Option<&Tap>, timeouts: Timeouts, progress: &Progress) -> 
             biased;
             () = sleep_until(deadline) => return Ending::TimedOut { limit: timeouts.boot, phase },
             status = tap.until(|status| status.novelty != novelty || status.phase != phase) => seen = status,
-            () = sleep(timeouts.stall) => return Ending::Stalled { limit: timeouts.stall, phase },
+            () = sleep(timeouts.stall) => {
+                if std::mem::replace(&mut bytes, downloaded()) == bytes {
+                    return Ending::Stalled { limit: timeouts.stall, phase };
+                }
+            }
         }
         if seen.phase != phase {
             progress(Activity::Booting(seen.phase));

@@ -51,6 +51,20 @@ fn a_progress_bar_that_advances_is_no_stall() {
 }
 
 #[test]
+fn a_silent_download_is_no_stall() {
+    let project = Project::new();
+    let blob = "hub/hub/models--test--model/blobs/weights.incomplete";
+    project.write(blob, "").case("a", "env.STAND_IN_BOOT_SECONDS = 6\ntimeouts.stall = '4s'");
+    let running = project.start("run --out out");
+    let mut arrived = String::new();
+    eventually("the run to end", || {
+        arrived.push('.');
+        project.write(blob, &arrived).has("out/report.json").then_some(())
+    });
+    running.wait().exits(0);
+}
+
+#[test]
 fn a_server_that_ignores_sigterm_is_killed_and_still_passes() {
     let project = Project::new();
     project.case("a", "env.STAND_IN_FAULT = 'ignore-sigterm,child'").run("").exits(0);

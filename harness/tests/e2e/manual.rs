@@ -1,0 +1,72 @@
+//! The manual's examples are ones that warmcheck accepts, and its links lead somewhere.
+
+use std::path::PathBuf;
+
+use regex::Regex;
+
+use crate::support::{Project, ROOT};
+
+fn pages(project: &Project) -> Vec<(PathBuf, String)> {
+    let mut pages = project.files_in(&format!("{ROOT}/docs"));
+    pages.retain(|(path, _)| path.extension().is_some_and(|extension| extension == "md"));
+    pages.push((format!("{ROOT}/README.md").into(), project.read(format!("{ROOT}/README.md"))));
+    pages
+}
+
+/// The code blocks of one language on all pages.
+fn blocks(project: &Project, language: &str) -> Vec<String> {
+    let block = Regex::new(&format!("(?s)```{language}\n(.*?)```")).unwrap();
+    let text: String = pages(project).into_iter().map(|(_, text)| text).collect();
+    let found: Vec<String> = block.captures_iter(&text).map(|found| found[1].to_owned()).collect();
+    assert!(!found.is_empty());
+    found
+}
+
+#[test]
+fn every_toml_example_has_no_mistake_but_the_files_that_it_names() {
+    let is_settings = Regex::new(r"(?m)^\[(defaults|engines|compare|slurm)\b").unwrap();
+    let is_about_a_file = Regex::new("does not exist|No such file|cannot read").unwrap();
+    for example in blocks(&Project::new(), "toml") {
+        let project = Project::new();
+        match is_settings.is_match(&example) {
+            true => project.write("cases/warmcheck.toml", &example),
+            false => project.settings("[engines.cpu]\nwheel = 'vllm'").case("example", &example),
+        };
+        let said = project.warmcheck("list").stderr;
+        let mut mistakes = said.lines().filter(|line| line.starts_with("error:"));
+        assert!(mistakes.all(|mistake| is_about_a_file.is_match(mistake)), "{example}\n{said}");
+    }
+}
+
+#[test]
+fn every_command_in_the_manual_and_in_help_parses() {
+    let project = Project::new();
+    let mut texts = blocks(&project, "sh");
+    let overview = project.warmcheck("--help").stdout;
+    let listed = overview.split("Commands:").nth(1).unwrap().split("\n\n").next().unwrap();
+    for name in Regex::new(r"(?m)^  (\w+)").unwrap().captures_iter(listed).filter(|name| &name[1] != "help") {
+        let help = project.warmcheck(&format!("{} --help", &name[1])).exits(0).stdout;
+        texts.push(help.split_once("Examples:").unwrap_or_else(|| panic!("{help}")).1.to_owned());
+    }
+    let command = Regex::new(r"(?m)(?:^ *|[|&] )(?:warmcheck|cargo run --) ([^|&>#<\n]+)").unwrap();
+    for found in command.captures_iter(&texts.join("\n").replace("\\\n", " ")) {
+        // The help comes only if all before it is understood, and nothing is run.
+        project.warmcheck(&format!("{} --help", &found[1])).exits(0).says("Usage:");
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let project = Project::new();
+    let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap();
+    for (page, text) in pages(&project) {
+        for found in link.captures_iter(&text) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            assert!(target.exists(), "{} links to {}", page.display(), &found[0]);
+            let Some(anchor) = found.get(2) else { continue };
+            let slug = |heading: &str| heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-").replace([':', ',', '`', '.'], "");
+            let has_it = project.read(&target).lines().any(|line| line.starts_with('#') && slug(line) == anchor.as_str());
+            assert!(has_it, "{} links to {}", page.display(), &found[0]);
+        }
+    }
+}
