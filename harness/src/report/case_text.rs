@@ -9,7 +9,7 @@ use super::run_overview::{label, tone};
 use super::text::{LINE_LIMIT, Lines, more, style};
 use super::wording;
 use crate::outcome::{Alignment, CaseResult, CheckResult, FailOn, FaultStage, Status, case_files};
-use crate::support::text::{duration, inert, one_line};
+use crate::support::text::{duration, one_line};
 
 const ITEMS_SHOWN: usize = 10;
 const CLIPS_SHOWN: usize = 3;
@@ -148,10 +148,6 @@ fn snapshot(lines: &mut Lines, case: &CaseResult, run_folder: &Path) {
     }
     more(lines, "      ", snapshot.changes.len(), ITEMS_SHOWN);
     if snapshot.candidate && (case.status == Status::Changed || !snapshot.changes.is_empty()) {
-        let folder = inert(&run_folder.to_string_lossy());
-        lines.push(&format!(
-            "    if that is right: warmcheck accept --from {}",
-            shell_words::quote(&folder)
-        ));
+        lines.push(&format!("    if that is right: {}", wording::accept_command(run_folder)));
     }
 }

@@ -75,6 +75,9 @@ fn case_results(folder: &Path) -> impl Iterator<Item = PathBuf> {
 
 fn rebuild(folder: &Path) -> Result<RunReport> {
     let mut report = RunReport { schema: SCHEMA, interrupted: true, ..Default::default() };
+    report
+        .problems
+        .push("the run was interrupted before it could report, so cases may be missing".to_owned());
     let mut written = Vec::new();
     for file in case_results(folder) {
         written.extend(file.metadata().and_then(|file| file.modified()).ok());

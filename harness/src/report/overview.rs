@@ -44,6 +44,8 @@ pub struct Overview {
     pub headline: String,
     /// Of the worst problem, unless all is well.
     pub cause: Option<String>,
+    /// A command that the reader is likely to want next.
+    pub next_step: Option<String>,
     /// Where, when and on what it ran.
     pub context: Vec<String>,
     pub seconds: Option<f64>,

@@ -28,6 +28,14 @@ pub fn of_run(report: &RunReport, run_folder: &Path) -> Overview {
     let mut overview = summarise(report, report.exit(), rows(report, run_folder), Vec::new());
     overview.context.extend([wording::runner(&report.runner), duration(report.seconds)]);
     overview.context.retain(|part| !part.is_empty());
+    let pending = report.cases.iter().filter(|case| wording::awaits_review(case)).count();
+    overview.next_step = (pending > 0).then(|| {
+        format!(
+            "{} to review, then: {}",
+            count(pending, "snapshot"),
+            wording::accept_command(run_folder)
+        )
+    });
     overview
 }
 

@@ -104,6 +104,9 @@ pub fn summary(overview: &Overview, mut lines: Lines) -> String {
     if !overview.problems.is_empty() || !overview.package_diffs.is_empty() {
         lines.push("");
     }
+    if let Some(step) = &overview.next_step {
+        lines.push(&format!("  {step}"));
+    }
     if !overview.context.is_empty() {
         lines.dim(&format!("  {}", one_line(&overview.context.join(" | "), LINE_LIMIT)));
     }

@@ -4,7 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use crate::outcome::{Build, CaseResult, Fault, PackageChange, PackageRole, Runner};
+use crate::outcome::{
+    Build, CaseResult, Fault, PackageChange, PackageRole, Runner, SnapshotResult,
+};
 use crate::support::text::one_line;
 
 /// `whisper on NVIDIA L40S`.
@@ -76,6 +78,17 @@ pub fn package(change: &PackageChange) -> String {
     } else {
         moved
     }
+}
+
+/// Whether accepting the case's candidate would change the suite.
+pub fn awaits_review(case: &CaseResult) -> bool {
+    let differs =
+        |snapshot: &SnapshotResult| snapshot.baseline.is_none() || !snapshot.changes.is_empty();
+    case.snapshot.as_ref().is_some_and(|snapshot| snapshot.candidate && differs(snapshot))
+}
+
+pub fn accept_command(run_folder: &Path) -> String {
+    format!("warmcheck accept --from {}", shell_words::quote(&run_folder.to_string_lossy()))
 }
 
 /// Where `file` of a case lies in its run folder. A stored result may come from anywhere, so a

@@ -57,12 +57,11 @@ pub fn write_merged(mut merged: Merged, sources: &[&StoredRun], folder: &Path) -
 
 fn adopt(case: &mut CaseResult, run_folder: &Path, folder: &Path, home: &Path) -> Result<()> {
     // The candidate stays in the runner's folder, which is where `accept --from` must look.
-    if let Some(snapshot) = case.snapshot.as_mut().filter(|snapshot| snapshot.candidate) {
+    if wording::awaits_review(case) {
+        case.notes.push(format!("to take its snapshot: {}", wording::accept_command(run_folder)));
+    }
+    if let Some(snapshot) = &mut case.snapshot {
         snapshot.candidate = false;
-        case.notes.push(format!(
-            "to take its snapshot: warmcheck accept --from {}",
-            run_folder.display()
-        ));
     }
     let Some(own) = case.folder.take().filter(|own| wording::stays_inside(own)) else {
         return Ok(());

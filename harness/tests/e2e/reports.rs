@@ -159,7 +159,11 @@ fn runners_merge_and_an_absent_one_is_red() {
 #[test]
 fn report_refuses_what_would_lose_or_invent_results() {
     let project = Project::new();
-    project.case("a", TRANSCRIBE).run("").exits(0);
+    project
+        .case("a", TRANSCRIBE)
+        .run("")
+        .exits(0)
+        .says("1 snapshot to review, then: warmcheck accept --from out");
     let before = project.read("out/report.json");
     project.warmcheck("report out --out ./out/").exits(2).says("would be lost");
     project.warmcheck("report out outt").exits(2).says("outt does not exist");

@@ -6,6 +6,7 @@ use similar::{ChangeTag, TextDiff};
 
 /// After this long a coarser diff is good enough.
 const PATIENCE: Duration = Duration::from_millis(200);
+const CONTEXT_LINES: usize = 3;
 
 /// Each part is `same`, `del` or `ins`, and its text.
 pub type Parts = Vec<(&'static str, String)>;
@@ -24,9 +25,18 @@ pub fn words(old: &str, new: &str) -> Parts {
 pub fn lines(old: &str, new: &str) -> Parts {
     let (old, new) = (format!("{}\n", old.trim_end()), format!("{}\n", new.trim_end()));
     let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old.as_str(), new.as_str());
-    diff.iter_all_changes()
-        .map(|change| (kind(change.tag()), change.value().trim_end().to_owned()))
-        .collect()
+    let mut parts = Parts::new();
+    for hunk in diff.grouped_ops(CONTEXT_LINES) {
+        if !parts.is_empty() {
+            parts.push(("same", "...".to_owned()));
+        }
+        for change in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
+            // The dash of a listed finding would read as a removal.
+            let line = change.value().trim_end();
+            parts.push((kind(change.tag()), line.strip_prefix("- ").unwrap_or(line).to_owned()));
+        }
+    }
+    parts
 }
 
 fn kind(tag: ChangeTag) -> &'static str {

@@ -133,6 +133,25 @@ fn an_interrupted_runner_is_a_fault_until_it_is_run_again() {
 }
 
 #[test]
+fn a_rerun_of_what_an_interrupt_cut_short_completes_the_night() {
+    let mut cut = ran(0, H200, "v1", &[("a", Passed), ("b", Error)]);
+    cut.report.interrupted = true;
+    let runs = [cut, ran(1, H200, "v1", &[("b", Passed)])];
+    assert_eq!(merged(&runs[..1], &[]).exit(), Exit::MachineFault);
+    assert_eq!(merged(&runs, &[]).exit(), Exit::Green);
+}
+
+#[test]
+fn runners_may_disagree_on_the_build_of_a_case_that_uses_no_gpu() {
+    let runs = [
+        ran(0, H200, "v1", &[("a", Passed), ("cpu", Passed)]),
+        ran(0, L40S, "v2", &[("cpu", Passed)]),
+    ];
+    assert!(merged(&runs, &["H200"]).unmet[0].contains("different builds in cpu"));
+    assert_eq!(merged(&runs, &[]).exit(), Exit::Green);
+}
+
+#[test]
 fn history_says_since_when_and_since_which_build() {
     let week = [("v1", Failed), ("v1", Passed), ("v2", Failed), ("v2", Error), ("v3", Failed)];
     let runs: Vec<StoredRun> = (0..)

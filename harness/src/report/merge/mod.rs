@@ -1,16 +1,16 @@
 //! Shards, runners and nights as one result.
 
+mod history;
+mod required;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+use self::history::history;
+use self::required::{absence, differing_builds};
 use super::load::StoredRun;
-use super::wording;
-use crate::gpu::name_matches;
-use crate::outcome::{
-    CaseResult, FailOn, History, KV_CACHE_TOKENS, Merged, PastResult, RedSince, RunReport, SCHEMA,
-    Status,
-};
+use crate::outcome::{CaseResult, FailOn, Merged, RunReport, SCHEMA, Status};
 
 /// A night takes in what starts within this time of its first run: late runners, and re-runs on
 /// the next morning.
@@ -55,7 +55,7 @@ pub fn merge<'a>(runs: &'a [StoredRun], required: &[String]) -> (Merged, Vec<&'a
     let mut unmet: Vec<String> =
         required.iter().filter_map(|wanted| absence(wanted, &tonight, &latest, &fresh)).collect();
     if !required.is_empty() {
-        unmet.extend(differing_builds(&fresh));
+        unmet.extend(differing_builds(&tonight));
     }
     let merged = Merged {
         latest: RunReport {
@@ -180,129 +180,27 @@ fn put_worst_runner_last(entries: &mut Vec<Entry>, dusk: Timestamp) {
 /// The faults of tonight's runs, but for those of a run that was done again.
 fn problems(tonight: &[&StoredRun]) -> Vec<String> {
     let mut problems = Vec::new();
-    for (index, run) in tonight.iter().enumerate() {
-        let report = &run.report;
-        let repeats = |later: &&StoredRun| {
-            let has =
-                |case: &CaseResult| later.report.cases.iter().any(|other| other.name == case.name);
-            let same_runner = cards(&later.report) == cards(report)
-                || later.report.runner.host == report.runner.host;
-            same_runner && !report.cases.is_empty() && report.cases.iter().all(has)
-        };
-        if tonight[index + 1..].iter().any(repeats) {
-            continue;
+    for (index, StoredRun { folder, report }) in tonight.iter().enumerate() {
+        let mut own = report.problems.clone();
+        // The cases that an interrupt cut short are errors, which a later result can supersede.
+        if report.interrupted
+            && own.is_empty()
+            && report.cases.iter().all(|case| case.status != Status::Error)
+        {
+            own.push("the run was interrupted".to_owned());
         }
-        let interrupted = report
-            .interrupted
-            .then(|| "the run was interrupted, so cases may be missing".to_owned());
-        let place = if report.runner.host.is_empty() {
-            run.folder.display().to_string()
-        } else {
-            report.runner.host.clone()
+        let repeats = |later: &RunReport| {
+            let same_cards = !cards(report).is_empty() && cards(later) == cards(report);
+            let names: BTreeSet<&String> = later.cases.iter().map(|case| &case.name).collect();
+            (same_cards || later.runner.host == report.runner.host)
+                && !report.cases.is_empty()
+                && report.cases.iter().all(|case| names.contains(&case.name))
         };
-        problems.extend(
-            report
-                .problems
-                .iter()
-                .cloned()
-                .chain(interrupted)
-                .map(|problem| format!("{place}: {problem}")),
-        );
+        if !own.is_empty() && !tonight[index + 1..].iter().any(|later| repeats(&later.report)) {
+            let host = Some(report.runner.host.clone()).filter(|host| !host.is_empty());
+            let place = host.unwrap_or_else(|| folder.display().to_string());
+            problems.extend(own.iter().map(|problem| format!("{place}: {problem}")));
+        }
     }
     problems
-}
-
-fn absence(
-    wanted: &str,
-    tonight: &[&StoredRun],
-    latest: &[Entry],
-    fresh: &[Entry],
-) -> Option<String> {
-    let ran_there = |entry: &&Entry| {
-        let is_wanted = match entry.case.gpu.as_deref() {
-            Some(card) => name_matches(wanted, card),
-            None => wanted.eq_ignore_ascii_case("cpu"),
-        };
-        is_wanted && entry.case.status.is_judged()
-    };
-    if fresh.iter().any(|entry| ran_there(&entry)) {
-        return None;
-    }
-    let reported =
-        tonight.iter().any(|run| cards(&run.report).iter().any(|card| name_matches(wanted, card)));
-    let last_seen = latest.iter().filter(ran_there).map(Entry::started).max();
-    Some(match last_seen {
-        _ if reported => format!("the {wanted} runner ran no case on its GPU"),
-        Some(time) => format!(
-            "the {wanted} runner is absent; its last results are of {}",
-            wording::moment(time)
-        ),
-        None => format!("the {wanted} runner is absent"),
-    })
-}
-
-/// One line for each way in which the runners disagree, however many cases it touches.
-fn differing_builds(fresh: &[Entry]) -> Vec<String> {
-    let mut cases_by_disagreement: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for same_case in fresh.chunk_by(|a, b| a.case.name == b.case.name) {
-        let builds: Vec<(&str, &str)> = same_case
-            .iter()
-            .filter_map(|entry| {
-                Some((entry.gpu.unwrap_or("cpu"), entry.case.engine.as_ref()?.resolved.as_deref()?))
-            })
-            .collect();
-        if builds.iter().any(|(_, build)| *build != builds[0].1) {
-            let each: Vec<String> =
-                builds.iter().map(|(card, build)| format!("{build} on {card}")).collect();
-            cases_by_disagreement
-                .entry(each.join(", "))
-                .or_default()
-                .push(same_case[0].case.name.clone());
-        }
-    }
-    let line = |(builds, cases)| {
-        format!("the runners tested different builds in {}: {builds}", wording::listed(cases, 3))
-    };
-    cases_by_disagreement.into_iter().map(line).collect()
-}
-
-fn history(entries: &[Entry], fail_on: FailOn, dusk: Timestamp) -> Option<History> {
-    let last = entries.last()?;
-    let results: Vec<PastResult> = entries.iter().map(past_result).collect();
-    // A night lost to the machine neither breaks a streak nor starts one.
-    let judged: Vec<&PastResult> =
-        results.iter().filter(|result| result.status.is_judged()).collect();
-    let streak = judged.iter().rev().take_while(|result| fail_on.is_red(result.status)).count();
-    let (before, red) = judged.split_at(judged.len() - streak);
-    let red_since = red
-        .first()
-        .filter(|_| judged.len() > 1 && fail_on.is_red(last.case.status))
-        .map(|&first| RedSince {
-            first_red: first.clone(),
-            last_green: before.last().map(|&green| green.clone()),
-        });
-    Some(History {
-        name: last.case.name.clone(),
-        gpu: last.gpu.map(str::to_owned),
-        stale: last.started() < dusk,
-        red_since,
-        results,
-    })
-}
-
-fn past_result(entry: &Entry) -> PastResult {
-    let case = entry.case;
-    let rates: Vec<f64> = case.checks.iter().filter_map(|check| check.wer).collect();
-    PastResult {
-        started: entry.started(),
-        status: case.status,
-        build: case.engine.as_ref().map(wording::build),
-        boot_seconds: case.timings.boot,
-        kv_cache_tokens: case
-            .log
-            .as_ref()
-            .and_then(|log| log.measurements.get(KV_CACHE_TOKENS).copied()),
-        wer: (!rates.is_empty()).then(|| rates.iter().sum::<f64>() / rates.len() as f64),
-        first_request_seconds: case.first_request_seconds(),
-    }
 }

@@ -1,0 +1,48 @@
+//! What a case did on earlier nights.
+
+use jiff::Timestamp;
+
+use super::Entry;
+use crate::outcome::{FailOn, History, KV_CACHE_TOKENS, PastResult, RedSince};
+use crate::report::wording;
+
+pub(super) fn history(entries: &[Entry], fail_on: FailOn, dusk: Timestamp) -> Option<History> {
+    let last = entries.last()?;
+    let results: Vec<PastResult> = entries.iter().map(past_result).collect();
+    // A night lost to the machine neither breaks a streak nor starts one.
+    let judged: Vec<&PastResult> =
+        results.iter().filter(|result| result.status.is_judged()).collect();
+    let streak = judged.iter().rev().take_while(|result| fail_on.is_red(result.status)).count();
+    let (before, red) = judged.split_at(judged.len() - streak);
+    let red_since = red
+        .first()
+        .filter(|_| judged.len() > 1 && fail_on.is_red(last.case.status))
+        .map(|&first| RedSince {
+            first_red: first.clone(),
+            last_green: before.last().map(|&green| green.clone()),
+        });
+    Some(History {
+        name: last.case.name.clone(),
+        gpu: last.gpu.map(str::to_owned),
+        stale: last.started() < dusk,
+        red_since,
+        results,
+    })
+}
+
+fn past_result(entry: &Entry) -> PastResult {
+    let case = entry.case;
+    let rates: Vec<f64> = case.checks.iter().filter_map(|check| check.wer).collect();
+    PastResult {
+        started: entry.started(),
+        status: case.status,
+        build: case.engine.as_ref().map(wording::build),
+        boot_seconds: case.timings.boot,
+        kv_cache_tokens: case
+            .log
+            .as_ref()
+            .and_then(|log| log.measurements.get(KV_CACHE_TOKENS).copied()),
+        wer: (!rates.is_empty()).then(|| rates.iter().sum::<f64>() / rates.len() as f64),
+        first_request_seconds: case.first_request_seconds(),
+    }
+}
