@@ -17,5 +17,3 @@ pub use measurements::timing_needs_repeats;
 pub use packages::package_diff;
 pub use pairing::runs;
 pub use verdict::judge;
-
-pub use crate::outcome::Tolerances;
