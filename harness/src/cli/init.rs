@@ -39,16 +39,21 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
         return Ok(Exit::Green);
     }
     starter::write_suite(suite)?.iter().for_each(tell);
-    let flag = match suite == Path::new("cases") {
-        true => String::new(),
-        false => format!(" --suite {}", shell_words::quote(&suite.to_string_lossy())),
-    };
+    let next = run_command(suite);
     out(format_args!(
-        "\nNext: warmcheck run{flag}\nThe first run builds vLLM for the CPU, which takes minutes and about 10 GB of disk."
+        "\nNext: {next}\nThe first run builds vLLM for the CPU, which takes minutes and about 10 GB of disk."
     ));
     Ok(Exit::Green)
 }
 
-fn tell((path, is_new): &starter::Written) {
+pub fn tell((path, is_new): &starter::Written) {
     out(format_args!("{} {}", if *is_new { "wrote" } else { "kept " }, path.display()));
+}
+
+/// The command that runs `suite`.
+pub fn run_command(suite: &Path) -> String {
+    match suite == Path::new("cases") {
+        true => "warmcheck run".to_owned(),
+        false => format!("warmcheck run --suite {}", shell_words::quote(&suite.to_string_lossy())),
+    }
 }

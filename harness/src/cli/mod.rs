@@ -6,6 +6,7 @@ mod clean;
 mod compare;
 mod doctor;
 mod explain;
+mod import;
 mod init;
 mod list;
 mod prepare;
@@ -54,6 +55,12 @@ enum Command {
     /// Write a starter suite that runs on x86-64 Linux with no GPU
     #[command(after_help = examples!("warmcheck init", "warmcheck init --suite tests/vllm"))]
     Init(init::Args),
+    /// Write cases from a compose file, or from a `docker run` or `vllm serve` command
+    #[command(after_help = examples!(
+        "warmcheck import compose.yaml",
+        "echo 'vllm serve openai/whisper-tiny' | warmcheck import - --no-gpu",
+    ))]
+    Import(import::Args),
     /// Check the suite, and say what runs here and why the rest does not
     #[command(after_help = examples!("warmcheck list", "warmcheck list --tag audio --json"))]
     List(list::Args),
@@ -115,6 +122,7 @@ pub fn main() -> ExitCode {
     }
     conclude(match command {
         Command::Init(args) => init::run(args, &suite),
+        Command::Import(args) => import::run(args, &suite),
         Command::List(args) => list::run(args, &suite),
         Command::Run(args) => run::run(args, &suite),
         Command::Accept(args) => accept::run(args, &suite),

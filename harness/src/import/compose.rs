@@ -9,11 +9,11 @@ use serde_json::{Map, Value};
 use super::container::{Container, OWN_CONTAINER, UNSUPPORTED};
 use super::dockerfile::Dockerfile;
 use super::draft::{Draft, Import, OWN_PORT, count_listed};
+use super::holes::resolve;
 use super::surroundings::Surroundings;
 use super::variables::Scope;
 use super::yaml;
 use crate::support::files::folder_of;
-use crate::support::places::resolve;
 use crate::support::text::closest;
 
 const LONGEST_EXTENDS: usize = 8;

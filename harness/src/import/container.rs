@@ -9,13 +9,12 @@ use regex::Regex;
 
 use super::dockerfile::Dockerfile;
 use super::draft::{Draft, Engine, shows_secret};
-use super::holes::{self, require_known};
+use super::holes::{self, require_known, resolve};
 use super::script::{SHELLS, Step, base_name, steps};
 use super::serve::{Launch, recognise, require_unconditional};
 use super::surroundings::Surroundings;
 use super::variables::Scope;
 use crate::suite::{Mount, ServeArgs};
-use crate::support::places::resolve;
 
 pub const OWN_CONTAINER: &str = "warmcheck runs the container its own way, with host IPC";
 pub const UNSUPPORTED: &str = "a case has no such setting";
@@ -124,7 +123,9 @@ impl Container {
         let all = [self.entrypoint.as_deref().unwrap_or_default(), &self.command].concat();
         let (line, first) = (all.join(" "), all.first().map_or("", String::as_str));
         let has_vllm_flags = first.starts_with('-') && VLLM_FLAG.is_match(&line);
-        if !(self.has_vllm_image() || STARTS_VLLM.is_match(&line) || has_vllm_flags) {
+        let speaks_of_vllm = self.has_vllm_image() || STARTS_VLLM.is_match(&line) || has_vllm_flags;
+        // With no command at all it is a base for other services.
+        if all.is_empty() || !speaks_of_vllm {
             return None;
         }
         let is_program = STARTS_VLLM.is_match(&line)

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, bail};
 
 use super::container::{Container, OWN_CONTAINER, UNSUPPORTED};
 use super::draft::{OWN_PORT, count_listed};
+use super::holes::resolve;
 use super::script::Step;
 use super::surroundings::Surroundings;
 use super::variables::Scope;
-use crate::support::places::resolve;
 
 /// The options that take no value.
 const SWITCHES: [&str; 21] = [

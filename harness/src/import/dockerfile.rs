@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::draft::Engine;
-use super::holes::require_writable;
+use super::holes::{require_writable, resolve};
 use super::script::steps;
 use super::variables::Scope;
-use crate::support::places::resolve;
 
 #[derive(Debug, Clone, Default)]
 pub struct Dockerfile {

@@ -4,7 +4,11 @@
 //! quoting, splitting and nested commands like any other text. Only a hole that reaches the case
 //! matters: `--user $(id -u)` is dropped anyway.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, bail};
+
+use crate::support::places;
 
 const DEFERRED: char = '\u{1}';
 const UNSET: char = '\u{2}';
@@ -24,6 +28,15 @@ pub fn unset(name: &str) -> String {
 
 pub fn is_reserved(character: char) -> bool {
     character <= SPLIT
+}
+
+/// A path as written in `folder`. A `..` does not cancel a hole before it.
+pub fn resolve(folder: &Path, written: &str) -> PathBuf {
+    let joined = folder.join(written);
+    match joined.to_string_lossy().contains(is_reserved) && !written.starts_with('~') {
+        true => joined,
+        false => places::resolve(folder, if written == "~" { "~/" } else { written }),
+    }
 }
 
 /// Refuses text that can be known neither now nor when the case runs.

@@ -29,7 +29,7 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
 pub use check::Check;
-pub use draft::{Draft, Import};
+pub use draft::{Draft, Dropped, Import};
 pub use render::Destination;
 use script::Step;
 use serve::Launch;
@@ -83,8 +83,10 @@ fn read_script(text: &str, folder: &Path, outside: &dyn Surroundings) -> Result<
     // The fences of a block copied from Markdown.
     let lines: Vec<&str> =
         text.lines().map(|line| if line.starts_with("```") { "" } else { line }).collect();
+    let mut scope = Scope::on(outside);
+    scope.set(shell::SCRIPT_FOLDER, folder.display().to_string());
     let mut import = Import::default();
-    for step in script::steps(&lines.join("\n"), Scope::on(outside), BTreeMap::new(), folder)? {
+    for step in script::steps(&lines.join("\n"), scope, BTreeMap::new(), folder)? {
         let place = format!("line {}", step.line);
         match read_step(&step, outside).with_context(|| place.clone())? {
             Some(draft) => import.add(Draft { place, ..draft })?,

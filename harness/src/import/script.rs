@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::holes::{COMPUTED, SPLIT};
+use super::holes::{COMPUTED, SPLIT, resolve};
 use super::shell::{Command, DECLARATIONS, Reader};
 use super::variables::Scope;
 use crate::suite::is_variable_name;
-use crate::support::places::resolve;
 
 /// One program that a script starts.
 #[derive(Debug, Clone)]

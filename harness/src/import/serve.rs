@@ -6,12 +6,11 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
 use super::draft::{Draft, FORWARDED_TOKEN, OWN_PORT};
-use super::holes::{self, require_known};
+use super::holes::{self, require_known, resolve};
 use super::script::{Step, base_name};
 use super::surroundings::Surroundings;
 use super::yaml;
 use crate::suite::ServeArgs;
-use crate::support::places::resolve;
 use crate::support::secrets::is_secret_name;
 
 /// Programs that pick the environment or the cores for what follows, and so stay in front of it.

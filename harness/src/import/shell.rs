@@ -30,6 +30,9 @@ pub struct Reader<'t> {
     here_documents: Vec<String>,
 }
 
+/// Where a scope keeps the folder of the script itself; no variable can have this name.
+pub const SCRIPT_FOLDER: &str = "script folder";
+
 /// Commands whose arguments are assignments.
 pub const DECLARATIONS: [&str; 4] = ["export", "declare", "local", "readonly"];
 
@@ -41,6 +44,12 @@ static CONTINUATION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\\[ \t]*(\n|$)").expect("valid"));
 static WINDOWS_CONTINUATION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^[`^][ \t]*\n").expect("valid"));
+/// The usual ways in which a script asks for its own folder, without their quotes and spaces.
+static OWN_FOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    let folder = r"dirname(\$\((realpath|readlink-f))?\$(0|BASH_SOURCE(\[0\])?)\)?";
+    Regex::new(&format!(r"^({folder}|cd\$\({folder}\)(&?>/dev/null(2>&1)?)?(&&|;)pwd(-P)?)$"))
+        .expect("valid")
+});
 static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^<[A-Za-z][A-Za-z0-9_ /-]*[A-Za-z0-9]>").expect("valid"));
 
@@ -305,11 +314,13 @@ fn default_value(word: &str, scope: &mut Scope) -> Result<String> {
 
 /// The few `$(...)` that are known without running them.
 fn substitute(command: &str, scope: &Scope) -> String {
-    match command.trim() {
-        "pwd" | "PWD" => scope.get("PWD").unwrap_or(COMPUTED.to_owned()),
-        comment if comment.starts_with('#') => String::new(),
-        _ => COMPUTED.to_owned(),
-    }
+    let bare = command.replace(['"', ' ', '{', '}'], "").replace("--", "");
+    let known = match bare.as_str() {
+        "pwd" | "PWD" => scope.get("PWD"),
+        _ if OWN_FOLDER.is_match(&bare) => scope.get(SCRIPT_FOLDER),
+        _ => bare.starts_with('#').then(String::new),
+    };
+    known.unwrap_or(COMPUTED.to_owned())
 }
 
 #[cfg(test)]

@@ -132,6 +132,11 @@ fn containers_started_by_hand() {
             "image: vllm/vllm-openai:v1, workdir: /p, command: python3 boot.py --port={port}, gpus: 3",
         ),
         (
+            "D=\"$(cd -- \"$(dirname \"${BASH_SOURCE[0]}\")\" &>/dev/null && pwd)\"; cd /x; cd $(dirname $0)/a\n\
+             docker run -v $D/../w:/w -v `pwd`:/p vllm/vllm-openai:v1 /w",
+            "model: /w, image: vllm/vllm-openai:v1, mounts: /w:/w /in/a:/p, gpus: 1",
+        ),
+        (
             "docker run --entrypoint /start.sh vllm/vllm-openai:v1",
             "image: vllm/vllm-openai:v1, command: env PORT={port} /start.sh, gpus: 1",
         ),
@@ -148,6 +153,7 @@ fn compose_services() {
 version: "3.8"
 services:
   web: { image: "ui:${NEVER_SET}", command: "--url http://vllm:8000", build: nowhere }
+  unused: { image: vllm/vllm-openai }
   router: { image: lmcache/vllm-router, command: --port 1 }
   folded:
     image: vllm/vllm-openai:${TAG}
@@ -230,6 +236,7 @@ fn what_is_not_understood_is_refused_with_its_place() {
         ("\nvllm serve $(cat name)", "line 2: the model depends on a command"),
         ("vllm serve <your model>", "line 1: the model depends on a"),
         ("vllm serve m --dtype $DTYPE", "line 1: --dtype depends on $DTYPE, which is not set"),
+        ("cd $(find)/..; vllm serve ./m", "the model depends on a command"),
         ("vllm serve $1", "the script's argument $1"),
         (
             "if x; then M=a; fi\nvllm serve $M",

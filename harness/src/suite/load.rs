@@ -17,7 +17,8 @@ pub const SUITE_FILE: &str = "warmcheck.toml";
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// Other tools' files, which a plugin or a crate inside the suite brings along.
-const NEVER_CASES: [&str; 5] = [SUITE_FILE, "pyproject.toml", "cargo.toml", "ruff.toml", "uv.toml"];
+pub const NEVER_CASES: [&str; 5] =
+    [SUITE_FILE, "pyproject.toml", "cargo.toml", "ruff.toml", "uv.toml"];
 
 /// The cases that could be read, and the mistakes in all of them.
 pub fn load(root: &Path) -> Result<(Suite, Vec<Mistake>)> {

@@ -5,6 +5,8 @@ mod support;
 
 mod checks;
 
+mod gpus;
+mod import;
 mod reports;
 mod runs;
 mod servers;

@@ -5,6 +5,7 @@
 
 pub mod docker;
 pub mod nvml;
+pub mod targets;
 pub mod wheel;
 
 use std::ffi::{OsStr, OsString};
