@@ -72,6 +72,9 @@ pub fn american(word: &str) -> Cow<'_, str> {
         let compile = |source| Regex::new(source).expect("a built-in pattern is valid");
         FAMILIES.iter().map(|(source, replacement)| (compile(source), *replacement)).collect()
     });
+    // Nearly every word matches no family, which one search can tell.
+    static ANY_RULE: LazyLock<Regex> =
+        pattern!(&FAMILIES.iter().map(|(source, _)| *source).collect::<Vec<_>>().join("|"));
     static ISE: LazyLock<Regex> =
         pattern!("^(.{2,}[^aeiouw])is(e[sd]?|ers?|ements?|ing|ingly|ab(?:le|ly)|ation(?:s|al)?)$");
     // What precedes an "-ise" that both countries spell with an s.
@@ -80,14 +83,12 @@ pub fn american(word: &str) -> Cow<'_, str> {
          desp|sunr|moonr|^cr|^val|ervi?|cer)$"
     );
 
-    if word.len() < 3 {
-        return word.into();
-    }
     let mut word = Cow::from(word);
     if let Some((british, american)) = STEMS.iter().find(|(stem, _)| word.starts_with(stem)) {
         word = format!("{american}{}", &word[british.len()..]).into();
     }
-    for (rule, replacement) in RULES.iter() {
+    let rules = if ANY_RULE.is_match(&word) { RULES.as_slice() } else { &[] };
+    for (rule, replacement) in rules {
         if let Cow::Owned(changed) = rule.replace(&word, *replacement) {
             word = changed.into();
         }
