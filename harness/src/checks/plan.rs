@@ -60,10 +60,6 @@ impl PreparedCheck {
         &self.name
     }
 
-    pub fn line(&self) -> usize {
-        self.line
-    }
-
     /// How many requests it sends one after another, at most.
     pub fn most_requests(&self) -> usize {
         match &*self.plan {
