@@ -25,9 +25,7 @@ PACKAGES = "/usr/local/lib/python3.12/dist-packages"
 
 def logged(level: str, origin: str, text: str, number: int = 0) -> str:
     clock = f"{number // 3600 % 24:02}:{number // 60 % 60:02}:{number % 60:02}"
-    return "".join(
-        f"{TAG}{level} 01-02 {clock} [{origin}] {line}\n" for line in text.split("\n")
-    )
+    return "".join(f"{TAG}{level} 01-02 {clock} [{origin}] {line}\n" for line in text.split("\n"))
 
 
 def traceback(exception: str) -> str:
@@ -59,9 +57,7 @@ def serving() -> Iterator[str]:
             text = f"Engine 000: Avg prompt throughput: {rate:.1f} tokens/s, Running: 8 reqs"
             yield logged("INFO", "loggers.py:248", text, number)
         if number % 50 == 0:
-            yield logged(
-                "WARNING", "core.py:9", f"Request {request} was preempted", number
-            )
+            yield logged("WARNING", "core.py:9", f"Request {request} was preempted", number)
         if number % 500 == 0:
             yield failed_request(number)
 
@@ -116,9 +112,7 @@ def explain(binary: str, path: Path) -> Timing:
         cause = None if child.returncode else json.load(output)["root_cause"]
     if not cause or cause["exception"] != "KeyError":
         raise SystemExit(f"{binary} did not find the death at the end of the log")
-    return Timing(
-        wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / MEGABYTE
-    )
+    return Timing(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / MEGABYTE)
 
 
 def main() -> None:

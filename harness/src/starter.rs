@@ -29,6 +29,8 @@ const CASES: &[(&str, &[u8])] = &carried!("cases/":
     "warmcheck.toml",
     "cpu/smolvlm.toml",
     "cpu/whisper-tiny.toml",
+    "snapshots/cpu/smolvlm@cpu.snap",
+    "snapshots/cpu/whisper-tiny@cpu.snap",
 );
 
 /// A file that belongs in a suite, and whether it was written or one was there already.

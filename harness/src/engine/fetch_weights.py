@@ -14,7 +14,9 @@ def wanted(files: list[str], layout: str) -> list[str]:
     """One set of weights, as vLLM picks it, and the small files beside them."""
     files = [name for name in files if "/" not in name and not name.endswith(NEVER_LOADED)]
     weights = [name for name in files if name.endswith(WEIGHTS)]
-    preferred = [name for name in weights if name.startswith("consolidated") == (layout == "mistral")]
+    preferred = [
+        name for name in weights if name.startswith("consolidated") == (layout == "mistral")
+    ]
     for suffix in WEIGHTS:
         if chosen := [name for name in preferred or weights if name.endswith(suffix)]:
             return chosen + [name for name in files if name not in weights]

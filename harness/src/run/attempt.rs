@@ -51,7 +51,7 @@ impl Attempted {
         let Self { result, script } = self;
         let (name, file, status) = (result.name.clone(), result.file.clone(), result.status);
         let mut result = match runner.secrets.mask_all(&result) {
-            Ok(masked) => CaseResult { name, file, ..masked },
+            Ok(masked) => CaseResult { name, ..masked },
             Err(error) => CaseResult {
                 name,
                 file,

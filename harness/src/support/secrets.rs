@@ -116,8 +116,8 @@ impl Secrets {
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_tree(item)),
             Value::Object(fields) => fields
                 .iter_mut()
-                // These hold our own words, which a key such as "warning" must not destroy.
-                .filter(|(name, _)| !OWN_WORDS.contains(&name.as_str()))
+                // These hold our own words and paths, which a key such as "warning" must not destroy.
+                .filter(|(name, _)| !OWN_FIELDS.contains(&name.as_str()))
                 .for_each(|(_, field)| self.mask_tree(field)),
             _ => {}
         }
@@ -161,8 +161,19 @@ impl LineMasker {
     }
 }
 
-const OWN_WORDS: [&str; 7] =
-    ["status", "stage", "kind", "severity", "phase", "boot_phase", "outcome"];
+const OWN_FIELDS: [&str; 11] = [
+    "status",
+    "stage",
+    "kind",
+    "severity",
+    "phase",
+    "boot_phase",
+    "outcome",
+    "path",
+    "file",
+    "folder",
+    "media",
+];
 
 /// The ways in which a log may spell `value`: as it is, escaped as in JSON, and line by line.
 fn spellings(value: &str) -> Vec<String> {
@@ -179,7 +190,12 @@ fn pattern(value: &str) -> Option<String> {
         Some(c) if c.is_ascii_alphanumeric() => r"(?-u:\b)",
         _ => "",
     };
-    if value.len() >= SHORTEST_ANYWHERE {
+    // A CACHE_KEY may hold a version, and a log without its version cannot be judged.
+    if value.contains('.')
+        && value.trim_start_matches('v').chars().all(|c| c.is_ascii_digit() || c == '.')
+    {
+        None
+    } else if value.len() >= SHORTEST_ANYWHERE {
         Some(escaped)
     } else if value.len() >= SHORTEST_AS_A_WORD && !is_plain {
         Some(format!("{}{escaped}{}", edge(value.chars().next()), edge(value.chars().last())))
@@ -235,9 +251,9 @@ mod tests {
 
     #[test]
     fn ordinary_text_is_left_alone() {
-        let secrets = Secrets::default().with(["test".to_owned(), "1".to_owned(), String::new()]);
+        let secrets = Secrets::default().with(["test", "1", "", "0.14.1"].map(String::from));
         for text in [
-            "the latest test took 1 s",
+            "the latest test of 0.14.1 took 1 s",
             "-H \"Authorization: Bearer $API_KEY\"",
             "set HF_TOKEN to a token, or HF_TOKEN=\"$HF_TOKEN\"",
             "vllm/vllm-openai@sha256:abc at http://127.0.0.1:8000/v1",
