@@ -11,7 +11,8 @@ use super::wording;
 use crate::outcome::{CaseResult, Status, case_files};
 
 const LINES_BEFORE: u64 = 16;
-const LINES_AFTER: u64 = 8;
+/// A survived error is known by its record's first line, and its traceback follows.
+const LINES_AFTER: u64 = 40;
 const TAIL_LINES: usize = 30;
 const PLACES_SHOWN: usize = 4;
 const LINE_BYTES: u64 = 1200;
@@ -161,7 +162,7 @@ mod tests {
         log.extend((3..=500).map(|number| format!("line {number}\n")));
 
         let around = excerpt(log.as_bytes(), &[100]);
-        assert_eq!(numbers(&around), (84, 108));
+        assert_eq!(numbers(&around), (84, 140));
         assert_eq!(around[16], LogLine { number: 100, text: "line 100".into(), marked: true });
         assert_eq!(numbers(&excerpt(log.as_bytes(), &[])), (471, 500));
 
