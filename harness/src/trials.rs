@@ -128,7 +128,7 @@ fn no_gpu_text(inventory: &Inventory) -> String {
 fn open_folder(chosen: &[Planned]) -> Result<RunFolder> {
     let out = places::from_env("WARMCHECK_OUT");
     let Ok(run) = std::env::var("NEXTEST_RUN_ID") else { return RunFolder::open(out) };
-    let whole = out.map_or_else(|| RunFolder::default_path(&format!("nextest-{run}")), Ok)?;
+    let whole = out.map_or_else(|| RunFolder::default_path(&format!("runs/nextest-{run}")), Ok)?;
     let name = &chosen[0].case.name;
     RunFolder::open(Some(whole.join(format!(
         "{}-{}",

@@ -33,7 +33,7 @@ pub struct Args {
     /// [default: vLLM's published releases]
     #[arg(long, value_name = "LIST|FILE", num_args = 1..)]
     engines: Vec<String>,
-    /// Where results go; an interrupted search resumes from it [default: under .warmcheck/runs]
+    /// Where results go; an interrupted search resumes from it [default: under .warmcheck/bisect]
     #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -68,7 +68,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
             [args.good.clone()].into_iter().chain(inner).chain([args.bad.clone()]).collect();
         let on = |name: &String| stage.on_engine(std::slice::from_ref(&planned), Some(name));
         let builds = names.iter().map(on).collect::<Result<Vec<_>>>()?.concat();
-        let name = format!("bisect-{}", hash::key([&planned.case.name, &args.good, &args.bad]));
+        let name = format!("bisect/{}", hash::key([&planned.case.name, &args.good, &args.bad]));
         let folder = args.out.clone().map_or_else(|| RunFolder::default_path(&name), Ok)?;
         let resumes = !files::write_new(&folder.join(UNFINISHED), "")?;
         let names = names.iter().map(|name| runner.secrets.mask(name)).collect();

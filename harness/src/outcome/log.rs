@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Everything read from one log. A log of several boots is read for its last.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -83,7 +83,7 @@ pub struct Frame {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct Finding {
     pub severity: Severity,
     pub phase: Phase,
@@ -187,8 +187,50 @@ impl RootCause {
     }
 }
 
+/// In JSON, `message` ends with the headline, so that a tool which reads that one field sees all
+/// that was logged. In memory it does not, because `match` must never see a headline.
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let message = self.message.clone() + &self.headline_suffix();
+        Self::serialize(&Self { message, ..self.clone() }, out)
+    }
+}
+
+impl<'de> Deserialize<'de> for Finding {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let mut finding = Self::deserialize(input)?;
+        if let Some(own) = finding.message.strip_suffix(&finding.headline_suffix()) {
+            finding.message = own.to_owned();
+        }
+        Ok(finding)
+    }
+}
+
 impl Finding {
+    fn headline_suffix(&self) -> String {
+        self.headline.iter().map(|headline| format!("\nLogged as: {headline}")).collect()
+    }
+
     pub fn text(&self) -> String {
         cause_text(self.exception.as_deref(), &self.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_headline_is_part_of_the_stored_message_and_never_of_the_cause() {
+        let finding = Finding {
+            exception: Some("TypeError".into()),
+            message: "no processor".into(),
+            headline: Some("Warmup failed".into()),
+            ..Finding::default()
+        };
+        let stored = serde_json::to_value(&finding).unwrap();
+        assert_eq!(stored["message"], "no processor\nLogged as: Warmup failed");
+        let read: Finding = serde_json::from_value(stored).unwrap();
+        assert_eq!(read.text(), "TypeError: no processor");
     }
 }

@@ -17,11 +17,11 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
-    /// The folder named `name` among this project's runs.
+    /// A folder in this project's own, which git ignores.
     pub fn default_path(name: &str) -> Result<PathBuf> {
         let advice = || "results need a folder to go to; name one with --out";
         write_new(&Path::new(HOME).join(".gitignore"), "*\n").with_context(advice)?;
-        Ok(Path::new(HOME).join("runs").join(name))
+        Ok(Path::new(HOME).join(name))
     }
 
     /// `out`, or else a new folder named for this moment.
@@ -29,7 +29,7 @@ impl RunFolder {
         let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H-%M-%SZ");
         let path = match out {
             Some(path) => path,
-            None => Self::default_path(&format!("{now}-{}", std::process::id()))?,
+            None => Self::default_path(&format!("runs/{now}-{}", std::process::id()))?,
         };
         let folder = Self { path };
         // Found now, before any GPU time is spent on results that cannot be kept.

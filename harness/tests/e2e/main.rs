@@ -7,6 +7,7 @@ mod checks;
 
 mod gpus;
 mod import;
+mod manual;
 mod reports;
 mod runs;
 mod servers;

@@ -44,7 +44,9 @@ fn every_command_in_the_manual_and_in_help_parses() {
     let mut texts = blocks(&project, "sh");
     let overview = project.warmcheck("--help").stdout;
     let listed = overview.split("Commands:").nth(1).unwrap().split("\n\n").next().unwrap();
-    for name in Regex::new(r"(?m)^  (\w+)").unwrap().captures_iter(listed).filter(|name| &name[1] != "help") {
+    for name in
+        Regex::new(r"(?m)^  (\w+)").unwrap().captures_iter(listed).filter(|name| &name[1] != "help")
+    {
         let help = project.warmcheck(&format!("{} --help", &name[1])).exits(0).stdout;
         texts.push(help.split_once("Examples:").unwrap_or_else(|| panic!("{help}")).1.to_owned());
     }
@@ -61,11 +63,22 @@ fn every_link_leads_to_a_file_and_a_heading() {
     let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap();
     for (page, text) in pages(&project) {
         for found in link.captures_iter(&text) {
-            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let target =
+                if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
             assert!(target.exists(), "{} links to {}", page.display(), &found[0]);
             let Some(anchor) = found.get(2) else { continue };
-            let slug = |heading: &str| heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-").replace([':', ',', '`', '.'], "");
-            let has_it = project.read(&target).lines().any(|line| line.starts_with('#') && slug(line) == anchor.as_str());
+            let slug = |heading: &str| {
+                heading
+                    .trim_start_matches('#')
+                    .trim()
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace([':', ',', '`', '.'], "")
+            };
+            let has_it = project
+                .read(&target)
+                .lines()
+                .any(|line| line.starts_with('#') && slug(line) == anchor.as_str());
             assert!(has_it, "{} links to {}", page.display(), &found[0]);
         }
     }
