@@ -5,6 +5,7 @@ mod support;
 
 mod checks;
 
+mod fleet;
 mod gpus;
 mod import;
 mod manual;
@@ -14,3 +15,4 @@ mod servers;
 mod snapshots;
 mod suite;
 mod upgrades;
+mod workflows;

@@ -21,9 +21,7 @@ struct Real {
 impl Real {
     /// Waits for its turn: a vLLM takes every core, under `cargo test` and nextest alike.
     fn new() -> Self {
-        let turn =
-            std::fs::File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/real-vllm.lock")).unwrap();
-        turn.lock().unwrap();
+        let turn = support::take_turn("real-vllm");
         let project = Project::on_this_machine();
         project.write("cases/warmcheck.toml", project.read(format!("{ROOT}/cases/warmcheck.toml")));
         Self { project, _turn: turn }

@@ -11,6 +11,7 @@ pub type Model = (&'static str, u64, &'static str);
 pub const L4: Model = ("NVIDIA L4", 23034, "8.9");
 pub const L40S: Model = ("NVIDIA L40S", 46068, "8.9");
 pub const H200: Model = ("NVIDIA H200", 143_771, "9.0");
+pub const RTX_5090: Model = ("NVIDIA GeForce RTX 5090", 32607, "12.0");
 pub const GH200: Model = ("NVIDIA GH200 480GB", 97871, "9.0");
 pub const GB10: Model = ("NVIDIA GB10", 0, "12.1");
 
