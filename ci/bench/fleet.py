@@ -1,0 +1,113 @@
+"""24 cases with mixed install and boot times, on a machine with 8 stub cards."""
+
+from __future__ import annotations
+
+import os
+import random
+import shutil
+import subprocess
+import time
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import baseline
+from contenders import ROOT, STAND_IN, Case, Work, floor, with_pytest, with_warmcheck
+
+CASES = 24
+CARDS = 8
+PROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+BACKEND = """\
+import shutil, time
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    time.sleep({seconds})
+    shutil.copy({wheel!r}, folder)
+    return {wheel!r}
+"""
+
+
+@dataclass(frozen=True)
+class Figures:
+    ideal: float
+    pytest: float
+    first_night: float
+    later_night: float
+
+
+def write_wheel(folder: Path, name: str, version: str, files: dict[str, str]) -> Path:
+    info = f"{name}-{version}.dist-info"
+    files = files | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for file, text in files.items():
+            wheel.writestr(file, text)
+    return path
+
+
+def stand_in_wheel(folder: Path) -> Path:
+    files = {f"vllm/{it.name}": it.read_text() for it in STAND_IN.iterdir() if it.is_file()}
+    files["vllm-0.14.1.dist-info/entry_points.txt"] = "[console_scripts]\nvllm = vllm:main\n"
+    return write_wheel(folder, "vllm", "0.14.1", files)
+
+
+def case(vllm: Path, name: str, install: float, boot: float) -> Case:
+    """Its environment holds a plugin whose build takes `install` seconds."""
+    plugin = vllm.parent / name
+    wheel = write_wheel(plugin, name, "1.0", {f"{name}.py": ""})
+    (plugin / "pyproject.toml").write_text(PROJECT)
+    (plugin / "backend.py").write_text(BACKEND.format(seconds=install, wheel=wheel.name))
+    env = {"STAND_IN_BOOT_SECONDS": str(boot)}
+    return Case(env, packages=[str(vllm), str(plugin)], needs_gpu=True)
+
+
+def use_stub_cards(folder: Path) -> None:
+    source = ROOT / "harness/tests/nvml_stub/nvml.c"
+    library = folder / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    cards = [f"GPU-{bus} {bus} 143771 0 0 9.0 0 NVIDIA H200\n" for bus in range(CARDS)]
+    (folder / "machine").write_text("570.133.20 12080\n" + "".join(cards))
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    os.environ.update(LD_LIBRARY_PATH=str(folder), NVML_STUB_FILE=str(folder / "machine"))
+
+
+def fixed_costs(vllm: Path, folder: Path) -> tuple[float, float]:
+    """What an install and a server's life take here when nothing sleeps: the quickest of three."""
+    installs, lives = [], []
+    for number in range(3):
+        instant = case(vllm, f"instant{number}", 0, 0)
+        start = time.perf_counter()
+        baseline.install(str(folder / "floor"), instant.packages)
+        installs.append(time.perf_counter() - start)
+        lives.append(floor(Work([instant], folder)).seconds)
+        shutil.rmtree(folder / "floor")
+    return min(installs), min(lives)
+
+
+def ideal(installs: list[float], lives: list[float]) -> float:
+    """No schedule is shorter: all installs start at once, and no card idles after its first case."""
+    shared_out = (sum(sorted(installs)[:CARDS]) + sum(lives)) / CARDS
+    return max(shared_out, *map(sum, zip(installs, lives, strict=True)))
+
+
+def measure(folder: Path) -> Figures:
+    use_stub_cards(folder)
+    os.environ.update(UV_CACHE_DIR=str(folder / "uv"), UV_OFFLINE="1")
+    chance, vllm = random.Random(0), stand_in_wheel(folder / "packages")
+    installs = [round(chance.uniform(0.5, 2.0), 1) for _ in range(CASES)]
+    boots = [round(chance.uniform(2.0, 7.0), 1) for _ in range(CASES)]
+    cases = [case(vllm, f"plugin{at}", installs[at], boots[at]) for at in range(CASES)]
+    install_cost, life_cost = fixed_costs(vllm, folder)
+    seconds = []
+    # Each installs everything anew; the last has only learned how long each case takes.
+    for contender in (with_pytest, with_warmcheck, with_warmcheck):
+        for cache in (folder / "uv", Path(os.environ["WARMCHECK_CACHE"], "environments")):
+            shutil.rmtree(cache, ignore_errors=True)
+        seconds.append(contender(Work(cases, folder)).seconds)
+    best = ideal([it + install_cost for it in installs], [it + life_cost for it in boots])
+    return Figures(best, *seconds)
