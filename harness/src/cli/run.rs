@@ -89,6 +89,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     stage.perform(args.options, &terminal, async |runner| {
         let finished = if args.slurm {
             let order = slurm::Order {
+                program: std::env::current_exe()?,
                 site: &stage.loaded.suite.slurm,
                 only_gpu: args.slurm_gpu.as_deref(),
                 engine: args.engine.as_deref(),

@@ -129,8 +129,8 @@ impl Actions {
         }
     }
 
-    /// The plan, and then the job `name` on each runner that is not `absent`.
-    fn fan_out(&mut self, name: &str, absent: &[&str]) -> Vec<Finished> {
+    /// The plan, and then the job `name` on each runner.
+    fn fan_out(&mut self, name: &str, runners_come: bool) -> Vec<Finished> {
         let _ = std::fs::remove_dir_all(self.repository.path("artifacts"));
         let plan = self.job("plan", &Value::Null, None);
         assert!(plan.is_green, "{}", plan.output);
@@ -141,13 +141,13 @@ impl Actions {
             runners.iter().map(|it| &it["label"]).collect::<Vec<_>>(),
             RUNNERS.map(|it| it.0)
         );
-        let present = runners.iter().zip(RUNNERS).filter(|(_, (label, _))| !absent.contains(label));
+        let present = runners.iter().zip(RUNNERS).filter(|_| runners_come);
         present.map(|(runner, (_, card))| self.job(name, runner, Some(card))).collect()
     }
 
     /// A whole night; gives the job that merges it.
-    fn night(&mut self, absent: &[&str]) -> Finished {
-        self.fan_out("run", absent);
+    fn night(&mut self, runners_come: bool) -> Finished {
+        self.fan_out("run", runners_come);
         assert!(self.workflow["jobs"]["report"]["if"].as_str().unwrap().starts_with("always()"));
         self.job("report", &Value::Null, None)
     }
@@ -160,18 +160,19 @@ impl Actions {
 #[test]
 fn a_nightly_is_green_only_with_snapshots_and_all_three_runners() {
     let mut actions = Actions::new("nightly");
-    let first = actions.night(&[]);
+    let first = actions.night(true);
     assert!(!first.is_green && first.output.contains("file=cases/all.toml"), "{}", first.output);
     actions.repository.warmcheck("accept --from artifacts").exits(0).says("4 snapshots accepted");
 
-    let whole = actions.night(&[]);
+    let whole = actions.night(true);
     assert!(whole.is_green, "{}", whole.output);
     assert_eq!(
         actions.repository.json("artifacts/report/report.json")["cases"].as_array().unwrap().len(),
         4
     );
 
-    let short = actions.night(&["rtx-5090"]);
+    std::fs::remove_dir_all(actions.repository.path("artifacts/results-rtx-5090")).unwrap();
+    let short = actions.job("report", &Value::Null, None);
     let summary = actions.read(&short, "summary");
     assert!(!short.is_green && summary.contains("RTX 5090 runner is absent"), "{summary}");
 }
@@ -179,7 +180,7 @@ fn a_nightly_is_green_only_with_snapshots_and_all_three_runners() {
 #[test]
 fn a_night_on_which_no_runner_comes_still_ends_in_a_red_report() {
     let mut actions = Actions::new("nightly");
-    let report = actions.night(&RUNNERS.map(|(label, _)| label));
+    let report = actions.night(false);
     assert!(!report.is_green && actions.read(&report, "summary").contains("H200 runner is absent"));
 }
 
@@ -208,7 +209,7 @@ fn the_deadline_cancels_only_once_nothing_runs_and_something_still_waits() {
 #[test]
 fn a_pre_upgrade_is_red_on_each_runner_for_a_worse_build_whose_name_stays_text() {
     let mut actions = Actions::new("pre-upgrade");
-    for job in actions.fan_out("compare", &[]) {
+    for job in actions.fan_out("compare", true) {
         assert!(
             !job.is_green && actions.read(&job, "summary").contains("regressed"),
             "{}",

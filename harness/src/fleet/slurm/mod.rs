@@ -27,6 +27,8 @@ use spool::Spool;
 
 /// What the user asked of the cluster.
 pub struct Order<'a> {
+    /// warmcheck itself, found before an upgrade can replace the file.
+    pub program: PathBuf,
     pub site: &'a SlurmTable,
     pub only_gpu: Option<&'a str>,
     pub engine: Option<&'a str>,

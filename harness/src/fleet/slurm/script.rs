@@ -69,7 +69,7 @@ fn script(planned: &Planned, spool: &Spool, runner: &Runner, order: &Order) -> R
     };
     let (rules, options) = (order.rules, &runner.options);
     let mut words = vec![
-        text(&std::env::current_exe()?)?,
+        text(&order.program)?,
         "run".to_owned(),
         format!("--suite={}", text(&rules.snapshots.suite)?),
         format!("--out={}", text(&spool.run_folder())?),
