@@ -9,7 +9,13 @@ use crate::{Real, server_of};
 /// with nothing if it must pass.
 fn run(real: &Real, server: &str, checks: &[(String, &str)]) -> Vec<Value> {
     let tables: Vec<&str> = checks.iter().map(|(table, _)| table.as_str()).collect();
-    real.case("checks", server_of(server) + &tables.join("\n")).run("").exits(1);
+    // Eight clips at once on a busy machine outlast the usual limit.
+    let server = server_of(server);
+    let mut lines: Vec<&str> =
+        server.lines().filter(|line| !line.starts_with("timeouts")).collect();
+    lines.insert(0, "timeouts.request = '15m'");
+    lines.extend(tables);
+    real.case("checks", lines.join("\n")).run("").exits(1);
     let case = real.result("checks");
     let results = case["checks"].as_array().unwrap().clone();
     assert_eq!(results.len(), checks.len(), "{}", case["reason"]);
