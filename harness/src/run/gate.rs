@@ -9,6 +9,7 @@ use tokio::sync::watch;
 struct Room {
     free: usize,
     waiting: BTreeSet<usize>,
+    is_blocked: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -24,7 +25,20 @@ pub struct Pass {
 
 impl Gate {
     pub fn new(room: usize) -> Self {
-        Self(Arc::new(watch::Sender::new(Room { free: room, waiting: BTreeSet::new() })))
+        Self(Arc::new(watch::Sender::new(Room {
+            free: room,
+            waiting: BTreeSet::new(),
+            is_blocked: false,
+        })))
+    }
+
+    /// Whether the last case to pass gave up on hardware that others hold.
+    pub fn is_blocked(&self) -> bool {
+        self.0.borrow().is_blocked
+    }
+
+    pub fn set_blocked(&self, is_blocked: bool) {
+        self.0.send_modify(|room| room.is_blocked = is_blocked);
     }
 
     /// Waits until `size` is free and no lower rank waits, so that a large case is never overtaken

@@ -58,7 +58,9 @@ pub async fn verify_gpu_support(
     let case = &planned.case;
     let is_waived =
         DRIVER_WAIVERS.iter().any(|name| case.env.get(*name).is_some_and(|value| value != "0"));
-    let (required, cuda) = (image.require_cuda.as_deref(), image.cuda_version.as_deref());
+    // Only the toolkit's hook enforces the image's own requirement; CDI does not.
+    let required = image.require_cuda.as_deref().filter(|_| !image.daemon.needs_cdi());
+    let cuda = image.cuda_version.as_deref();
     let for_every_card: Option<Vec<String>> =
         cards.iter().map(|card| gpu::driver_problem(inventory, card, required, cuda)).collect();
     if let Some(problem) = for_every_card.into_iter().flatten().next().filter(|_| !is_waived) {

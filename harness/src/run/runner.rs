@@ -183,17 +183,21 @@ impl Runner {
                 Placement::Gpu(cards) => {
                     self.sweep().await;
                     let count = case.gpu_count();
-                    seat._pass =
-                        Some(self.gate(cards, cards.len()).enter(rank, count as usize).await);
+                    let gate = self.gate(cards, cards.len());
+                    seat._pass = Some(gate.enter(rank, count as usize).await);
+                    // Behind a case that waited in vain, this one has been waiting for others too.
+                    let waited = if gate.is_blocked() { began.elapsed() } else { Duration::ZERO };
                     let request = LeaseRequest {
                         candidates: cards.clone(),
                         count,
                         utilization: case.all_flags().utilization(),
                         holder: case.name.clone(),
-                        wait: self.options.gpu_wait,
+                        wait: self.options.gpu_wait.saturating_sub(waited),
                         progress: self.progress(&case.name),
                     };
-                    seat.lease = Some(self.inventory.lease(request).await?);
+                    let leased = self.inventory.lease(request).await;
+                    gate.set_blocked(leased.is_err());
+                    seat.lease = Some(leased?);
                 }
                 Placement::Cpu => {
                     seat._pass = Some(self.gate(&[], self.options.jobs.get()).enter(rank, 1).await);

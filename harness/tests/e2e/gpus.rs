@@ -96,7 +96,7 @@ fn nextest_processes_share_eight_cards_and_never_tire_of_each_other() {
     std::thread::scope(|threads| {
         for name in &names {
             let mut test = project.program(cases_target());
-            test.args(["--exact", name, "--nocapture"]);
+            test.args(["--exact", name, "--nocapture", "--include-ignored"]);
             threads.spawn(move || Ran::from(test.output().unwrap()).exits(0).says("1 passed"));
         }
     });

@@ -14,5 +14,7 @@ mod runs;
 mod servers;
 mod snapshots;
 mod suite;
+#[cfg(not(feature = "gpu"))]
+mod trials;
 mod upgrades;
 mod workflows;
