@@ -71,8 +71,14 @@ impl Probe {
         if before.is_empty() {
             return false;
         }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        heartbeat().await == before
+        // A starved machine can take seconds over one token.
+        for _ in 0..10 {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if heartbeat().await != before {
+                return false;
+            }
+        }
+        true
     }
 
     pub async fn version(&self) -> Option<String> {

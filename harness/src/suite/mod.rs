@@ -27,7 +27,7 @@ pub use expand::is_variable_name;
 pub use file::{Excuse, NewWarnings, SlurmTable};
 pub use gpu::GpuNeed;
 pub use load::{NEVER_CASES, SUITE_FILE, load, require_folder};
-pub use mistake::{Mistake, Mistakes, Place, Source};
+pub use mistake::{Mistake, Mistakes, Place};
 pub use select::Selection;
 pub use values::{OneOrMany, parse_period};
 

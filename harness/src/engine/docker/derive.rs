@@ -89,8 +89,8 @@ impl Recipe {
         uv: Option<PathBuf>,
     ) -> Result<Self> {
         let install = &pinned.install;
-        let mut recipe =
-            Self { steps: vec![format!("FROM {}", base.id), "USER root".into()], files: vec![] };
+        let mut recipe = Self { steps: vec![format!("FROM {}", base.id)], files: vec![] };
+        recipe.steps.extend(base.user.iter().map(|_| "USER root".to_owned()));
         let mut apt = apt.to_vec();
         if !install.is_empty() && before.python.is_none() {
             // Triton compiles against Python's headers at boot.
