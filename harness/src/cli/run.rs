@@ -87,7 +87,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     rules.snapshots.verify(&plan)?;
     let terminal = Arc::new(Terminal::new(plan.len()));
     stage.perform(args.options, &terminal, async |runner| {
-        let finished = if args.slurm {
+        let mut finished = if args.slurm {
             let order = slurm::Order {
                 program: std::env::current_exe()?,
                 site: &stage.loaded.suite.slurm,
@@ -99,6 +99,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
         } else {
             run::run_all(&runner, plan, &rules).await
         };
+        finished.shard = args.shard.map(Shard::numbers);
         let written = report::write_run(&finished, &rules.folder.path);
         terminal.finish(&finished, &rules.folder.path);
         Ok(super::keep(written, finished.exit()))

@@ -30,12 +30,17 @@ impl FromStr for Shard {
 }
 
 impl Shard {
+    /// As it was typed.
+    pub fn numbers(self) -> (usize, usize) {
+        (self.index + 1, self.total)
+    }
+
     /// Leaves only this shard's cases, and says so if there are none.
     pub fn narrow(self, plan: &mut Vec<Planned>) {
         let classed = plan.iter().map(|planned| (class(&planned.case), planned.case.name.as_str()));
         let own: HashSet<String> = self.members(classed).into_iter().map(str::to_owned).collect();
         if own.is_empty() && !plan.is_empty() {
-            let (k, n, cases) = (self.index + 1, self.total, plan.len());
+            let ((k, n), cases) = (self.numbers(), plan.len());
             let selected = count(cases, "case");
             err(format_args!("shard {k}/{n} is empty: {selected} can fill at most {cases}"));
         }

@@ -15,6 +15,9 @@ pub struct RunReport {
     pub started: Timestamp,
     pub seconds: f64,
     pub runner: Runner,
+    /// K and N of `--shard K/N`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<(usize, usize)>,
     pub fail_on: FailOn,
     pub interrupted: bool,
     /// Faults of the machine that belong to no one case, such as a missing GPU.

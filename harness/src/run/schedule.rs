@@ -82,6 +82,7 @@ impl Runner {
                 gpus: self.inventory.cards().iter().map(|card| card.name.clone()).collect(),
                 driver: self.inventory.driver().map(str::to_owned),
             },
+            shard: None,
             fail_on: FailOn::default(),
             interrupted: self.interrupt.is_cancelled(),
             problems: problem.into_iter().collect(),

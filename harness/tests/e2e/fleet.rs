@@ -42,6 +42,15 @@ fn shards_are_the_same_on_every_machine_and_share_out_each_kind_of_case() {
 }
 
 #[test]
+fn a_required_runner_that_lacks_a_shard_is_red() {
+    let project = Project::new();
+    project.case("a", "").case("b", "").warmcheck("run --shard 1/2 --out night/1").exits(0);
+    project.warmcheck("report night --require cpu").exits(1).says("shard 2/2 of the cpu runner");
+    project.warmcheck("run --shard 2/2 --out night/2").exits(0);
+    project.warmcheck("report night --require cpu").exits(0);
+}
+
+#[test]
 fn an_empty_shard_says_why_and_is_not_green() {
     let project = Project::new();
     project.case("a", "").run("--shard 2/2").exits(4).says("shard 2/2 is empty: 1 case can fill");

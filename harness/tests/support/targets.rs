@@ -15,6 +15,7 @@ pub fn cases_target() -> &'static Path {
             ("cpu", cfg!(feature = "cpu")),
             ("docker", cfg!(feature = "docker")),
             ("gpu", cfg!(feature = "gpu")),
+            ("slurm", cfg!(feature = "slurm")),
         ];
         let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
         let mut cargo = Command::new(env!("CARGO"));

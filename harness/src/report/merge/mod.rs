@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use self::history::history;
-use self::required::{absence, differing_builds};
+use self::required::{absence, differing_builds, missing_shards};
 use super::load::StoredRun;
 use crate::outcome::{CaseResult, FailOn, Merged, RunReport, SCHEMA, Status};
 
@@ -55,6 +55,7 @@ pub fn merge<'a>(runs: &'a [StoredRun], required: &[String]) -> (Merged, Vec<&'a
     let mut unmet: Vec<String> =
         required.iter().filter_map(|wanted| absence(wanted, &tonight, &latest, &fresh)).collect();
     if !required.is_empty() {
+        unmet.extend(missing_shards(&tonight));
         unmet.extend(differing_builds(&tonight));
     }
     let merged = Merged {

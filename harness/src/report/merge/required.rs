@@ -1,6 +1,6 @@
 //! What `--require` holds the last night to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Entry, cards};
 use crate::gpu::name_matches;
@@ -34,6 +34,22 @@ pub(super) fn absence(
         ),
         None => format!("the {wanted} runner is absent"),
     })
+}
+
+/// One line for each kind of runner that sent some of its shards and not all.
+pub(super) fn missing_shards(tonight: &[&StoredRun]) -> Vec<String> {
+    let mut arrived: BTreeMap<(&str, usize), BTreeSet<usize>> = BTreeMap::new();
+    for report in tonight.iter().map(|run| &run.report) {
+        if let Some((shard, total)) = report.shard {
+            let runner = cards(report).first().copied().unwrap_or("cpu");
+            arrived.entry((runner, total)).or_default().insert(shard);
+        }
+    }
+    let line = |((runner, total), shards): ((&str, usize), BTreeSet<usize>)| {
+        let missing = (1..=total).find(|shard| !shards.contains(shard))?;
+        Some(format!("shard {missing}/{total} of the {runner} runner is absent"))
+    };
+    arrived.into_iter().filter_map(line).collect()
 }
 
 /// One line for each way in which the runners disagree, however many cases it touches.
