@@ -238,7 +238,6 @@ impl Search<'_> {
             return Ok(result);
         }
         let (started, folder) = (jiff::Timestamp::now(), RunFolder::open(Some(path))?);
-        self.runner.tell(Event::Notice(format!("trying   {}", self.names[build])));
         let result =
             Side { planned: &self.builds[build], folder: &folder }.run_alone(self.runner).await;
         self.runner.tell(Event::Idle { case: result.name.clone() });

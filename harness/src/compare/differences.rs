@@ -94,10 +94,14 @@ pub fn lost_support(old: &CaseResult, new: &CaseResult) -> Vec<Difference> {
     let vanished = |old: &BTreeSet<String>, new: &BTreeSet<String>| {
         if new.is_empty() { BTreeSet::new() } else { old - new }
     };
+    // Some of vLLM's metrics appear only once a request has succeeded.
+    let none = BTreeSet::new();
+    let answered = new.checks.iter().all(|check| !check.server_error && !check.unanswered);
+    let new_metrics = if answered { &new.surface.metrics } else { &none };
     [
         ("NEW no longer knows", &unknown(new) - &unknown(old)),
         ("routes that vanished:", vanished(&old.surface.routes, &new.surface.routes)),
-        ("metrics that vanished:", vanished(&old.surface.metrics, &new.surface.metrics)),
+        ("metrics that vanished:", vanished(&old.surface.metrics, new_metrics)),
     ]
     .into_iter()
     .filter(|(_, names)| !names.is_empty())

@@ -43,6 +43,10 @@ const CORE: [&str; 17] = [
     "nvidia-cutlass-dsl",
 ];
 
+/// These are in the traceback of every request, whatever went wrong inside it.
+const WEB_STACK: [&str; 6] =
+    ["uvicorn", "uvloop", "starlette", "fastapi", "anyio", "prometheus_fastapi_instrumentator"];
+
 /// Empty when either side's packages are unknown: no list is not the same as no packages.
 pub fn package_diff(old: &Build, new: &Build, faults: &[Fault]) -> Vec<PackageChange> {
     if old.packages.is_empty() || new.packages.is_empty() {
@@ -88,10 +92,29 @@ fn imports(fault: &Fault) -> impl Iterator<Item = &str> {
         .message
         .split_once("No module named '")
         .and_then(|(_, rest)| rest.split(['\'', '.']).next());
-    missing.into_iter().chain(fault.packages.iter().map(String::as_str))
+    let vllm = fault.packages.iter().position(|name| name == "vllm").unwrap_or(usize::MAX);
+    let only_called_vllm = move |depth, name: &str| depth > vllm && WEB_STACK.contains(&name);
+    let frames = fault.packages.iter().map(String::as_str).enumerate();
+    let suspects = frames.filter(move |(depth, name)| !only_called_vllm(*depth, name));
+    missing.into_iter().chain(suspects.map(|(_, name)| name))
 }
 
 fn distribution(import: &str) -> String {
     let name = import.to_lowercase().replace(['_', '.'], "-");
     DISTRIBUTIONS.iter().find(|(from, _)| *from == name).map_or(name, |(_, to)| (*to).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_web_stack_is_a_suspect_only_below_vllm() {
+        let suspects = |packages: [&str; 3]| {
+            let fault = Fault { packages: packages.map(String::from).into(), ..Fault::default() };
+            imports(&fault).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(suspects(["vllm", "ray", "fastapi"]), "vllm ray");
+        assert_eq!(suspects(["fastapi", "vllm", "uvicorn"]), "fastapi vllm");
+    }
 }

@@ -208,6 +208,10 @@ fn vanished_metrics_are_shown_unless_new_was_not_asked() {
         (Changed, "metrics that vanished: vllm:a")
     );
     assert_eq!(pair(metrics(&["vllm:a"]), metrics(&[])).verdict, Unchanged);
+    let mut refusing = metrics(&["vllm:b"]);
+    refusing.checks.push(crate::outcome::CheckResult { server_error: true, ..Default::default() });
+    let differences = pair(metrics(&["vllm:a", "vllm:b"]), refusing).differences;
+    assert!(differences.iter().all(|it| !it.text.contains("metrics")), "{differences:?}");
 }
 
 #[test]

@@ -115,6 +115,8 @@ impl Side<'_> {
     }
 
     async fn boot(&self, runner: &Runner, ready: &Ready, seat: &Seat) -> CaseResult {
+        let engine = runner.secrets.mask(&ready.prepared.build.requested);
+        runner.tell(Event::Notice(format!("{} on {engine}", self.planned.case.name)));
         let attempt = Attempt {
             runner,
             ready,

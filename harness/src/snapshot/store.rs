@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
 use super::{Snapshot, diff};
-use crate::support::files::write_atomically;
+use crate::support::files::write_durably;
 
 const FOLDER: &str = "snapshots";
 /// The share of the KV cache's capacity that may be lost without a change.
@@ -72,7 +72,7 @@ impl Candidate {
         let differs = !Snapshot::load(&baseline)
             .is_ok_and(|old| diff(&old, &self.snapshot, KV_TOLERANCE).is_empty());
         if differs {
-            write_atomically(&baseline, &self.text)?;
+            write_durably(&baseline, &self.text)?;
         }
         // Only now: a kill before this leaves the candidate to be accepted again.
         let _ = std::fs::remove_file(pending(&baseline));

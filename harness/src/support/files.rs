@@ -13,6 +13,16 @@ pub fn write_atomically(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Like [`write_atomically`], and on the disk before it returns: for what cannot be made again.
+pub fn write_durably(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    staged(path, content.as_ref(), 0o666)
+        .and_then(|file| {
+            file.as_file().sync_data()?;
+            Ok(file.persist(path).map(drop)?)
+        })
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// Like [`write_atomically`], for a script.
 pub fn write_executable(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     staged(path, content.as_ref(), 0o777)
@@ -42,7 +52,6 @@ fn staged(path: &Path, content: &[u8], mode: u32) -> std::io::Result<tempfile::N
         .permissions(std::fs::Permissions::from_mode(mode))
         .tempfile_in(folder)?;
     file.as_file_mut().write_all(content)?;
-    file.as_file().sync_data()?;
     Ok(file)
 }
 

@@ -6,7 +6,7 @@ use crate::{Real, server_of};
 /// A run whose one check keeps the engine busy for a long time.
 fn start(real: &Real, more: &str) -> Started {
     let check =
-        format!("[[transcribe]]\naudio = '{ROOT}/audio-samples'\nlanguage = 'en'\nrepeat = 10");
+        format!("[[transcribe]]\naudio = '{ROOT}/audio-samples'\nlanguage = 'en'\nrepeat = 4");
     real.case("a", format!("{}{more}\n{check}", server_of("cpu/whisper-tiny")));
     real.start("run --out out")
 }
@@ -42,7 +42,7 @@ fn an_engine_killed_mid_request_fails_although_vllm_exits_0() {
 #[test]
 fn an_engine_frozen_behind_a_healthy_server_fails() {
     let real = Real::new();
-    strike_mid_request(&real, "timeouts.request = '40s'", Signal::SIGSTOP);
+    strike_mid_request(&real, "timeouts.request = '25s'", Signal::SIGSTOP);
     real.expect("a", "failed", "frozen");
 }
 

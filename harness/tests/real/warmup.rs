@@ -1,19 +1,36 @@
 //! The warm-up of a real vLLM.
 
-use crate::support::{ROOT, TRANSCRIBE};
+use crate::support::{ROOT, Ran, TRANSCRIBE};
 use crate::{Real, server_of};
 
+/// The second boot is of an imported command line, and the third on one core with a low limit on
+/// open files, as another machine might have.
 #[test]
 fn one_cold_and_two_warm_boots_give_the_committed_snapshot() {
     let real = Real::new();
-    let snapshot = "cases/snapshots/cpu/whisper-tiny@cpu.snap";
-    real.write(snapshot, real.read(format!("{ROOT}/{snapshot}")));
-    real.case("cpu/whisper-tiny", server_of("cpu/whisper-tiny") + TRANSCRIBE);
+    let committed = real.read(format!("{ROOT}/cases/snapshots/cpu/whisper-tiny@cpu.snap"));
+    real.case("shipped", server_of("cpu/whisper-tiny") + TRANSCRIBE);
+    real.write(
+        "serve.sh",
+        "VLLM_CPU_KVCACHE_SPACE=1 VLLM_HOST_IP=127.0.0.1 \\\n\
+         vllm serve openai/whisper-tiny --enforce-eager --dtype float32 --port 8000",
+    );
+    real.warmcheck("import serve.sh --engine cpu").exits(0);
     real.warmcheck("prepare").exits(0);
-    let digests = ["--cold", "", "--offline"].map(|more| {
-        let ran = real.run(&format!("--locked {more}")).exits(0);
+    let small_machine = "ulimit -n 1024; exec taskset -c $(taskset -pc $$ | grep -o '[0-9]*$')";
+    let boots = [
+        ("shipped", "--cold", "exec"),
+        ("whisper-tiny", "", "exec"),
+        ("shipped", "--offline", small_machine),
+    ];
+    let digests = boots.map(|(case, flag, launcher)| {
+        real.write(&format!("cases/snapshots/{case}@cpu.snap"), &committed);
+        let script = format!("{launcher} \"$0\" run --out out --locked --exact {case} {flag}");
+        let ran =
+            real.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_warmcheck")]).output();
+        let ran = Ran::from(ran.unwrap()).exits(0);
         ["installing", "building", "fetching"].iter().fold(ran, |ran, work| ran.never_says(work));
-        real.result("cpu/whisper-tiny")["log"]["snapshot"].clone()
+        real.expect(case, "passed", "1 check")["log"]["snapshot"].clone()
     });
     assert!(digests.iter().all(|digest| *digest == digests[0]), "{digests:#?}");
 }
