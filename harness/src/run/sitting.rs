@@ -166,6 +166,9 @@ async fn take_turn(
     purpose: Purpose,
 ) -> Result<(), Ending> {
     let case = &planned.case;
+    if planned.checks.is_empty() {
+        return server.examine(false).await;
+    }
     let target = Target {
         base_url: server.base_url().to_owned(),
         api_key: case.request_key(),

@@ -8,7 +8,7 @@ use pep440_rs::Version;
 
 use super::args::ServeArgs;
 use super::checks::CheckSpec;
-use super::engine::Engine;
+use super::engine::{Engine, Kind};
 use super::file::{Excuse, NewWarnings, When};
 use super::gpu::GpuNeed;
 use super::mistake::Place;
@@ -85,7 +85,10 @@ impl Case {
         let from_flags = || self.all_flags().value(&["--api-key"]).map(str::to_owned);
         let stated = self.stated_api_key().map(str::to_owned);
         let key = stated.or_else(from_flags).or_else(|| self.env.get("VLLM_API_KEY").cloned());
-        key.filter(|key| !key.is_empty())
+        // A process inherits ours, and then asks for it.
+        let inherits = matches!(self.engine.kind, Kind::Environment | Kind::Command);
+        let inherited = || std::env::var("VLLM_API_KEY").ok().filter(|_| inherits);
+        key.or_else(inherited).filter(|key| !key.is_empty())
     }
 
     /// Every secret that the case holds, under any `[[when]]`.

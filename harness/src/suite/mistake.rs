@@ -144,7 +144,7 @@ impl Mistake {
         let mut theme = GraphicalTheme::none();
         theme.characters.error = "error:".to_owned();
         GraphicalReportHandler::new_themed(theme)
-            .with_context_lines(0)
+            .with_context_lines(1)
             .with_wrap_lines(false)
             .render_report(out, report.as_ref())
     }

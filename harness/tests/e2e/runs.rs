@@ -139,6 +139,12 @@ fn secrets_reach_the_server_and_no_output() {
 }
 
 #[test]
+fn a_key_that_the_server_inherits_is_sent_too() {
+    let mut project = Project::new();
+    project.env("VLLM_API_KEY", "shell-k3y-value").case("a", TRANSCRIBE).run("").exits(0);
+}
+
+#[test]
 fn a_closed_pipe_or_a_full_disk_loses_nothing_and_is_never_a_panic() {
     let project = Project::new();
     project.case("a", TRANSCRIBE);
