@@ -21,7 +21,7 @@ const WATCHDOG: &str = r#"
 trap '' HUP INT TERM
 read -r group
 read -r _
-kill -s KILL -- "-$group"
+[ -z "$group" ] || kill -s KILL -- "-$group"
 for found in $(grep -lsxzF "$1" /proc/[0-9]*/environ); do
     pid=${found#/proc/}
     kill -s KILL "${pid%/environ}"

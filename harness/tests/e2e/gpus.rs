@@ -240,6 +240,16 @@ fn a_required_gpu_that_is_missing_is_the_machines_fault_with_the_reason() {
     project.unset("NVML_STUB_FILE").run("--require-gpu").exits(3).says("driver is not loaded");
 }
 
+#[test]
+fn when_and_the_snapshot_follow_the_card_that_was_leased() {
+    let machine = Machine::with(&[L40S]);
+    let project = project_on(&machine);
+    let when = |gpu: &str| format!("[[when]]\ngpu = '{gpu}'\nenv.VLLM_FOR = '{gpu}'\n");
+    project.case("a", format!("[gpu]\n{}{}", when("L40S"), when("L4"))).run("").exits(0);
+    assert_eq!(project.boots()[0]["env"]["VLLM_FOR"], "L40S");
+    assert!(project.has("cases/snapshots/a@nvidia-l40s.snap.new"));
+}
+
 #[cfg(feature = "gpu")]
 #[test]
 fn with_no_gpu_the_gpu_feature_fails_and_says_why() {
