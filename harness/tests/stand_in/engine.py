@@ -20,6 +20,7 @@ class EngineDeadError(Exception):
 class Engine:
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.arrived = 0
         self.started = 0
         self.finished = 0
         self.steps = 0

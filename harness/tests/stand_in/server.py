@@ -136,8 +136,11 @@ class Handler(BaseHTTPRequestHandler):
     def checked(self, request: dict[str, Any]) -> dict[str, Any]:
         engine, name = self.server.engine, self.server.settings.served_name
         shown = {key: len(value) if key == "file" else value for key, value in request.items()}
-        running = engine.started - engine.finished
-        record("REQUESTS", {"path": self.path, "fields": shown, "running": running})
+        # Counted and recorded in one step, or requests that arrive together would not see each other.
+        with engine.lock:
+            running = engine.arrived - engine.finished
+            engine.arrived += 1
+            record("REQUESTS", {"path": self.path, "fields": shown, "running": running})
         ignored = request.keys() - KNOWN_FIELDS
         if ignored and not has_fault("ignores-silently"):
             message = f"The following fields were present in the request but ignored: {ignored}"

@@ -80,7 +80,7 @@ fn clips_go_unchanged_and_long_audio_is_no_loop() {
 fn the_first_clip_goes_alone_and_the_rest_no_more_at_once_than_asked() {
     let project = project();
     let case =
-        "env.STAND_IN_REQUEST_SECONDS = '0.5'\n[[transcribe]]\naudio = 'clips'\nconcurrency = 3";
+        "env.STAND_IN_REQUEST_SECONDS = '1.0'\n[[transcribe]]\naudio = 'clips'\nconcurrency = 3";
     project.case("a", case).run("").exits(0);
     let running: Vec<u64> =
         requests(&project).iter().map(|sent| sent["running"].as_u64().unwrap()).collect();
