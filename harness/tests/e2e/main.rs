@@ -6,6 +6,7 @@ mod support;
 mod checks;
 
 mod fleet;
+mod formats;
 mod gpus;
 mod import;
 mod manual;
