@@ -41,7 +41,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     starter::write_suite(suite)?.iter().for_each(tell);
     let next = run_command(suite);
     out(format_args!(
-        "\nNext: {next}\nThe first run builds vLLM for the CPU, which takes minutes and about 10 GB of disk."
+        "\nNext: {next}\nThe first run builds vLLM for the CPU, which takes minutes and about 9 GB of disk."
     ));
     Ok(Exit::Green)
 }

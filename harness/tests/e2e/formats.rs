@@ -35,12 +35,13 @@ fn a_case_and_a_snapshot_of_format_1_open_and_stay_green() {
 #[test]
 fn a_run_folder_of_format_1_opens_whole() {
     let project = with_fixtures("format-1");
-    project.warmcheck("report run --out out").exits(0);
-    let (mut stored, read) =
-        (project.json("run/report.json")["cases"][1].take(), project.result("cpu/whisper-tiny"));
-    stored.as_object_mut().unwrap().remove("folder");
-    assert_holds(&read, &stored, "the case");
-    project.warmcheck("compare run run").exits(0);
+    project.warmcheck("report run").exits(0).says("2 passed");
+    // A comparison holds each side as it was read.
+    project.warmcheck("compare run run --out out").exits(0);
+    for stored in project.json("run/report.json")["cases"].as_array_mut().unwrap() {
+        stored.as_object_mut().unwrap().remove("folder");
+        assert_holds(&project.result(stored["name"].as_str().unwrap())["old"], stored, "the case");
+    }
     std::fs::remove_dir_all(project.path("cases/snapshots")).unwrap();
     project.warmcheck("accept --from run").exits(0).says("2 snapshots accepted");
 }
