@@ -38,7 +38,7 @@ fn whisper_passes_in_a_container_with_the_snapshot_that_it_has_as_a_process() {
     let server = server_of("cpu/whisper-tiny")
         .replace("engine = \"cpu\"", &engine)
         .replace("env = {", "env = { TORCHDYNAMO_DISABLE = 1,");
-    real.case("boxed", server + TRANSCRIBE);
+    real.case("boxed", server + "timeouts.stall = '3m'\n" + TRANSCRIBE);
     real.write(
         "cases/snapshots/boxed@cpu.snap",
         real.read(format!("{ROOT}/cases/snapshots/cpu/whisper-tiny@cpu.snap")),

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use super::Ran;
 
-/// Debian with Python.
-pub const BASE: &str = "warmcheck-test/base:bookworm";
+/// Debian with Python, and the libraries that vLLM's wheels expect. Raise the tag with the recipe.
+pub const BASE: &str = "warmcheck-test/base:2";
 
 pub fn docker(line: &str) -> Ran {
     let output = Command::new("docker").args(shell_words::split(line).unwrap()).output();
@@ -20,7 +20,7 @@ pub fn ensure_base() {
         return;
     }
     let root = tempfile::tempdir().unwrap();
-    let script = r#"debootstrap --variant=minbase --include=python3 bookworm "$1" &&
+    let script = r#"debootstrap --variant=minbase --include=python3,libxcb1,libgomp1 bookworm "$1" &&
         rm -r "$1/var/cache/apt/archives" && tar -C "$1" -c . | docker import - "$2""#;
     let made = Command::new("sh").args(["-c", script, "sh"]).arg(root.path()).arg(BASE).output();
     Ran::from(made.unwrap()).exits(0);
