@@ -53,7 +53,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     let [(old, old_folder), (new, new_folder)] = &sides;
     let comparison = crate::compare::runs(old, new, &tolerances);
     let written = report::write_comparison(&comparison, &folder.path, old_folder, new_folder);
-    out(report::comparison_text(&comparison).trim_end());
+    report::print_comparison(&comparison);
     out(format_args!("\nreport: {}", folder.path.join(report::files::PAGE).display()));
     Ok(super::keep(written, comparison.exit()))
 }

@@ -22,8 +22,8 @@ mod write;
 pub use case_text::case_text;
 pub use load::{Found, find_runs, load_run};
 pub use merge::merge;
-pub use signoff::{comparison_text, package_diff_text};
-pub use terminal::{Terminal, print_merged};
+pub use signoff::package_diff_text;
+pub use terminal::{Terminal, print_comparison, print_merged};
 pub use write::{write_comparison, write_merged, write_run};
 
 /// The files at the top of a run, comparison or merged folder.

@@ -117,17 +117,10 @@ fn rows(report: &RunReport, run_folder: &Path) -> Vec<Row> {
         hint: case.hint.clone(),
         remarks: Vec::new(),
         text: case_text(case, run_folder),
-        place: (!case.file.as_os_str().is_empty())
-            .then(|| (case.file.clone(), line_at_fault(case))),
+        place: wording::place(case, wording::cause(case)),
         earlier_attempts: case.earlier_attempts.clone(),
     };
     report.cases.iter().map(row).collect()
-}
-
-/// The line of the check behind the cause, or else the top of the case file.
-fn line_at_fault(case: &CaseResult) -> usize {
-    let name = wording::cause(case).and_then(|fault| fault.check.as_ref());
-    case.checks.iter().find(|check| Some(&check.name) == name).map_or(1, |check| check.line.max(1))
 }
 
 fn since(history: &History) -> Option<String> {

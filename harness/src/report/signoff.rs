@@ -8,11 +8,6 @@ use crate::outcome::{
 };
 use crate::support::text::{count, one_line};
 
-/// Line one says safe or not, and the cause.
-pub fn comparison_text(comparison: &Comparison) -> String {
-    text::summary(&of_comparison(comparison), Lines::for_stdout())
-}
-
 /// The suspects one a line, then the other packages in brief.
 pub fn package_diff_text(changes: &[PackageChange]) -> String {
     let mut lines = Lines::plain();
@@ -92,6 +87,7 @@ fn row(case: &CaseComparison) -> Row {
         hint,
         remarks,
         text: text.finish(),
+        place: sides().next().and_then(|side| wording::place(side, case.cause.as_ref())),
         ..Default::default()
     }
 }

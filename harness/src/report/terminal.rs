@@ -9,8 +9,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, P
 
 use super::overview::Overview;
 use super::text::{self, LINE_LIMIT, Lines};
-use super::{case_text, files, github, run_overview};
-use crate::outcome::{Activity, Event, Merged, RunReport};
+use super::{case_text, files, github, run_overview, signoff};
+use crate::outcome::{Activity, Comparison, Event, Merged, RunReport};
 use crate::support::output::{err, out};
 use crate::support::text::{duration, one_line};
 
@@ -119,16 +119,27 @@ pub fn print_merged(merged: &Merged, folder: &Path) {
     conclude(&run_overview::of_merged(merged, folder), folder);
 }
 
+/// Line one says safe or not, and the cause.
+pub fn print_comparison(comparison: &Comparison) {
+    let overview = signoff::of_comparison(comparison);
+    out(text::summary(&overview, Lines::for_stdout()).trim_end());
+    annotate(&overview);
+}
+
 fn conclude(overview: &Overview, folder: &Path) {
+    annotate(overview);
+    let mut page = Lines::plain();
+    page.push(&format!("  report: {}", folder.join(files::PAGE).display()));
+    out((text::summary(overview, Lines::for_stdout()) + &page.finish()).trim_end());
+}
+
+fn annotate(overview: &Overview) {
     if std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| !value.is_empty() && value != "false")
     {
         let annotations =
             github::annotations(overview, &folder_in_repository().unwrap_or_default());
         annotations.lines().for_each(out);
     }
-    let mut page = Lines::plain();
-    page.push(&format!("  report: {}", folder.join(files::PAGE).display()));
-    out((text::summary(overview, Lines::for_stdout()) + &page.finish()).trim_end());
 }
 
 fn folder_in_repository() -> Option<PathBuf> {

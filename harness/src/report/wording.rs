@@ -114,3 +114,11 @@ pub fn cause_line(case: &CaseResult) -> Option<u64> {
     let root_cause = || Some(case.log.as_ref()?.root_cause.as_ref()?.line);
     cause(case).map_or_else(root_cause, |fault| fault.log_line).filter(|&line| line > 0)
 }
+
+/// The case's file, at the line of the check behind `cause` or else at its top.
+pub fn place(case: &CaseResult, cause: Option<&Fault>) -> Option<(PathBuf, usize)> {
+    let name = cause.and_then(|fault| fault.check.as_ref());
+    let check = case.checks.iter().find(|check| Some(&check.name) == name);
+    let line = check.map_or(1, |check| check.line.max(1));
+    (!case.file.as_os_str().is_empty()).then(|| (case.file.clone(), line))
+}

@@ -215,6 +215,8 @@ fn a_pre_upgrade_is_red_on_each_runner_for_a_worse_build_whose_name_stays_text()
             "{}",
             job.output
         );
+        let annotation = "::error file=cases/all.toml,line=2,title=regressed all";
+        assert!(job.output.contains(annotation), "{}", job.output);
     }
     assert!(actions.repository.files_in("").iter().all(|(path, _)| !path.ends_with("injected")));
 }
