@@ -101,8 +101,8 @@ pub fn ending(record: &Record) -> Ending {
     } else if headline == Some(Role::Suspect) {
         Ending::InBoot
     } else if let Some(link) = from_entry.filter(|_| has_raised || record.level.is_none()) {
-        let is_server = link.class.is_some() && frames::is_server(&link.frames);
-        if is_server { Ending::Certainly } else { Ending::Probably }
+        let is_vllm = frames::is_server(&link.frames) || frames::is_stillborn(&link.frames);
+        if is_vllm && link.class.is_some() { Ending::Certainly } else { Ending::Probably }
     } else if is_mild || headline == Some(Role::Request) || says_warm_up_failed(&record.text) {
         Ending::Never
     } else {

@@ -47,6 +47,18 @@ fn an_engine_frozen_behind_a_healthy_server_fails() {
 }
 
 #[test]
+fn an_engine_that_dies_on_an_import_fails_without_waiting_for_a_stall() {
+    let real = Real::new();
+    let in_children =
+        "import sys\nif '--multiprocessing-fork' in sys.orig_argv:\n    sys.modules['zmq'] = None";
+    let server = server_of("cpu/whisper-tiny").replace("env = {", "env = { PYTHONPATH = 'broken',");
+    real.write("cases/broken/sitecustomize.py", in_children);
+    // A death that went unnoticed would hang the test.
+    real.case("a", server + "timeouts = { boot = '9h', stall = '9h' }");
+    real.run("").exits(1).leads_with("ModuleNotFoundError: import of zmq halted");
+}
+
+#[test]
 fn an_interrupt_during_the_boot_leaves_a_report_and_no_process() {
     let real = Real::new();
     let running = start(&real, "");

@@ -24,6 +24,21 @@ fn a_death_shows_at_the_line_that_tells_it() {
 }
 
 #[test]
+fn a_process_of_vllms_that_fails_as_it_is_spawned_is_a_death() {
+    for (frames, is_death) in [
+        (&["bin/vllm <module>", "cv2/__init__.py <module>"][..], true),
+        (&["vllm/v1/engine/core.py <module>"], true),
+        (&["helper/pool.py <module>"], false),
+        (&["multiprocessing/process.py _bootstrap", "vllm/usage.py report"], false),
+    ] {
+        let frames =
+            [&["<string> <module>", "multiprocessing/spawn.py spawn_main"], frames].concat();
+        let log = LAUNCH.to_owned() + &traceback(&frames, "ImportError: libxcb.so.1");
+        assert_eq!(fed(&log).status().dying, is_death, "{frames:?}");
+    }
+}
+
+#[test]
 fn what_may_be_survived_is_never_dying() {
     let trace = traceback(&["vllm/core.py run_engine_core"], "OSError: x");
     let worker = traceback(&["vllm/mp.py worker_busy_loop"], "ValueError: bad adapter");

@@ -61,6 +61,16 @@ pub fn is_server(frames: &[Frame]) -> bool {
     program.is_some_and(|f| f.file.ends_with("bin/vllm") || f.file.contains("vllm/entrypoints/"))
 }
 
+/// Whether these frames are of a process of vLLM's that failed as it was spawned, before its own
+/// code could tell anyone. Its parent then waits for ever.
+pub fn is_stillborn(frames: &[Frame]) -> bool {
+    let is_vllm =
+        |frame: &Frame| frame.file.ends_with("bin/vllm") || package(&frame.file) == Some("vllm");
+    frames.iter().any(|frame| frame.function == "spawn_main")
+        && frames.iter().all(|frame| frame.function != "_bootstrap")
+        && frames.iter().any(is_vllm)
+}
+
 /// Files that only pass a call on.
 const PLUMBING: [&str; 12] = [
     "<frozen ",
