@@ -7,6 +7,7 @@ use super::failure::{self, Ending, Failure};
 use super::findings::{self, Findings};
 use super::prefix::{Level, Line};
 use super::record::{Record, Stamp};
+use super::routes::Routes;
 use super::timeline::Timeline;
 use super::wording::events::Event;
 
@@ -18,6 +19,7 @@ const PRELUDE_LIMIT: usize = 64;
 pub struct Boot {
     pub failures: Failures,
     pub timeline: Timeline,
+    pub routes: Routes,
     findings: Findings,
     statements: Statements,
     is_launched: bool,
@@ -81,6 +83,7 @@ impl Boot {
             }
             Some(Event::Enter(phase)) if is_booting => self.enter(phase, number),
             Some(Event::Routes) => self.has_routes = true,
+            None if self.has_routes && is_booting => self.routes.note(line.text),
             Some(Event::Ready) => self.failures.became_ready(number),
             Some(Event::Answered) => {
                 self.failures.became_ready(number);

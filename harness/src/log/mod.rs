@@ -17,6 +17,7 @@ mod prefix;
 mod progress;
 mod reader;
 mod record;
+mod routes;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -1,5 +1,6 @@
 //! The reader itself, for a finished log and for one that a watched server is still writing.
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
 
 use super::assembler::Assembler;
@@ -131,6 +132,11 @@ impl LogReader {
             dying: boot.failures.is_dying(),
             novelty: progress.novelty(),
         }
+    }
+
+    /// The server's routes, if its log has listed them all.
+    pub fn routes(&self) -> Option<&BTreeSet<String>> {
+        self.state.boot.routes.whole()
     }
 
     pub fn finish(mut self) -> LogReport {

@@ -17,7 +17,7 @@ pub use ending::Ending;
 pub use launch::{CompileCache, Launch, Target};
 pub use port::Port;
 
-use crate::log::Mark;
+use crate::log::{LiveStatus, Mark};
 use crate::outcome::{Activity, LogReport, Progress, Surface};
 use crate::suite::Timeouts;
 use crate::support::secrets::Secrets;
@@ -75,7 +75,7 @@ impl Server {
             tokio::select! {
                 biased;
                 ending = ended(instance, tap.as_ref()) => return Err(ending),
-                () = probe.until_healthy() => {}
+                () = healthy(probe, tap.as_ref()) => {}
                 ending = overdue(tap.as_ref(), timeouts, downloaded, progress) => return Err(ending),
             }
         }
@@ -130,7 +130,12 @@ impl Server {
     }
 
     pub async fn surface(&self) -> Surface {
-        self.probe.surface().await
+        // vLLM takes over a second to make its /openapi.json, all of it on the GPU's time.
+        let routes = match self.tap.as_ref().and_then(Tap::routes) {
+            Some(logged) => logged,
+            None => self.probe.routes().await,
+        };
+        Surface { routes, metrics: self.probe.metric_names().await }
     }
 
     pub async fn version(&self) -> Option<String> {
@@ -162,12 +167,25 @@ pub struct Watched {
     pub last_line: Option<String>,
 }
 
+/// Never resolves without a log.
+async fn logged(tap: Option<&Tap>, holds: impl Fn(&LiveStatus) -> bool) {
+    match tap {
+        Some(tap) => drop(tap.until(holds).await),
+        None => std::future::pending().await,
+    }
+}
+
+/// Only /health decides, but the ready line says when it is worth asking at once.
+async fn healthy(probe: &Probe, tap: Option<&Tap>) {
+    tokio::select! {
+        () = probe.until_healthy() => {}
+        () = logged(tap, |status| status.ready) => probe.until_healthy().await,
+    }
+}
+
 async fn ended(instance: &mut Instance, tap: Option<&Tap>) -> Ending {
     let dying = async {
-        match tap {
-            Some(tap) => tap.until(|status| status.dying).await,
-            None => std::future::pending().await,
-        };
+        logged(tap, |status| status.dying).await;
         sleep(LAST_WORDS).await;
     };
     tokio::select! {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::outcome::Surface;
 use crate::support::http;
 
 /// These advance in the middle of a request; the success counter moves only at its end.
@@ -49,12 +48,12 @@ impl Probe {
         })
     }
 
-    /// Asks often at first, and then at a rate that adds under 1% to the boot.
+    /// Asks often at first, and then four times a second.
     pub async fn until_healthy(&self) {
         let began = std::time::Instant::now();
         while self.health().await.is_err() {
             let pause =
-                (began.elapsed() / 200).clamp(Duration::from_millis(8), Duration::from_millis(250));
+                (began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(250));
             tokio::time::sleep(pause).await;
         }
     }
@@ -86,26 +85,20 @@ impl Probe {
         answer["version"].as_str().map(str::to_owned)
     }
 
-    pub async fn surface(&self) -> Surface {
-        let (openapi, metrics) = tokio::join!(self.text("/openapi.json"), self.text("/metrics"));
-        Surface {
-            routes: routes(&openapi.unwrap_or_default()),
-            metrics: metric_names(&metrics.unwrap_or_default()),
-        }
+    pub async fn routes(&self) -> BTreeSet<String> {
+        let openapi = self.text("/openapi.json").await.unwrap_or_default();
+        let document: Value = serde_json::from_str(&openapi).unwrap_or_default();
+        document["paths"].as_object().into_iter().flat_map(|paths| paths.keys().cloned()).collect()
     }
-}
 
-fn routes(openapi: &str) -> BTreeSet<String> {
-    let document: Value = serde_json::from_str(openapi).unwrap_or_default();
-    document["paths"].as_object().into_iter().flat_map(|paths| paths.keys().cloned()).collect()
-}
-
-/// vLLM's own metrics, by their declarations; a sample appears only once it has a value.
-fn metric_names(exposition: &str) -> BTreeSet<String> {
-    let declared =
-        exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    declared
-        .filter(|name| name.starts_with("vllm") && !name.ends_with("_created"))
-        .map(str::to_owned)
-        .collect()
+    /// vLLM's own metrics, by their declarations; a sample appears only once it has a value.
+    pub async fn metric_names(&self) -> BTreeSet<String> {
+        let exposition = self.text("/metrics").await.unwrap_or_default();
+        let declared =
+            exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        declared
+            .filter(|name| name.starts_with("vllm") && !name.ends_with("_created"))
+            .map(str::to_owned)
+            .collect()
+    }
 }

@@ -1,8 +1,10 @@
 //! Carries a server's output, masked, to its log file and to the log reader.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -28,6 +30,7 @@ const LONGEST_SETTLING: Duration = Duration::from_millis(500);
 pub struct Tap {
     requests: mpsc::UnboundedSender<Request>,
     status: watch::Receiver<LiveStatus>,
+    routes: Arc<OnceLock<BTreeSet<String>>>,
     pump: JoinHandle<std::io::Result<Watched>>,
 }
 
@@ -51,19 +54,26 @@ impl Tap {
         let (status_sender, status) = watch::channel(reader.status());
         let (requests, request_receiver) = mpsc::unbounded_channel();
         let maskers = [(); 2].map(|()| LineMasker::new(secrets.clone()));
+        let routes = Arc::default();
         let pump = Pump {
             output: output.fuse(),
             maskers,
             file: Ok(file),
             reader,
             status: status_sender,
+            routes: Arc::clone(&routes),
             last_line: Vec::new(),
         };
-        Self { requests, status, pump: tokio::spawn(pump.run(request_receiver)) }
+        Self { requests, status, routes, pump: tokio::spawn(pump.run(request_receiver)) }
     }
 
     pub fn status(&self) -> LiveStatus {
         *self.status.borrow()
+    }
+
+    /// The routes that the log had listed when the server became ready, if it had listed all.
+    pub fn routes(&self) -> Option<BTreeSet<String>> {
+        self.routes.get().cloned()
     }
 
     pub async fn until(&self, holds: impl Fn(&LiveStatus) -> bool) -> LiveStatus {
@@ -103,6 +113,7 @@ struct Pump {
     file: std::io::Result<File>,
     reader: LogReader,
     status: watch::Sender<LiveStatus>,
+    routes: Arc<OnceLock<BTreeSet<String>>>,
     last_line: Vec<u8>,
 }
 
@@ -138,8 +149,10 @@ impl Pump {
             waited += began.elapsed();
             self.take(piece);
         }
-        if matches!(request.mark, Some(Mark::Died)) {
-            self.flush();
+        match (request.mark, self.reader.routes()) {
+            (Some(Mark::Died), _) => self.flush(),
+            (Some(Mark::Ready), Some(routes)) => drop(self.routes.set(routes.clone())),
+            _ => {}
         }
         request.mark.into_iter().for_each(|mark| self.reader.mark(mark));
         let _ = request.done.send(());

@@ -30,7 +30,10 @@ fn one_cold_and_two_warm_boots_give_the_committed_snapshot() {
             real.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_warmcheck")]).output();
         let ran = Ran::from(ran.unwrap()).exits(0);
         ["installing", "building", "fetching"].iter().fold(ran, |ran, work| ran.never_says(work));
-        real.expect(case, "passed", "1 check")["log"]["snapshot"].clone()
+        let result = real.expect(case, "passed", "1 check");
+        assert!(result["surface"]["routes"].to_string().contains("/v1/audio/transcriptions"));
+        assert!(!real.read(format!("out/cases/{case}/server.log")).contains("GET /openapi.json"));
+        result["log"]["snapshot"].clone()
     });
     assert!(digests.iter().all(|digest| *digest == digests[0]), "{digests:#?}");
 }
