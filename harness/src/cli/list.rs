@@ -48,7 +48,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
         shard.narrow(&mut plan);
     }
     if let Some(file) = &args.write_pins {
-        let plan = super::run::on_any_machine(&stage, plan.clone(), args.engine.as_deref())?;
+        let plan = stage.on_any_machine(plan.clone(), args.engine.as_deref())?;
         write_pins(&stage, &plan, file)?;
     }
     if let Some(named) = &args.matrix {

@@ -32,12 +32,11 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
     let stage = Stage::open(suite, args.options.gpus.as_deref())?;
     let mut plan = stage.select(&args.selection)?;
     plan.retain(|planned| args.all || planned.skip_reason().is_none());
-    let plan: Vec<Planned> = plan.into_iter().map(Planned::into_runnable).collect();
-    let plan = stage.on_engine(&plan, args.engine.as_deref())?;
+    let plan = stage.on_any_machine(plan, args.engine.as_deref())?;
     let terminal = Arc::new(Terminal::new(plan.len()));
     let (outcomes, runner) = stage.perform(args.options, &terminal, async |runner| {
         let prepare = async |planned: &Planned| {
-            let outcome = runner.ready(planned).await;
+            let outcome = runner.ready(planned, 0).await;
             runner.tell(Event::Idle { case: planned.case.name.clone() });
             outcome
         };

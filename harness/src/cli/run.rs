@@ -10,7 +10,7 @@ use super::stage::Stage;
 use crate::fleet::{Shard, slurm};
 use crate::outcome::{Exit, FailOn, Status};
 use crate::report::{self, Terminal};
-use crate::run::{self, Options, Planned, Rules, RunFolder, Snapshots};
+use crate::run::{self, Options, Rules, RunFolder, Snapshots};
 use crate::suite::Selection;
 use crate::support::output::err;
 
@@ -69,7 +69,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
         }
     }
     let plan = match args.slurm {
-        true => on_any_machine(&stage, plan, args.engine.as_deref())?,
+        true => stage.on_any_machine(plan, args.engine.as_deref())?,
         false => stage.on_engine(&plan, args.engine.as_deref())?,
     };
     let locked = args.locked || (run::is_ci() && !args.no_locked);
@@ -104,17 +104,6 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
         terminal.finish(&finished, &rules.folder.path);
         Ok(super::keep(written, finished.exit()))
     })
-}
-
-/// `plan` on the engine that `choice` names, with no regard to this machine's cards.
-pub fn on_any_machine(
-    stage: &Stage,
-    plan: Vec<Planned>,
-    choice: Option<&str>,
-) -> Result<Vec<Planned>> {
-    let runnable = |plan: Vec<Planned>| plan.into_iter().map(Planned::into_runnable).collect();
-    let plan: Vec<Planned> = runnable(plan);
-    Ok(runnable(stage.on_engine(&plan, choice)?))
 }
 
 /// Tells whether a case is still to be settled after the runs at or below `folder`.

@@ -42,6 +42,13 @@ impl Stage {
         plan.iter().map(|planned| planned.on_engine(&choice, &self.inventory)).collect()
     }
 
+    /// Like [`Self::on_engine`], with no regard to this machine's cards.
+    pub fn on_any_machine(&self, plan: Vec<Planned>, choice: Option<&str>) -> Result<Vec<Planned>> {
+        let runnable = |plan: Vec<Planned>| plan.into_iter().map(Planned::into_runnable).collect();
+        let plan: Vec<Planned> = runnable(plan);
+        Ok(runnable(self.on_engine(&plan, choice)?))
+    }
+
     /// Does `work` with a runner whose events `terminal` shows.
     pub fn perform<T>(
         &self,

@@ -11,10 +11,15 @@ use super::uv::Uv;
 use super::{Prepared, Runtime, cpu_build, pypi};
 use crate::outcome::{Activity, Progress};
 use crate::suite::{AsOf, Engine, Package};
-use crate::support::process::run_tool;
-use crate::support::{files, hash};
+use crate::support::{files, hash, places};
 
-pub async fn prepare(cache: &Cache, engine: &Engine, progress: &Progress) -> Result<Prepared> {
+/// `ahead` counts the engines whose preparation began just before.
+pub async fn prepare(
+    cache: &Cache,
+    engine: &Engine,
+    ahead: usize,
+    progress: &Progress,
+) -> Result<Prepared> {
     let mut install = engine.install.clone();
     if install.cpu_build {
         // An old source release seldom runs with today's dependencies.
@@ -28,7 +33,7 @@ pub async fn prepare(cache: &Cache, engine: &Engine, progress: &Progress) -> Res
         match cache.entry(("environments", &pinned.key), &what, has_python, progress).await? {
             Entry::Ready(folder) => folder,
             Entry::Vacant(vacancy) => {
-                let filled = fill(cache, &pinned, &vacancy.folder, &what, progress).await;
+                let filled = fill(cache, &pinned, &vacancy.folder, &what, ahead, progress).await;
                 let advice =
                     if cache.offline { " offline; run `warmcheck prepare` first" } else { "" };
                 filled.with_context(|| format!("cannot install {what}{advice}"))?;
@@ -48,18 +53,19 @@ async fn fill(
     pinned: &Pinned,
     folder: &Path,
     what: &str,
+    ahead: usize,
     progress: &Progress,
 ) -> Result<()> {
     let install = &pinned.install;
     if install.cpu_build {
         cpu_build::check_machine()?;
     }
-    let uv = Uv::obtain(cache, progress).await?;
+    let uv = Uv::obtain(cache, progress).await?.behind(ahead);
     let python = match &install.python {
         Some(python) => Some(python.clone()),
         None => supported_pythons(cache, pinned).await,
     };
-    uv.make_environment(folder, python.as_deref()).await?;
+    make_empty(cache, &uv, folder, python.as_deref()).await?;
     let mut command = uv.pip_install(folder);
     let mut vllm = install.wheel.clone();
     if let Some(version) = pinned.version().filter(|_| install.cpu_build) {
@@ -83,8 +89,23 @@ async fn fill(
         _ => path.to_owned(),
     };
     command.args(pinned.uv_arguments(vllm.as_ref(), locate).await?);
-    run_tool(command).await?;
+    uv.run(command).await?;
     Pinned::verify(pinned.version(), &Installed::in_prefix(folder))
+}
+
+/// Searching for a Python is most of the work, so a run does it once for each `wanted` version.
+async fn make_empty(cache: &Cache, uv: &Uv, folder: &Path, wanted: Option<&str>) -> Result<()> {
+    let link = folder.join("bin/python");
+    let search = async {
+        uv.make_environment(folder, wanted).await?;
+        let found = link.read_link().ok().filter(|python| python.is_absolute());
+        Ok(found.and_then(|python| Some(python.to_str()?.to_owned())).unwrap_or_default())
+    };
+    // Machines may share the cache, but each has its own Pythons.
+    let question = format!("python {wanted:?} {}", places::host_name());
+    let found = cache.once_per_run(&question, search).await?;
+    let found = Some(found.as_str()).filter(|python| !python.is_empty());
+    if link.exists() { Ok(()) } else { uv.make_environment(folder, found.or(wanted)).await }
 }
 
 fn copy_project(project: &Path, copy: &Path) -> Result<()> {

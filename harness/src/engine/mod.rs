@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use pep440_rs::Version;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
 pub use cache::Cache;
 pub use cpu_build::check_machine as check_cpu_build;
@@ -27,6 +27,7 @@ pub use uv::Uv;
 
 use crate::outcome::{Build, Progress};
 use crate::suite::{Engine, Kind};
+use crate::support::gate::{Gate, Need};
 use crate::support::process::run_tool;
 use crate::support::{files, hash, http, places};
 
@@ -77,7 +78,7 @@ pub struct Engines {
     /// Drop each engine's compile cache before its first boot.
     cold: bool,
     slots: Mutex<HashMap<Engine, Slot>>,
-    installs: Semaphore,
+    installs: Gate,
 }
 
 impl Engines {
@@ -89,7 +90,7 @@ impl Engines {
             cache,
             cold,
             slots: Mutex::default(),
-            installs: Semaphore::new(Self::CONCURRENT_INSTALLS),
+            installs: Gate::new(Self::CONCURRENT_INSTALLS),
         }
     }
 
@@ -97,23 +98,35 @@ impl Engines {
         &self.cache
     }
 
-    pub async fn prepare(&self, engine: &Engine, progress: &Progress) -> Result<Arc<Prepared>> {
+    /// Of the engines that wait for a turn, that of the lowest `rank` goes first.
+    pub async fn prepare(
+        &self,
+        engine: &Engine,
+        rank: usize,
+        progress: &Progress,
+    ) -> Result<Arc<Prepared>> {
         let slot = {
             let mut slots = self.slots.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
             Arc::clone(slots.entry(engine.clone()).or_default())
         };
-        let first_time = async || match self.obtain(engine, progress).await {
+        let first_time = async || match self.obtain(engine, rank, progress).await {
             Ok(prepared) => Ok(Arc::new(prepared)),
             Err(error) => Err(format!("{error:#}")),
         };
         slot.get_or_init(first_time).await.clone().map_err(|message| anyhow!(message))
     }
 
-    async fn obtain(&self, engine: &Engine, progress: &Progress) -> Result<Prepared> {
-        let _turn = self.installs.acquire().await?;
+    async fn obtain(&self, engine: &Engine, rank: usize, progress: &Progress) -> Result<Prepared> {
+        let turn = self.installs.enter(rank, Need::ONE_PLACE);
         let prepared = match &engine.kind {
-            Kind::Container(image) => docker::prepare(&self.cache, engine, image, progress).await?,
-            Kind::Environment => environment::prepare(&self.cache, engine, progress).await?,
+            Kind::Container(image) => {
+                let _turn = turn.await;
+                docker::prepare(&self.cache, engine, image, progress).await?
+            }
+            Kind::Environment => {
+                let turn = turn.await;
+                environment::prepare(&self.cache, engine, turn.ahead, progress).await?
+            }
             Kind::Command => find_command(engine)?,
             Kind::Remote { url, .. } => {
                 Prepared::new(engine, Runtime::Remote, Installed::default(), hash::key([url]))

@@ -9,7 +9,7 @@ use super::cache::{Cache, Entry};
 use super::pypi;
 use crate::outcome::{Activity, Progress};
 use crate::support::places::{find_program, from_env};
-use crate::support::process::run_tool;
+use crate::support::process::{Niceness, run_in_background, run_tool};
 
 /// The release that is installed when the machine has none.
 const VERSION: &str = "0.13.15";
@@ -18,15 +18,32 @@ const VERSION: &str = "0.13.15";
 pub struct Uv {
     pub program: PathBuf,
     offline: bool,
+    niceness: Niceness,
 }
 
 impl Uv {
+    fn at(program: PathBuf, cache: &Cache) -> Self {
+        Self { program, offline: cache.offline, niceness: Niceness(0) }
+    }
+
+    /// For an install that began after `ahead` others. It gives way to
+    /// servers, which hold GPUs, and to those others: sharing the cores evenly would have all of
+    /// them end late, with the cards idle until then.
+    pub fn behind(self, ahead: usize) -> Self {
+        Self { niceness: Niceness(3 + 2 * ahead.min(8) as i32), ..self }
+    }
+
+    /// Runs one of its commands that takes long.
+    pub async fn run(&self, command: Command) -> Result<()> {
+        run_in_background(command, self.niceness).await.map(drop)
+    }
+
     /// The one that WARMCHECK_UV names, else the one on PATH, else ours if it is installed.
     pub fn find(cache: &Cache) -> Option<Self> {
         let ours = cache.root.join("tools").join(format!("uv-{VERSION}"));
         let ours = || Some(ours.join("uv")).filter(|_| Cache::is_complete(&ours));
         let program = from_env("WARMCHECK_UV").or_else(|| find_program("uv")).or_else(ours)?;
-        Some(Self { program, offline: cache.offline })
+        Some(Self::at(program, cache))
     }
 
     pub async fn obtain(cache: &Cache, progress: &Progress) -> Result<Self> {
@@ -43,7 +60,7 @@ impl Uv {
                 vacancy.complete()?
             }
         };
-        Ok(Self { program: folder.join("uv"), offline: cache.offline })
+        Ok(Self::at(folder.join("uv"), cache))
     }
 
     /// uv in `folder`, deaf to whatever environment is active in the user's shell.

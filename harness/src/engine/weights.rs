@@ -10,6 +10,7 @@ use super::cache::Cache;
 use super::{Prepared, Runtime, docker};
 use crate::outcome::{Activity, Progress};
 use crate::suite::{Case, Kind};
+use crate::support::gate::Pass;
 use crate::support::process::{failure_lines, run_to_end};
 use crate::support::{files, hash, places};
 
@@ -45,10 +46,12 @@ pub fn downloaded_bytes(repository: &Path) -> u64 {
     blobs.filter_map(|blob| blob.metadata().ok()).map(|file| file.len()).sum()
 }
 
+/// `turn` is waited for only if there is something to download.
 pub async fn fetch(
     cache: &Cache,
     case: &Case,
     prepared: &Prepared,
+    turn: impl Future<Output = Pass>,
     progress: &Progress,
 ) -> Result<Fetch> {
     let flags = case.all_flags();
@@ -85,6 +88,7 @@ pub async fn fetch(
     if is_fetched() {
         return Ok(Fetch::Done);
     }
+    let _turn = turn.await;
     progress(Activity::Fetching(model.to_owned()));
     let (status, output) = match (&prepared.runtime, &case.engine.kind) {
         (Runtime::Process { bin: Some(bin) }, _) if bin.join("python3").exists() => {

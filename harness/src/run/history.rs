@@ -1,28 +1,36 @@
 //! How long each case held its hardware last time, so that the longest can go first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::plan::Planned;
 use crate::outcome::CaseResult;
+use crate::snapshot::{self, Snapshot};
 use crate::support::{files, hash, places};
 
 pub struct History {
     path: PathBuf,
     seconds: BTreeMap<String, f64>,
+    /// For the cases that this machine has not run; a runner in a pod starts afresh every night.
+    snapshot_boots: BTreeMap<String, f64>,
 }
 
 impl History {
-    pub fn of(suite: &Path) -> Self {
+    pub fn of(suite: &Path, plan: &[Planned]) -> Self {
         let key = hash::key([places::absolute(suite).as_os_str().as_encoded_bytes()]);
         let path = places::cache().join("durations").join(key);
-        let seconds =
-            std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { path, seconds: seconds.unwrap_or_default() }
+        let stored = std::fs::read(&path).ok();
+        let seconds: BTreeMap<String, f64> =
+            stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        let names = plan.iter().map(|planned| planned.case.name.as_str());
+        let unseen = names.filter(|name| !seconds.contains_key(*name)).collect();
+        Self { snapshot_boots: longest_boots(suite, &unseen), path, seconds }
     }
 
-    /// A case never seen counts as the longest.
+    /// A case of which nothing is known counts as the longest.
     pub fn expected_seconds(&self, case: &str) -> f64 {
-        self.seconds.get(case).copied().unwrap_or(f64::INFINITY)
+        let known = self.seconds.get(case).or_else(|| self.snapshot_boots.get(case));
+        known.copied().unwrap_or(f64::INFINITY)
     }
 
     pub fn record(mut self, results: &[CaseResult]) {
@@ -34,4 +42,19 @@ impl History {
         let _ = serde_json::to_vec(&self.seconds)
             .map(|bytes| files::write_atomically(&self.path, bytes));
     }
+}
+
+/// The longest boot that the snapshots of each of `cases` state, on any hardware.
+fn longest_boots(suite: &Path, cases: &HashSet<&str>) -> BTreeMap<String, f64> {
+    let mut boots = BTreeMap::new();
+    for path in snapshot::stored_in(suite) {
+        if let Some(case) = snapshot::case_of(&path).filter(|case| cases.contains(case))
+            && let Ok(stored) = Snapshot::load(&suite.join(&path))
+            && let Some(&seconds) = stored.measurements.get("boot_seconds")
+        {
+            let longest = boots.entry(case.to_owned()).or_insert(seconds);
+            *longest = seconds.max(*longest);
+        }
+    }
+    boots
 }

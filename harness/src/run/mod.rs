@@ -4,7 +4,6 @@ mod attempt;
 mod baseline;
 mod faults;
 mod folder;
-mod gate;
 mod history;
 mod interrupt;
 mod paired;

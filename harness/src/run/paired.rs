@@ -47,7 +47,7 @@ async fn compare_case(
 ) -> [Vec<CaseResult>; 2] {
     let [old, new] = &sides;
     let seated = async {
-        let (old_ready, new_ready) = tokio::join!(old.ready(runner), new.ready(runner));
+        let (old_ready, new_ready) = tokio::join!(old.ready(runner, rank), new.ready(runner, rank));
         match (old_ready, new_ready) {
             (Ok(old_ready), Ok(new_ready)) => match runner.seat(old.planned, rank).await {
                 Ok(seat) => Ok((old_ready, new_ready, seat)),
@@ -104,12 +104,12 @@ async fn compare_case(
 }
 
 impl Side<'_> {
-    async fn ready(&self, runner: &Runner) -> Result<Ready, Box<Attempted>> {
+    async fn ready(&self, runner: &Runner, rank: usize) -> Result<Ready, Box<Attempted>> {
         if let Some(reason) = self.planned.skip_reason() {
             return Err(Box::new(Attempted::bare(self.planned, Status::Skipped, reason)));
         }
         runner
-            .ready(self.planned)
+            .ready(self.planned, rank)
             .await
             .map_err(|error| Box::new(Attempted::error(runner, self.planned, &error)))
     }
@@ -130,7 +130,7 @@ impl Side<'_> {
 
     /// This side by itself, as bisect needs it.
     pub async fn run_alone(&self, runner: &Runner) -> CaseResult {
-        let ready = match self.ready(runner).await {
+        let ready = match self.ready(runner, 0).await {
             Ok(ready) => ready,
             Err(attempted) => return attempted.save(runner, self.folder),
         };

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use pep440_rs::Version;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use super::gate::{Gate, Pass};
 use super::plan::{Placement, Planned};
 use super::preflight;
 use crate::engine::weights::{self, Fetch};
@@ -17,6 +16,7 @@ use crate::engine::{self, Cache, Engines, Pins, Prepared, docker};
 use crate::gpu::{Card, Inventory, Lease, LeaseRequest};
 use crate::outcome::{Activity, Event, Events, Progress};
 use crate::suite::parse_period;
+use crate::support::gate::{Gate, Need, Pass};
 use crate::support::lock::FileLock;
 use crate::support::secrets::Secrets;
 
@@ -55,7 +55,7 @@ pub struct Runner {
     engines: Engines,
     /// One for each set of cards that cases compete for; the empty set is the CPU.
     gates: Mutex<HashMap<Vec<String>, Gate>>,
-    downloads: Semaphore,
+    downloads: Gate,
     swept: OnceCell<()>,
 }
 
@@ -101,7 +101,7 @@ impl Runner {
             engines: Engines::new(cache, options.cold),
             interrupt: super::interrupt_signal()?,
             gates: Mutex::default(),
-            downloads: Semaphore::new(4),
+            downloads: Gate::new(4),
             swept: OnceCell::new(),
             options,
             inventory,
@@ -146,13 +146,13 @@ impl Runner {
         self.interrupt.run_until_cancelled(self.swept.get_or_init(sweep)).await;
     }
 
-    /// Does all that needs no GPU, and finds what would waste one.
-    pub async fn ready(&self, planned: &Planned) -> Result<Ready> {
+    /// Does all that needs no GPU, and finds what would waste one. The lowest `rank` goes first.
+    pub async fn ready(&self, planned: &Planned, rank: usize) -> Result<Ready> {
         let (case, began) = (&planned.case, Instant::now());
         let progress = self.progress(&case.name);
         let work = async {
             preflight::verify_files(case)?;
-            let prepared = self.engines.prepare(&case.engine, &progress).await?;
+            let prepared = self.engines.prepare(&case.engine, rank, &progress).await?;
             preflight::verify_gpu_support(planned, &prepared, &self.inventory).await?;
             let version = match prepared.version() {
                 None if case.depends_on_version() => {
@@ -161,8 +161,9 @@ impl Runner {
                 }
                 known => known,
             };
-            let _turn = self.downloads.acquire().await?;
-            let unfetched = match weights::fetch(self.cache(), case, &prepared, &progress).await? {
+            let turn = self.downloads.enter(rank, Need::ONE_PLACE);
+            let fetch = weights::fetch(self.cache(), case, &prepared, turn, &progress);
+            let unfetched = match fetch.await? {
                 Fetch::Done => None,
                 Fetch::Failed(why) => Some(why),
                 // A case may exist to reproduce just that.
@@ -182,25 +183,27 @@ impl Runner {
             match &planned.placement {
                 Placement::Gpu(cards) => {
                     self.sweep().await;
-                    let count = case.gpu_count();
-                    let gate = self.gate(cards, cards.len());
-                    seat._pass = Some(gate.enter(rank, count as usize).await);
+                    let (count, utilization) = (case.gpu_count(), case.all_flags().utilization());
+                    let need = Need { places: count as usize, share: utilization };
+                    let pass = self.gate(cards, cards.len()).enter(rank, need).await;
                     // Behind a case that waited in vain, this one has been waiting for others too.
-                    let waited = if gate.is_blocked() { began.elapsed() } else { Duration::ZERO };
+                    let waited = pass.follows_one_that_gave_up().then(|| began.elapsed());
                     let request = LeaseRequest {
                         candidates: cards.clone(),
                         count,
-                        utilization: case.all_flags().utilization(),
+                        utilization,
                         holder: case.name.clone(),
-                        wait: self.options.gpu_wait.saturating_sub(waited),
+                        wait: self.options.gpu_wait.saturating_sub(waited.unwrap_or_default()),
                         progress: self.progress(&case.name),
+                        on_blocked: &|is_blocked| pass.stand_aside(is_blocked),
                     };
                     let leased = self.inventory.lease(request).await;
-                    gate.set_blocked(leased.is_err());
-                    seat.lease = Some(leased?);
+                    pass.note_whether_it_gave_up(leased.is_err());
+                    (seat.lease, seat._pass) = (Some(leased?), Some(pass));
                 }
                 Placement::Cpu => {
-                    seat._pass = Some(self.gate(&[], self.options.jobs.get()).enter(rank, 1).await);
+                    let gate = self.gate(&[], self.options.jobs.get());
+                    seat._pass = Some(gate.enter(rank, Need::ONE_PLACE).await);
                     seat._turn = self.turn_among_test_processes().await?;
                 }
                 Placement::Elsewhere | Placement::Skipped(_) => {}

@@ -27,7 +27,7 @@ pub struct Rules {
 
 pub async fn run_all(runner: &Arc<Runner>, plan: Vec<Planned>, rules: &Rules) -> RunReport {
     let started = Timestamp::now();
-    let history = History::of(&rules.snapshots.suite);
+    let history = History::of(&rules.snapshots.suite, &plan);
     let (skipped, runnable): (Vec<_>, Vec<_>) =
         plan.into_iter().partition(|it| it.skip_reason().is_some());
     let skip = |planned: &Planned| {
@@ -141,7 +141,7 @@ async fn run_group(
 /// One boot for `group`: results for its first cases, at least one.
 async fn attempt(runner: &Runner, group: &[Planned], rank: usize, rules: &Rules) -> Vec<Attempted> {
     let seated = async {
-        let ready = runner.ready(&group[0]).await?;
+        let ready = runner.ready(&group[0], rank).await?;
         anyhow::Ok((ready, runner.seat(&group[0], rank).await?))
     };
     let (ready, seat) = match seated.await {

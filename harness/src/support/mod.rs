@@ -1,6 +1,7 @@
 //! Small tools that know nothing of vLLM.
 
 pub mod files;
+pub mod gate;
 pub mod hash;
 pub mod http;
 pub mod lock;

@@ -28,6 +28,10 @@ for found in $(grep -lsxzF "$1" /proc/[0-9]*/environ); do
 done
 "#;
 
+/// How far a tool gives way when cores are short: the amount by which its niceness exceeds ours.
+#[derive(Debug, Clone, Copy)]
+pub struct Niceness(pub i32);
+
 /// A process and all that it starts. Dropping this kills them.
 #[derive(Debug)]
 pub struct Family {
@@ -62,6 +66,16 @@ impl Family {
         writeln!(lifeline, "{group}")?;
         let family = Self { leader, group, watchdog, lifeline: Some(lifeline) };
         Ok((family, Receiver::from_owned_fd(output.into())?))
+    }
+
+    fn lower_priority(&self, Niceness(by): Niceness) {
+        use rustix::process::{Pid, getpriority_process, setpriority_pgrp};
+        if let (Ok(ours), Some(group)) =
+            (getpriority_process(None), Pid::from_raw(self.group.as_raw()))
+        {
+            // It fails only for a group that has ended already.
+            let _ = setpriority_pgrp(Some(group), ours + by);
+        }
     }
 
     /// Waits for the first process alone.
@@ -102,7 +116,18 @@ impl Family {
 
 /// Runs a tool to its end and gives its output. The error holds the lines that say why it failed.
 pub async fn run_tool(command: Command) -> Result<String> {
-    match run_to_end(command).await? {
+    successful(run_to_end(command).await?)
+}
+
+/// Like [`run_tool`], for heavy work that must not slow a server that holds a GPU.
+pub async fn run_in_background(command: Command, niceness: Niceness) -> Result<String> {
+    let (family, pipe) = Family::spawn(command)?;
+    family.lower_priority(niceness);
+    successful(finish(family, pipe).await?)
+}
+
+fn successful(ended: (ExitStatus, String)) -> Result<String> {
+    match ended {
         (status, output) if status.success() => Ok(output),
         (status, output) => {
             bail!("{}", failure_lines(&output).unwrap_or_else(|| status.to_string()))
@@ -112,15 +137,19 @@ pub async fn run_tool(command: Command) -> Result<String> {
 
 /// Runs a tool to its end, whatever its exit status.
 pub async fn run_to_end(command: Command) -> Result<(ExitStatus, String)> {
-    let (mut family, mut pipe) = Family::spawn(command)?;
+    let (family, pipe) = Family::spawn(command)?;
+    finish(family, pipe).await
+}
+
+async fn finish(mut family: Family, mut pipe: Receiver) -> Result<(ExitStatus, String)> {
     // What it left running would hold the pipe open.
-    let finish = async {
+    let end = async {
         let status = family.exited().await;
         family.end(Duration::ZERO).await;
         status
     };
     let mut output = Vec::new();
-    let (status, _) = tokio::join!(finish, pipe.read_to_end(&mut output));
+    let (status, _) = tokio::join!(end, pipe.read_to_end(&mut output));
     Ok((status?, String::from_utf8_lossy(&output).into_owned()))
 }
 
@@ -155,4 +184,22 @@ pub fn running(pid: u32) -> Option<Running> {
 /// A name that no other process has or has had.
 pub fn unique_name() -> String {
     format!("{:x}-{:x}", jiff::Timestamp::now().as_nanosecond(), std::process::id())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn what_a_background_tool_starts_has_a_lower_priority() {
+        let wanted = (rustix::process::getpriority_process(None).unwrap() + 10).min(19);
+        let mut command = Command::new("sh");
+        let wait =
+            format!("for _ in $(seq 500); do [ $(nice) = {wanted} ] || sleep 0.01; done; nice");
+        command.args(["-c", &wait]);
+        assert_eq!(
+            run_in_background(command, Niceness(10)).await.unwrap().trim(),
+            wanted.to_string()
+        );
+    }
 }

@@ -166,6 +166,23 @@ fn a_case_waits_for_memory_to_come_free() {
 }
 
 #[test]
+fn a_case_that_another_program_blocks_lets_those_that_fit_go_ahead() {
+    let mut machine = Machine::with(&[L40S, L40S]);
+    machine.cards[1].used_mib = 20 << 10;
+    machine.save();
+    let project = project_on(&machine);
+    for (name, gpu) in [("pair", "count = 2"), ("pair-too", "count = 2"), ("single", "")] {
+        gpu_case(&project, name, 0.0, gpu);
+    }
+    let run = project.start("run --out out");
+    eventually("the case that fits", || project.has("out/cases/single/result.json").then_some(()));
+    assert_eq!(project.boots().len(), 1);
+    machine.cards[1].used_mib = 0;
+    machine.save();
+    run.wait().exits(0).says("3 passed");
+}
+
+#[test]
 fn memory_that_does_not_return_is_named() {
     let mut machine = Machine::with(&[L40S]);
     let project = project_on(&machine);

@@ -29,6 +29,19 @@ fn the_run_folder_holds_each_result_and_a_script_that_repeats_it() {
 }
 
 #[test]
+fn routes_come_from_the_log_and_are_asked_for_only_where_it_lists_none() {
+    let project = Project::new();
+    project.case("listed", "").case("unlisted", "env.STAND_IN_REPLACE = 'Route: =>Way: '");
+    project.run("").exits(0);
+    for (name, is_asked) in [("listed", false), ("unlisted", true)] {
+        let log = project.read(format!("out/cases/{name}/server.log"));
+        assert_eq!(log.contains("GET /openapi.json"), is_asked);
+        let routes = project.result(name)["surface"]["routes"].to_string();
+        assert!(routes.contains("/v1/audio/transcriptions") && !routes.contains("/docs"));
+    }
+}
+
+#[test]
 fn cases_with_one_server_share_its_boot_and_errors_go_to_the_right_one() {
     let mut project = Project::new();
     project.env("STAND_IN_REQUEST_LOG", "ERROR 01-01 00:00:00 [x.py:1] Lost a frame");
@@ -59,6 +72,18 @@ fn the_case_that_took_longest_goes_first() {
     let project = Project::new();
     project.case("a", "model = 'quick'").case("b", "model = 'slow'\nenv.STAND_IN_BOOT_SECONDS = 3");
     project.run("").exits(0);
+    project.run("").exits(0);
+    assert_eq!(project.boots()[2]["argv"][0], "slow");
+}
+
+#[test]
+fn a_new_runner_takes_the_order_from_the_snapshots() {
+    let project = Project::new();
+    project.case("a", "model = 'quick'").case("b", "model = 'slow'").run("").exits(0);
+    project.warmcheck("accept").exits(0);
+    let slow = "cases/snapshots/b@cpu.snap";
+    project.write(slow, project.read(slow).replace("boot_seconds: 0", "boot_seconds: 90"));
+    std::fs::remove_dir_all(project.path("cache")).unwrap();
     project.run("").exits(0);
     assert_eq!(project.boots()[2]["argv"][0], "slow");
 }

@@ -24,6 +24,21 @@ fn an_environment_is_keyed_by_content_and_never_left_half_built() {
 }
 
 #[test]
+fn a_run_searches_for_a_python_once_however_many_environments_it_makes() {
+    let mut project = Project::new();
+    let (searches, python) = (project.path("searches"), crate::support::python());
+    project.write("shims/python", format!("#!/bin/sh\necho >> {searches:?}\nexec {python} \"$@\""));
+    project.program("chmod").args(["+x", "shims/python"]).status().unwrap();
+    project.env("UV_PYTHON", project.path("shims/python"));
+    for version in ["90.1", "90.2", "90.3"] {
+        wheel::pack(&project.path("cases"), version);
+        project.case(version, format!("engine.wheel = 'vllm-{version}-py3-none-any.whl'"));
+    }
+    project.run("").exits(0);
+    assert_eq!((environments(&project), project.read("searches").lines().count()), (3, 1));
+}
+
+#[test]
 fn a_floating_requirement_follows_its_index_and_a_version_keeps_it() {
     let mut project = Project::new();
     project.case("a", "engine = { wheel = 'vllm>=90', index = 'wheels' }");

@@ -120,7 +120,7 @@ async fn build(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Resu
     let not_ours = |requirement: &&String| !requirement.starts_with("setuptools");
     install.args(requirements.iter().filter(not_ours)).args(BUILD_TOOLS);
     install.arg(format!("--exclude-newer={}", day_after_release(&files)?));
-    run_tool(install).await.context("cannot install the build tools")?;
+    uv.run(install).await.context("cannot install the build tools")?;
 
     std::fs::write(scratch.path().join("TorchConfig.cmake"), TORCH_CONFIG)?;
     let mut compile = uv.command(&source);
@@ -134,7 +134,7 @@ async fn build(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Resu
     if std::env::var_os("MAX_JOBS").is_none() {
         compile.env("MAX_JOBS", std::thread::available_parallelism()?.get().min(16).to_string());
     }
-    run_tool(compile).await.map(drop).context("the source release does not compile")
+    uv.run(compile).await.context("the source release does not compile")
 }
 
 fn build_requirements(pyproject: &str) -> Result<Vec<String>> {

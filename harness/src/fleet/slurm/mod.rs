@@ -41,7 +41,7 @@ type Concluded = (CaseResult, outcome::Runner);
 /// `plan` is without regard to this machine's cards.
 pub async fn run_all(runner: &Runner, plan: &[Planned], order: &Order<'_>) -> RunReport {
     let (started, rules) = (Timestamp::now(), order.rules);
-    let history = History::of(&rules.snapshots.suite);
+    let history = History::of(&rules.snapshots.suite, plan);
     let mut plan: Vec<&Planned> = plan.iter().collect();
     let seconds = |planned: &Planned| history.expected_seconds(&planned.case.name);
     plan.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
@@ -98,7 +98,7 @@ async fn run_jobs(
         };
         let (job, ending) = match requests(planned) {
             Ok(requests) => {
-                prepare_ahead(runner, planned).await;
+                prepare_ahead(runner, planned, number).await;
                 first_that_fits(job, &requests).await
             }
             Err(why) => {
@@ -132,14 +132,14 @@ async fn pin<'a>(
 }
 
 /// Installs and fetches into the shared cache, so that the job does not while it holds a GPU.
-async fn prepare_ahead(runner: &Runner, planned: &Planned) {
+async fn prepare_ahead(runner: &Runner, planned: &Planned, rank: usize) {
     let engine = &planned.case.engine;
     // An image would land in this machine's Docker, and `auto` would pick torch for its cards.
     let serves_the_node = matches!(engine.kind, Kind::Environment | Kind::Command)
         && engine.install.torch_backend.as_deref() != Some("auto");
     if planned.case.gpu.is_some() && serves_the_node {
         // What fails here may work on the node, which reports it if it does not.
-        let _ = runner.ready(planned).await;
+        let _ = runner.ready(planned, rank).await;
     }
 }
 

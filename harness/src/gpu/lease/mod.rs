@@ -26,7 +26,7 @@ static RUN: LazyLock<String> =
 
 impl Inventory {
     /// Waits for the request's turn. Dropping the future leaves the queue.
-    pub async fn lease(&self, request: LeaseRequest) -> Result<Lease> {
+    pub async fn lease(&self, request: LeaseRequest<'_>) -> Result<Lease> {
         let folder = std::env::var_os("WARMCHECK_LOCK_DIR").filter(|path| !path.is_empty());
         let folder = folder.map_or_else(|| PathBuf::from(SHARED_FOLDER), PathBuf::from);
         waiter::wait(&folder, &RUN, self.library.clone(), request).await
@@ -58,6 +58,7 @@ mod tests {
             holder: format!("of-{run}"),
             wait: Duration::ZERO,
             progress: Arc::new(|_| {}),
+            on_blocked: &|_| {},
         };
         waiter::wait(folder, run, None, request).boxed()
     }

@@ -24,7 +24,7 @@ const LOOK: Duration = Duration::from_millis(200);
 /// Even a case that will not wait outlasts another's hand-over.
 const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 
-pub struct LeaseRequest {
+pub struct LeaseRequest<'a> {
     /// The cards that could serve, best first.
     pub candidates: Vec<Card>,
     pub count: u32,
@@ -35,6 +35,8 @@ pub struct LeaseRequest {
     /// How long to wait for others. Time behind cases of the same run is not counted.
     pub wait: Duration,
     pub progress: Progress,
+    /// Told, after each look, whether other programs leave too few cards for the queue to help.
+    pub on_blocked: &'a (dyn Fn(bool) + Sync),
 }
 
 /// A name that is unique on this machine, and sorts after those given out before.
@@ -48,7 +50,7 @@ pub async fn wait(
     path: &Path,
     run: &str,
     library: Option<Arc<Library>>,
-    request: LeaseRequest,
+    request: LeaseRequest<'_>,
 ) -> Result<Lease> {
     let needed = request.count as usize;
     ensure!(request.candidates.len() >= needed, "fewer than {} fit", count(needed, "GPU"));
@@ -74,7 +76,9 @@ pub async fn wait(
     loop {
         let began = Instant::now();
         let changed_at = waiter.folder.changed_at().with_context(unusable)?;
-        let seen = match waiter.try_turn().with_context(unusable)? {
+        let turn = waiter.try_turn().with_context(unusable)?;
+        (request.on_blocked)(waiter.posted.ticket.cards.is_empty());
+        let seen = match turn {
             Turn::Taken(cards, locks) => {
                 return Ok(Lease::new(cards, locks, waiter.posted, waiter.library));
             }
@@ -126,7 +130,7 @@ struct Waiter<'a> {
     folder: Folder,
     posted: Posted,
     library: Option<Arc<Library>>,
-    request: &'a LeaseRequest,
+    request: &'a LeaseRequest<'a>,
 }
 
 enum Turn<'a> {
