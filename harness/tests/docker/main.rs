@@ -8,17 +8,13 @@ mod devices;
 mod images;
 mod pulls;
 
-use support::docker::{BASE, ensure_base};
+use support::docker::BASE;
 use support::{Project, ROOT, Ran};
 
 /// A project on this machine's Docker, whose default engine is the stand-in in a container.
 fn project() -> Project {
-    ensure_base();
     let mut project = Project::new();
-    match std::env::var_os("DOCKER_HOST") {
-        Some(host) => project.env("DOCKER_HOST", host),
-        None => project.unset("DOCKER_HOST"),
-    };
+    project.use_docker();
     let engine = format!(
         "image = '{BASE}'\ncommand = ['python3', '/stand_in']\nmounts = ['{ROOT}/harness/tests/stand_in:/stand_in:ro']"
     );

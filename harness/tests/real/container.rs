@@ -7,32 +7,23 @@ use crate::support::docker::{BASE, ensure_base};
 use crate::support::{ROOT, TRANSCRIBE};
 use crate::{Real, server_of};
 
-#[test]
-fn whisper_passes_in_a_container_with_the_snapshot_that_it_has_as_a_process() {
-    ensure_base();
-    let real = Real::new();
-    // A launcher that only says where the environment is.
-    real.case(
-        "locate",
-        server_of("cpu/whisper-tiny").replace(
-            "engine = \"cpu\"",
-            "engine = { from = 'cpu', command = ['sh', '-c', 'command -v vllm'] }",
-        ),
-    );
-    real.run("locate").exits(1);
-    let vllm = real.read("out/cases/locate/server.log").trim().to_owned();
-    let environment = Path::new(&vllm).ancestors().nth(2).unwrap();
+/// What [`BASE`] needs to run the programs of `environment`.
+pub fn mounts_of(environment: &Path) -> Vec<String> {
     let interpreter = environment.join("bin/python").canonicalize().unwrap();
     // Debian's own Python is in the image already.
     let python_home = interpreter.ancestors().nth(2).filter(|home| *home != Path::new("/usr"));
-    let mounts: Vec<String> = python_home
-        .into_iter()
-        .chain([environment])
-        .map(|it| format!("{0}:{0}:ro", it.display()))
-        .collect();
+    let folders = python_home.into_iter().chain([environment]);
+    folders.map(|it| format!("{0}:{0}:ro", it.display())).collect()
+}
 
+#[test]
+fn whisper_passes_in_a_container_with_the_snapshot_that_it_has_as_a_process() {
+    ensure_base();
+    let environment = crate::environment();
+    let (vllm, mounts) = (environment.join("bin/vllm"), mounts_of(&environment));
+    let real = Real::new();
     let engine = format!(
-        "engine = {{ image = '{BASE}', command = ['{vllm}', 'serve'], mounts = {mounts:?} }}"
+        "engine = {{ image = '{BASE}', command = [{vllm:?}, 'serve'], mounts = {mounts:?} }}"
     );
     // The image has no compiler.
     let server = server_of("cpu/whisper-tiny")

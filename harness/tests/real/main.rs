@@ -8,7 +8,10 @@ mod checks;
 mod container;
 mod faults;
 mod warmup;
+mod weights;
 mod wheels;
+
+use std::path::PathBuf;
 
 use support::{Project, ROOT};
 
@@ -21,10 +24,7 @@ struct Real {
 impl Real {
     /// Waits for its turn: a vLLM takes every core, under `cargo test` and nextest alike.
     fn new() -> Self {
-        let turn = support::take_turn("real-vllm");
-        let project = Project::on_this_machine();
-        project.write("cases/warmcheck.toml", project.read(format!("{ROOT}/cases/warmcheck.toml")));
-        Self { project, _turn: turn }
+        Self { _turn: support::take_turn("real-vllm"), project: with_the_cpu_engine() }
     }
 }
 
@@ -34,6 +34,21 @@ impl std::ops::Deref for Real {
     fn deref(&self) -> &Project {
         &self.project
     }
+}
+
+fn with_the_cpu_engine() -> Project {
+    let project = Project::on_this_machine();
+    project.write("cases/warmcheck.toml", project.read(format!("{ROOT}/cases/warmcheck.toml")));
+    project
+}
+
+/// The folder that the engine `cpu` is installed in, with whisper-tiny fetched. Nothing boots.
+fn environment() -> PathBuf {
+    let project = with_the_cpu_engine();
+    let says_where = "engine = { from = 'cpu', command = ['sh', '-c', 'command -v vllm'] }";
+    project.case("a", server_of("cpu/whisper-tiny").replace("engine = \"cpu\"", says_where));
+    project.run("").exits(1);
+    PathBuf::from(project.read("out/cases/a/server.log").trim().strip_suffix("/bin/vllm").unwrap())
 }
 
 /// A shipped case's text up to its first check: the server alone.

@@ -221,6 +221,24 @@ fn a_failing_squeue_loses_no_job_but_a_forgotten_job_is_lost() {
 }
 
 #[test]
+fn a_limit_on_submitted_jobs_is_waited_out_unless_no_job_could_make_room() {
+    let mut cluster = Cluster::new();
+    let slow = "env = { STAND_IN_BOOT_SECONDS = '2' }";
+    cluster
+        .case("a", format!("{slow}\n{}", on("H200")))
+        .case("b", format!("{slow}\n{}", on("L40S")));
+    // Real limits need the accounting database.
+    let refuse = "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit'; exit 1";
+    let one_at_a_time =
+        format!("[ -z \"$(squeue -h)\" ] || {{ {refuse}; }}; exec \"$real\" \"$@\"");
+    cluster.wrap("sbatch", &one_at_a_time);
+    cluster.run("--slurm").exits(0).says("room under Slurm's limit").says("2 passed");
+
+    cluster.wrap("sbatch", refuse);
+    cluster.run("--slurm").exits(3).leads_with("QOSMaxSubmitJobPerUserLimit");
+}
+
+#[test]
 fn a_job_gets_the_flags_of_its_run_and_no_secret_is_written() {
     let mut cluster = Cluster::new();
     let secret = "a-key-that-must-not-leak";

@@ -90,6 +90,15 @@ impl Project {
         self.unset("CUDA_VISIBLE_DEVICES")
     }
 
+    /// Gives it this machine's Docker, with [`docker::BASE`] in it.
+    pub fn use_docker(&mut self) -> &mut Self {
+        docker::ensure_base();
+        match std::env::var_os("DOCKER_HOST") {
+            Some(host) => self.env("DOCKER_HOST", host),
+            None => self.unset("DOCKER_HOST"),
+        }
+    }
+
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(relative)
     }
