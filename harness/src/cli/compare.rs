@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::stage::Stage;
 use crate::outcome::{Exit, RunReport, Tolerances};
 use crate::report::{self, Terminal};
-use crate::run::{self, Options, RunFolder};
+use crate::run::{self, History, Options, RunFolder};
 use crate::suite::{self, Mistakes, Selection};
 use crate::support::output::out;
 
@@ -92,7 +92,8 @@ fn stated_tolerances(root: &Path) -> Result<Tolerances> {
 
 fn boot_both(args: Args, suite: &Path) -> Result<([Stored; 2], Tolerances, RunFolder)> {
     let stage = Stage::open(suite, args.options.gpus.as_deref())?;
-    let plan = stage.select(&args.selection)?;
+    let mut plan = stage.select(&args.selection)?;
+    History::of(suite, &plan).longest_first(&mut plan);
     let plans =
         [stage.on_engine(&plan, Some(&args.old))?, stage.on_engine(&plan, Some(&args.new))?];
     let folder = RunFolder::open(args.out)?;

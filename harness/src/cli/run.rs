@@ -95,7 +95,7 @@ pub fn run(args: Args, suite: &Path) -> Result<Exit> {
                 engine: args.engine.as_deref(),
                 rules: &rules,
             };
-            slurm::run_all(&runner, &plan, &order).await
+            slurm::run_all(&runner, plan, &order).await
         } else {
             run::run_all(&runner, plan, &rules).await
         };

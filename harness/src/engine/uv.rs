@@ -26,9 +26,8 @@ impl Uv {
         Self { program, offline: cache.offline, niceness: Niceness(0) }
     }
 
-    /// For an install that began after `ahead` others. It gives way to
-    /// servers, which hold GPUs, and to those others: sharing the cores evenly would have all of
-    /// them end late, with the cards idle until then.
+    /// For an install that began after `ahead` others. It gives way to servers, which hold GPUs, and
+    /// to those others: with the cores shared evenly all would end late, and the cards idle till then.
     pub fn behind(self, ahead: usize) -> Self {
         Self { niceness: Niceness(3 + 2 * ahead.min(8) as i32), ..self }
     }

@@ -33,6 +33,11 @@ impl History {
         known.copied().unwrap_or(f64::INFINITY)
     }
 
+    pub fn longest_first(&self, plan: &mut [Planned]) {
+        let seconds = |planned: &Planned| self.expected_seconds(&planned.case.name);
+        plan.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
+    }
+
     pub fn record(mut self, results: &[CaseResult]) {
         let busy =
             |result: &CaseResult| result.seconds - result.timings.prepare - result.timings.wait;

@@ -73,7 +73,8 @@ fn the_case_that_took_longest_goes_first() {
     project.case("a", "model = 'quick'").case("b", "model = 'slow'\nenv.STAND_IN_BOOT_SECONDS = 3");
     project.run("").exits(0);
     project.run("").exits(0);
-    assert_eq!(project.boots()[2]["argv"][0], "slow");
+    project.warmcheck("compare stand-in stand-in").exits(0);
+    assert_eq!([2, 4].map(|boot| project.boots()[boot]["argv"][0].clone()), ["slow", "slow"]);
 }
 
 #[test]

@@ -39,18 +39,16 @@ pub struct Order<'a> {
 type Concluded = (CaseResult, outcome::Runner);
 
 /// `plan` is without regard to this machine's cards.
-pub async fn run_all(runner: &Runner, plan: &[Planned], order: &Order<'_>) -> RunReport {
+pub async fn run_all(runner: &Runner, mut plan: Vec<Planned>, order: &Order<'_>) -> RunReport {
     let (started, rules) = (Timestamp::now(), order.rules);
-    let history = History::of(&rules.snapshots.suite, plan);
-    let mut plan: Vec<&Planned> = plan.iter().collect();
-    let seconds = |planned: &Planned| history.expected_seconds(&planned.case.name);
-    plan.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
+    let history = History::of(&rules.snapshots.suite, &plan);
+    history.longest_first(&mut plan);
 
     let spools = absolute(&rules.folder.path).join(format!(".slurm-{}", unique_name()));
     let concluded = match runner.unless_interrupted(client::nodes()).await {
         Ok(nodes) => run_jobs(runner, &plan, order, &nodes, &spools).await,
         Err(error) => {
-            let unsent = |planned: &&Planned| {
+            let unsent = |planned: &Planned| {
                 let result = unjudged(runner, planned, Status::Error, &format!("{error:#}"));
                 let spool = Spool { folder: spools.clone(), pins: None };
                 (finish(runner, rules, &spool, result), outcome::Runner::default())
@@ -77,7 +75,7 @@ pub async fn run_all(runner: &Runner, plan: &[Planned], order: &Order<'_>) -> Ru
 
 async fn run_jobs(
     runner: &Runner,
-    plan: &[&Planned],
+    plan: &[Planned],
     order: &Order<'_>,
     nodes: &str,
     spools: &Path,
@@ -87,11 +85,11 @@ async fn run_jobs(
         (None, _) | (_, Kind::Remote { .. }) => Ok(vec![Vec::new()]),
         (Some(need), _) => offers.requests(need, planned.case.gpu_count(), order.only_gpu),
     };
-    let fitting = plan.iter().copied().filter(|planned| requests(planned).is_ok());
+    let fitting = plan.iter().filter(|planned| requests(planned).is_ok());
     let pins = runner.unless_interrupted(pin(runner, fitting, spools)).await.ok().flatten();
     let (turn, cancellations) = (Mutex::new(()), Semaphore::new(8));
     let cluster = Cluster { runner, order, queue: Queue::new(), turn, cancellations };
-    let run_case = async |(number, planned): (usize, &&Planned)| {
+    let run_case = async |(number, planned): (usize, &Planned)| {
         let job = |attempt: usize| {
             let folder = spools.join(format!("{number}-{attempt}"));
             Job { cluster: &cluster, planned, spool: Spool { folder, pins: pins.clone() } }
