@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import heapq
 import os
 import random
 import shutil
 import subprocess
+import sys
 import time
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean, median
 
 import baseline
-from contenders import ROOT, STAND_IN, Case, Work, floor, with_pytest, with_warmcheck
+from contenders import ROOT, STAND_IN, Case, Outcome, Work, floor, with_pytest, with_warmcheck
 
 CASES = 24
 CARDS = 8
@@ -30,6 +34,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 @dataclass(frozen=True)
 class Figures:
     ideal: float
+    blind: float
     pytest: float
     first_night: float
     later_night: float
@@ -95,19 +100,37 @@ def ideal(installs: list[float], lives: list[float]) -> float:
     return max(shared_out, *map(sum, zip(installs, lives, strict=True)))
 
 
-def measure(folder: Path) -> Figures:
+def blind(installs: list[float], lives: list[float], chance: random.Random) -> float:
+    """A schedule that costs nothing but knows no durations, so that they come in any order."""
+    free_at = [0.0] * CARDS
+    for ready, life in zip(sorted(installs), chance.sample(lives, CASES), strict=True):
+        heapq.heapreplace(free_at, max(free_at[0], ready) + life)
+    return max(free_at)
+
+
+def measure(folder: Path, runs: int) -> Figures:
     use_stub_cards(folder)
-    os.environ.update(UV_CACHE_DIR=str(folder / "uv"), UV_OFFLINE="1")
+    # All contenders are told which Python to use, since a version manager's shim is slow to ask.
+    python = os.path.realpath(sys.executable)
+    os.environ.update(UV_CACHE_DIR=str(folder / "uv"), UV_OFFLINE="1", UV_PYTHON=python)
     chance, vllm = random.Random(0), stand_in_wheel(folder / "packages")
     installs = [round(chance.uniform(0.5, 2.0), 1) for _ in range(CASES)]
     boots = [round(chance.uniform(2.0, 7.0), 1) for _ in range(CASES)]
     cases = [case(vllm, f"plugin{at}", installs[at], boots[at]) for at in range(CASES)]
     install_cost, life_cost = fixed_costs(vllm, folder)
-    seconds = []
-    # Each installs everything anew; the last has only learned how long each case takes.
-    for contender in (with_pytest, with_warmcheck, with_warmcheck):
-        for cache in (folder / "uv", Path(os.environ["WARMCHECK_CACHE"], "environments")):
-            shutil.rmtree(cache, ignore_errors=True)
-        seconds.append(contender(Work(cases, folder)).seconds)
-    best = ideal([it + install_cost for it in installs], [it + life_cost for it in boots])
-    return Figures(best, *seconds)
+
+    def night(contender: Callable[[Work], Outcome]) -> float:
+        """Each builds and installs everything anew; warmcheck keeps only how long each case took."""
+        shutil.rmtree(Path(os.environ["WARMCHECK_CACHE"], "environments"), ignore_errors=True)
+        for built in (folder / "uv").glob("sdists-*"):
+            shutil.rmtree(built)
+        return contender(Work(cases, folder)).seconds
+
+    times = [it + install_cost for it in installs], [it + life_cost for it in boots]
+    return Figures(
+        ideal=ideal(*times),
+        blind=mean(blind(*times, chance) for _ in range(1000)),
+        pytest=night(with_pytest),
+        first_night=night(with_warmcheck),
+        later_night=median(night(with_warmcheck) for _ in range(runs)),
+    )

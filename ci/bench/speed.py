@@ -83,18 +83,22 @@ def dead(folder: Path, runs: int) -> Iterator[Row]:
     yield row(name, delays, "{:.3f} s", "under 0.2 s", delays[2] < 0.2)
 
 
-def schedule(folder: Path, _runs: int) -> Iterator[Row]:
-    found = fleet.measure(folder)
-    nights = {"durations unknown": found.first_night, "durations known": found.later_night}
-    for night, own in nights.items():
-        seconds = [found.ideal, found.pytest, own]
+def schedule(folder: Path, runs: int) -> Iterator[Row]:
+    """The floor is the ideal; on the very first night, the mean of schedules blind to durations."""
+    found = fleet.measure(folder, runs)
+    nights = [
+        ("a night", found.ideal, found.later_night),
+        ("the very first night", found.blind, found.first_night),
+    ]
+    for night, best, own in nights:
+        seconds = [best, found.pytest, own]
         yield row(f"{fleet.CASES} cases on {fleet.CARDS} cards, {night}", seconds, "{:.1f} s")
         gains = [found.pytest / it for it in seconds]
-        yield row(
-            "the same, times faster than pytest", gains, "{:.1f}", "at least 5", gains[2] >= 5
-        )
+        name = "the same, times faster than pytest"
+        yield row(name, gains, "{:.1f}", "at least 5", gains[2] >= 5)
         ratios = [it / found.ideal for it in seconds]
-        yield row("the same, over the ideal", ratios, "{:.2f}", "at most 1.15", ratios[2] <= 1.15)
+        target = "at most 1.15" if best == found.ideal else ""
+        yield row("the same, over the ideal", ratios, "{:.2f}", target, ratios[2] <= 1.15)
 
 
 def listing(folder: Path, runs: int) -> Iterator[Row]:
@@ -161,7 +165,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}, or none")
     parser.add_argument("--real", action="store_true", help="also boot a real vLLM, four times")
-    parser.add_argument("--runs", type=int, default=5, help="of the short parts")
+    parser.add_argument(
+        "--runs", type=int, default=5, help="of each part, but for --real and serial pytest"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - {*PARTS, "none"}:
         parser.error(f"there is no part {unknown.pop()}")
