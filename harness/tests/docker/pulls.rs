@@ -1,8 +1,7 @@
 //! Pulling, from a registry of the test's own on loopback.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
@@ -10,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::project;
 use crate::support::docker::docker;
+use crate::support::http;
 
 const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
@@ -62,29 +62,8 @@ impl Registry {
     }
 }
 
-fn serve(registry: Arc<Mutex<Registry>>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&client);
-            // Docker tries TLS first.
-            if reader
-                .fill_buf()
-                .is_ok_and(|start| start.first().is_some_and(u8::is_ascii_uppercase))
-            {
-                let head: Vec<String> = reader
-                    .lines()
-                    .map_while(Result::ok)
-                    .take_while(|line| !line.is_empty())
-                    .collect();
-                let _ = client.write_all(&registry.lock().unwrap().answer(&head[0]));
-            } else {
-                let _ = client.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n");
-            }
-        }
-    });
-    address
+fn serve(registry: Arc<Mutex<Registry>>) -> SocketAddr {
+    http::serve(move |request| registry.lock().unwrap().answer(request))
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Shards, the runner matrix, pins, and the files that `init` writes for CI.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
 
@@ -133,8 +132,7 @@ fn a_floating_requirement_keeps_its_pin_when_a_newer_release_appears() {
             *"pip compile"*) echo "vllm==$NEWEST" > pinned.txt ;;
             *"pip install"*) for last; do :; done; echo "error: asked for $last"; exit 1 ;;
         esac"#;
-    project.write("uv", uv);
-    std::fs::set_permissions(project.path("uv"), PermissionsExt::from_mode(0o755)).unwrap();
+    project.write_program("uv", uv);
     project.env("WARMCHECK_UV", project.path("uv")).env("NEWEST", "0.14.0");
     project.case("a", "engine = { wheel = 'vllm>=0.14', python = '3' }");
     project.warmcheck("list --write-pins pins.json").exits(0);

@@ -1,7 +1,6 @@
 //! `warmcheck import`, and what `list` and `run` make of its cases.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -80,9 +79,7 @@ fn an_imported_line_runs_in_its_own_environment() {
     let project = empty_project();
     let launcher =
         format!("#!/bin/sh\nexec '{}' -S '{ROOT}/harness/tests/stand_in' \"$@\"", python());
-    project.write(".venv/bin/vllm", launcher);
-    std::fs::set_permissions(project.path(".venv/bin/vllm"), PermissionsExt::from_mode(0o755))
-        .unwrap();
+    project.write_program(".venv/bin/vllm", launcher);
     let script = "source .venv/bin/activate\nVLLM_X='${a}' vllm serve openai/whisper-tiny --port 1";
     import_piped(&project, script, "--no-gpu").exits(0).never_says("note:");
     project.run("").exits(0);

@@ -163,9 +163,8 @@ fn when_follows_the_version_that_is_installed() {
         crate::support::ROOT
     );
     project
-        .write("cases/env/bin/vllm", launcher)
+        .write_program("cases/env/bin/vllm", launcher)
         .write("cases/env/lib/python3.12/site-packages/vllm-0.17.0rc1.dist-info/METADATA", "");
-    project.program("chmod").args(["+x", "cases/env/bin/vllm"]).status().unwrap();
     let when = "[[when]]\nvllm = '<0.17'\nargs = '--old'\n[[when]]\nvllm = '>=0.17'\nargs = '--new'\n[[when]]\ngpu = 'H200'\nargs = '--big'";
     project
         .case("a", format!("args = '--plain'\nengine.command = ['env/bin/vllm', 'serve']\n{when}"))

@@ -1,6 +1,5 @@
 //! The workflows that `init --github` writes, with their own commands run on stub runners.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -195,9 +194,7 @@ fn the_deadline_cancels_only_once_nothing_runs_and_something_still_waits() {
     let gh = r#"[ "$2" = view ] || exec echo "$(wc -l < asked)" "$@"
         echo >> asked; sed -n "$(wc -l < asked)p" ../states"#;
     for (program, body) in [("bin/gh", gh), ("bin/sleep", "")] {
-        actions.repository.write(program, format!("#!/bin/sh\n{body}\n"));
-        let executable = PermissionsExt::from_mode(0o755);
-        std::fs::set_permissions(actions.repository.path(program), executable).unwrap();
+        actions.repository.write_program(program, format!("#!/bin/sh\n{body}\n"));
     }
     for (states, expected) in table {
         actions.repository.write("states", states);

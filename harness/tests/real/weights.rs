@@ -1,12 +1,9 @@
 //! Fetching weights ahead, through vLLM's own `huggingface_hub`, from a hub of the test's own.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-
 use serde_json::json;
 
 use crate::support::nvml::{L40S, Machine};
-use crate::support::{Project, ROOT};
+use crate::support::{Project, ROOT, http};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const FILES: [&str; 4] = ["config.json", "model.safetensors", "pytorch_model.bin", "model.onnx"];
@@ -34,22 +31,13 @@ fn answer(request: &str) -> String {
     )
 }
 
-fn start_hub() -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut connection in listener.incoming().flatten() {
-            let lines = BufReader::new(&connection).lines().map_while(Result::ok);
-            let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-            let _ = connection.write_all(answer(&head.join("\n")).as_bytes());
-        }
-    });
-    url
-}
-
 /// `server` is the rest of a case that boots the stand-in from vLLM's environment.
 fn assert_fetched_before_the_boot(project: &mut Project, server: &str) {
-    project.env("HF_ENDPOINT", start_hub()).unset("HF_HUB_OFFLINE").unset("HF_HUB_CACHE");
+    let hub = http::serve(|request| answer(request).into_bytes());
+    project
+        .env("HF_ENDPOINT", format!("http://{hub}"))
+        .unset("HF_HUB_OFFLINE")
+        .unset("HF_HUB_CACHE");
     project.unset("HF_TOKEN").write("cases/warmcheck.toml", "");
     project.case("gated", format!("model = 'test/gated'\n{server}"));
     project.run("gated").exits(3).leads_with("test/gated is gated").says("set HF_TOKEN");

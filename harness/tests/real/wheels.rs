@@ -27,8 +27,10 @@ fn an_environment_is_keyed_by_content_and_never_left_half_built() {
 fn a_run_searches_for_a_python_once_however_many_environments_it_makes() {
     let mut project = Project::new();
     let (searches, python) = (project.path("searches"), crate::support::python());
-    project.write("shims/python", format!("#!/bin/sh\necho >> {searches:?}\nexec {python} \"$@\""));
-    project.program("chmod").args(["+x", "shims/python"]).status().unwrap();
+    project.write_program(
+        "shims/python",
+        format!("#!/bin/sh\necho >> {searches:?}\nexec {python} \"$@\""),
+    );
     project.env("UV_PYTHON", project.path("shims/python"));
     for version in ["90.1", "90.2", "90.3"] {
         wheel::pack(&project.path("cases"), version);

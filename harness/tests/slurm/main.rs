@@ -4,7 +4,6 @@
 mod support;
 
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 
 use support::nvml::{self, Machine};
@@ -64,11 +63,10 @@ impl Cluster {
     /// Puts a script in front of one of Slurm's commands, which it can reach as `$real`.
     fn wrap(&mut self, program: &str, body: &str) {
         let (file, path) = (format!("bin/{program}"), std::env::var("PATH").unwrap());
-        self.write(
+        self.write_program(
             &file,
             format!("#!/bin/sh\nreal=$(PATH=${{PATH#*:}} command -v {program})\n{body}\n"),
         );
-        std::fs::set_permissions(self.path(file), PermissionsExt::from_mode(0o755)).unwrap();
         self.project.env("PATH", format!("{}:{path}", self.project.path("bin").display()));
     }
 }

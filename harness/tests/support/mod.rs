@@ -4,11 +4,13 @@
 #![allow(dead_code)]
 
 pub mod docker;
+pub mod http;
 pub mod nvml;
 pub mod targets;
 pub mod wheel;
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -107,6 +109,12 @@ impl Project {
         let path = self.path(relative);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, content).unwrap();
+        self
+    }
+
+    pub fn write_program(&self, relative: &str, content: impl AsRef<[u8]>) -> &Self {
+        self.write(relative, content);
+        std::fs::set_permissions(self.path(relative), PermissionsExt::from_mode(0o755)).unwrap();
         self
     }
 
