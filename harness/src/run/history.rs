@@ -22,7 +22,8 @@ impl History {
         let stored = std::fs::read(&path).ok();
         let seconds: BTreeMap<String, f64> =
             stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-        let names = plan.iter().map(|planned| planned.case.name.as_str());
+        let runnable = plan.iter().filter(|planned| planned.skip_reason().is_none());
+        let names = runnable.map(|planned| planned.case.name.as_str());
         let unseen = names.filter(|name| !seconds.contains_key(*name)).collect();
         Self { snapshot_boots: longest_boots(suite, &unseen), path, seconds }
     }
@@ -52,10 +53,13 @@ impl History {
 /// The longest boot that the snapshots of each of `cases` state, on any hardware.
 fn longest_boots(suite: &Path, cases: &HashSet<&str>) -> BTreeMap<String, f64> {
     let mut boots = BTreeMap::new();
+    if cases.is_empty() {
+        return boots;
+    }
     for path in snapshot::stored_in(suite) {
         if let Some(case) = snapshot::case_of(&path).filter(|case| cases.contains(case))
             && let Ok(stored) = Snapshot::load(&suite.join(&path))
-            && let Some(&seconds) = stored.measurements.get("boot_seconds")
+            && let Some(&seconds) = stored.measurements.get(snapshot::BOOT_SECONDS)
         {
             let longest = boots.entry(case.to_owned()).or_insert(seconds);
             *longest = seconds.max(*longest);

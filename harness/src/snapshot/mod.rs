@@ -12,6 +12,9 @@ pub use store::{Candidate, KV_TOLERANCE, case_of, path_of, pending, pending_in, 
 use crate::log::{DIGEST_VERSION, Digest};
 use crate::outcome::{CompileCache, LogReport};
 
+/// The measurement that says how long the whole boot took.
+pub const BOOT_SECONDS: &str = "boot_seconds";
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Snapshot {
     pub digest: Digest,
@@ -26,7 +29,7 @@ impl Snapshot {
         let phase_times = report.timeline.iter().filter_map(|span| span.seconds);
         let boot = phase_times.reduce(|sum, seconds| sum + seconds);
         let mut measurements = report.measurements.clone();
-        measurements.extend(boot.map(|seconds| ("boot_seconds".to_owned(), seconds)));
+        measurements.extend(boot.map(|seconds| (BOOT_SECONDS.to_owned(), seconds)));
         Self {
             digest: Digest::of(report),
             digest_version: DIGEST_VERSION,
