@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::wording::events::listed_route;
+
 const LIMIT: usize = 1000;
 /// FastAPI's own pages, which its document leaves out.
 const PAGES: [&str; 4] = ["/openapi.json", "/docs", "/docs/oauth2-redirect", "/redoc"];
@@ -13,8 +15,7 @@ pub struct Routes(BTreeSet<String>);
 
 impl Routes {
     pub fn note(&mut self, text: &str) {
-        let listed = text.strip_prefix("Route: ").and_then(|it| it.split_once(", Methods: "));
-        if let Some((path, _)) = listed.filter(|(path, _)| !PAGES.contains(path))
+        if let Some(path) = listed_route(text).filter(|path| !PAGES.contains(path))
             && self.0.len() < LIMIT
         {
             self.0.insert(path.replace(":path}", "}"));

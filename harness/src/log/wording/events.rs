@@ -61,6 +61,11 @@ pub static BARS: Table<()> = Table::of_starts(&[
     row((), r"^(?:[^|]*\d+% ?(?:Completed )?\||[^|\[]*: )[^\[]*\d\w* \[", "a.safetensors:  12%|#   | 1.2G/9.9G [00:12<01:30, 99MB/s] => 00:12<01:30, 99MB/s]"),
 ]);
 
+/// The path in a line of the list that [`Event::Routes`] opens, unless it is a WebSocket's.
+pub fn listed_route(text: &str) -> Option<&str> {
+    Some(text.strip_prefix("Route: ")?.split_once(", Methods: ")?.0)
+}
+
 /// Whether what follows a number makes it a length of time.
 pub fn is_time_unit(after: &[u8]) -> bool {
     let after = after.strip_prefix(b" ").unwrap_or(after);
