@@ -87,17 +87,16 @@ def schedule(folder: Path, runs: int) -> Iterator[Row]:
     """The floor is the ideal; on the very first night, the mean of schedules blind to durations."""
     found = fleet.measure(folder, runs)
     nights = [
-        ("a night", found.ideal, found.later_night),
-        ("the very first night", found.blind, found.first_night),
+        ("a night", found.ideal, found.later_night, "at most 1.15"),
+        ("the very first night", found.blind, found.first_night, ""),
     ]
-    for night, best, own in nights:
+    for night, best, own, target in nights:
         seconds = [best, found.pytest, own]
         yield row(f"{fleet.CASES} cases on {fleet.CARDS} cards, {night}", seconds, "{:.1f} s")
         gains = [found.pytest / it for it in seconds]
         name = "the same, times faster than pytest"
         yield row(name, gains, "{:.1f}", "at least 5", gains[2] >= 5)
         ratios = [it / found.ideal for it in seconds]
-        target = "at most 1.15" if best == found.ideal else ""
         yield row("the same, over the ideal", ratios, "{:.2f}", target, ratios[2] <= 1.15)
 
 
