@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-WORDING = Path(__file__).resolve().parent.parent / "harness/src/log/wording"
+WORDING = Path(__file__).resolve().parent.parent / "harness/log/src/wording"
 # The other tables are mostly about the words of torch, CUDA and Python.
 TABLES = {"STATEMENTS", "SETTINGS", "EVENTS", "ROLES", "NOISE", "UNLABELLED_WARNINGS"}
 # Each pattern finds the meanings of the rows of which one must match.

@@ -1,32 +1,6 @@
-//! Fuzzes the log reader. It is private to warmcheck, so its source is included here.
+//! Fuzzes the log reader.
 
 #![no_main]
-#![expect(dead_code, unused_imports, reason = "the reader's other callers are left out")]
-
-#[path = "../../harness/src/log/mod.rs"]
-mod log;
-#[path = "../../harness/src/outcome/log.rs"]
-mod report;
-#[path = "../../harness/src/support/text.rs"]
-pub mod text;
-
-mod outcome {
-    pub use crate::report::*;
-    pub const SCHEMA: u32 = 1;
-
-    /// The real type lives among the results of cases, which the reader does not need.
-    pub struct NotChecked;
-
-    impl NotChecked {
-        pub fn new(_what: &str, _why: String) -> Self {
-            Self
-        }
-    }
-}
-
-mod support {
-    pub use crate::text;
-}
 
 use log::{Digest, LogReader, Mark};
 

@@ -1,0 +1,263 @@
+//! A Dockerfile. One that only adds packages to an image becomes that image and those packages, so
+//! that the case can be run on another version.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow};
+use model::pattern;
+use parse_dockerfile::{Command, Instruction, RunInstruction, Source, UnescapedString};
+use regex::Regex;
+
+use super::Input;
+use super::container::ContainerConfig;
+use super::draft::{EngineDraft, Import};
+use super::host_env::HostEnv;
+use super::placeholders::{self, is_writable, resolve};
+use super::shell::{Files, Start, base_name};
+use super::variables::Scope;
+
+const MOST_INSTRUCTIONS: usize = 1000;
+
+static EMPTY_LIST: LazyLock<Regex> = pattern!(r"(?im)^([ \t]*(?:ENTRYPOINT|CMD))[ \t]+\[[ \t]*\]");
+
+#[derive(Debug, Clone, Default)]
+pub struct Dockerfile {
+    /// This holds the base image and what is added to it.
+    pub engine: EngineDraft,
+    /// True if `engine` and `env` express all that the Dockerfile does.
+    pub is_simple: bool,
+    pub env: BTreeMap<String, String>,
+    pub workdir: Option<PathBuf>,
+    pub entrypoint: Option<Vec<String>>,
+    pub command: Vec<String>,
+    /// These are the scripts and YAML files that it copies, which may say how vLLM starts.
+    pub copied: Files,
+    /// These are the `ARG`s of the current stage.
+    arguments: BTreeMap<String, String>,
+    has_own_command: bool,
+}
+
+/// Reads a Dockerfile that is the input itself.
+pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
+    let file = Dockerfile::read(&input.text, &BTreeMap::new(), input.folder(), host_env)?;
+    let is_piped = input.path.ends_with("-");
+    let mut container = ContainerConfig::default();
+    container.cannot_ask_for_gpus = true;
+    container.build_from(file, (!is_piped).then(|| (input.path.clone(), input.folder().into())));
+    let mut import = Import::default();
+    import.add("its ENTRYPOINT and CMD", container.into_draft(host_env));
+    for case in &mut import.cases {
+        if case.engine.image.is_some() && case.model.as_ref().is_some_and(|it| it.starts_with('/'))
+        {
+            case.notes.push("The Dockerfile does not supply its model. Add it to `mounts`.".into());
+        }
+    }
+    Ok(import)
+}
+
+/// Returns the words of an instruction's JSON form, or a shell command that runs its plain form.
+fn argv(command: &Command) -> Vec<String> {
+    match command {
+        Command::Exec(words) if matches!(&words.value[..], [only] if only.value.is_empty()) => {
+            Vec::new()
+        }
+        Command::Exec(words) => words.value.iter().map(|word| word.value.to_string()).collect(),
+        Command::Shell(text) => {
+            let lines = text.value.lines().map(str::trim);
+            let lines: Vec<&str> =
+                lines.filter(|it| !it.is_empty() && !it.starts_with('#')).collect();
+            vec!["sh".to_owned(), "-c".to_owned(), lines.join("\n").replace("\\\n", "\\\n ")]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Reads the `NAME=value` words of `ENV` or `ARG`. Only `ENV` has the older form `NAME value`.
+fn pairs(text: &UnescapedString, is_env: bool) -> Result<Vec<(String, Option<String>)>> {
+    // A backslash keeps a dollar sign, as `$$` does for `Scope`.
+    let text = text.value.replace("\\$", "$$");
+    let words = shell_words::split(&text).ok().context("a quote is never closed")?;
+    Ok(match words.split_first() {
+        Some((name, value)) if is_env && !name.contains('=') && !value.is_empty() => {
+            vec![(name.clone(), Some(value.join(" ")))]
+        }
+        _ => (words.iter())
+            .map(|it| {
+                it.split_once('=').map_or((it.clone(), None), |(a, b)| (a.into(), Some(b.into())))
+            })
+            .collect(),
+    })
+}
+
+impl Dockerfile {
+    /// `given` are the values for its `ARG`s, and `context` is the folder that it copies from.
+    pub fn read(
+        text: &str,
+        given: &BTreeMap<String, String>,
+        context: &Path,
+        host_env: &dyn HostEnv,
+    ) -> Result<Self> {
+        // The parser refuses an empty list, which is how an image's own command is taken back.
+        let text = EMPTY_LIST.replace_all(&text.replace('\r', ""), r#"$1 [""]"#).into_owned();
+        let parsed = parse_dockerfile::parse(&text).map_err(|error| {
+            anyhow!("line {}: this is not a valid instruction of a Dockerfile", error.line().max(1))
+        })?;
+        anyhow::ensure!(
+            parsed.instructions.len() <= MOST_INSTRUCTIONS,
+            "it has more than the limit of {MOST_INSTRUCTIONS} instructions"
+        );
+        let mut scope = Scope::default();
+        let mut global = Self::default();
+        for instruction in parsed.global_args() {
+            global.declare(&instruction.arguments, given, &mut scope)?;
+        }
+        let mut defaults = global.arguments.clone();
+        defaults.extend(given.clone());
+        let mut stages: BTreeMap<String, Self> = BTreeMap::new();
+        let mut file = Self::default();
+        for stage in parsed.stages() {
+            let base = global.expand(&stage.from.image.value, &mut scope)?;
+            file = stages.get(&base.to_lowercase()).cloned().unwrap_or_else(|| {
+                let engine = EngineDraft { image: Some(base), ..EngineDraft::default() };
+                Self { engine, is_simple: true, ..Self::default() }
+            });
+            file.has_own_command = false;
+            for instruction in stage.instructions {
+                match instruction {
+                    Instruction::Arg(it) => {
+                        let bare =
+                            pairs(&it.arguments, false)?.iter().all(|(_, value)| value.is_none());
+                        file.declare(
+                            &it.arguments,
+                            if bare { &defaults } else { given },
+                            &mut scope,
+                        )?;
+                    }
+                    other => file.follow(other, context, host_env, &mut scope)?,
+                }
+            }
+            if let Some((_, name)) = &stage.from.as_ {
+                stages.insert(name.value.to_lowercase(), file.clone());
+            }
+        }
+        Ok(file)
+    }
+
+    fn variables(&self) -> BTreeMap<String, String> {
+        self.arguments.clone().into_iter().chain(self.env.clone()).collect()
+    }
+
+    /// `scope` only keeps count of how much the whole file has expanded to.
+    fn expand(&self, text: &str, scope: &mut Scope) -> Result<String> {
+        scope.replace_all(self.variables())?;
+        scope.interpolate(text)
+    }
+
+    fn declare(
+        &mut self,
+        text: &UnescapedString,
+        given: &BTreeMap<String, String>,
+        scope: &mut Scope,
+    ) -> Result<()> {
+        for (name, default) in pairs(text, false).context("at an ARG")? {
+            let default = default.map(|text| self.expand(&text, scope)).transpose()?;
+            let value = given.get(&name).cloned().or(default);
+            self.arguments.insert(name.clone(), value.unwrap_or(placeholders::unset(&name)));
+        }
+        Ok(())
+    }
+
+    fn follow(
+        &mut self,
+        instruction: &Instruction,
+        context: &Path,
+        host_env: &dyn HostEnv,
+        scope: &mut Scope,
+    ) -> Result<()> {
+        let folder = self.workdir.clone().unwrap_or("/vllm-workspace".into());
+        match instruction {
+            Instruction::Env(it) => {
+                // One ENV does not see its own variables.
+                let mut added = BTreeMap::new();
+                for (name, value) in pairs(&it.arguments, true).context("at an ENV")? {
+                    let value = self.expand(&value.unwrap_or_default(), scope)?;
+                    self.is_simple &= is_writable(&value);
+                    added.insert(name, value);
+                }
+                self.env.extend(added);
+            }
+            Instruction::Workdir(it) => {
+                self.workdir = Some(resolve(&folder, &self.expand(&it.arguments.value, scope)?));
+            }
+            Instruction::Run(it) => self.is_simple = self.is_simple && self.absorb(it),
+            Instruction::Copy(it) => {
+                self.is_simple = false;
+                let target = self.expand(&it.dest.value, scope)?;
+                let is_folder = target.ends_with(['/', '.']) || it.src.len() > 1;
+                for source in
+                    it.src.iter().filter(|_| it.options.iter().all(|it| it.name.value != "from"))
+                {
+                    let (name, text) = match source {
+                        Source::HereDoc(here) if !here.expand => ("", Some(here.value.to_string())),
+                        Source::Path(path)
+                            if [".sh", ".yaml", ".yml"]
+                                .iter()
+                                .any(|end| path.value.ends_with(end)) =>
+                        {
+                            (
+                                base_name(&path.value),
+                                host_env.read(&resolve(context, &path.value)).ok(),
+                            )
+                        }
+                        _ => continue,
+                    };
+                    let path = resolve(&folder, &target);
+                    if let Some(text) = text {
+                        scope.spend(text.len())?;
+                        let path = if is_folder { path.join(name) } else { path };
+                        self.copied.insert(path, text.replace('\r', "").into());
+                    }
+                }
+            }
+            Instruction::Entrypoint(it) => {
+                self.entrypoint = Some(argv(&it.arguments));
+                if !self.has_own_command {
+                    self.command.clear();
+                }
+            }
+            Instruction::Cmd(it) => {
+                self.command = argv(&it.arguments);
+                self.has_own_command = true;
+            }
+            Instruction::User(it) if ["root", "0"].contains(&&*it.arguments.value) => {}
+            Instruction::Label(_)
+            | Instruction::Expose(_)
+            | Instruction::Healthcheck(_)
+            | Instruction::Maintainer(_)
+            | Instruction::Volume(_)
+            | Instruction::Shell(_)
+            | Instruction::Stopsignal(_) => {}
+            _ => self.is_simple = false,
+        }
+        Ok(())
+    }
+
+    /// Takes a `RUN` over if it only installs packages, and says whether it did.
+    fn absorb(&mut self, run: &RunInstruction) -> bool {
+        let only_caches = run.options.iter().all(|option| {
+            option.value.as_ref().is_some_and(|value| value.value.contains("type=cache"))
+        });
+        let start = Start { folder: "/".into(), inherited: self.variables(), ..Start::default() };
+        let words = argv(&run.arguments);
+        let trace = match (&run.here_docs[..], words.last()) {
+            ([], _) => start.command(words),
+            ([script], Some(line)) if line.is_empty() => start.script(&script.value),
+            _ => return false,
+        };
+        let Ok(trace) = trace else { return false };
+        let is_plain = only_caches && !trace.writes_files && trace.dropped.lines().is_empty();
+        is_plain && trace.steps.iter().all(|step| step.venv.is_none() && self.engine.absorb(step))
+    }
+}

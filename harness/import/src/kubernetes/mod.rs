@@ -1,0 +1,133 @@
+//! Kubernetes manifests. This file finds the Pods that a set of objects describes.
+
+mod environment;
+mod kserve;
+mod pod;
+mod stack;
+
+use pod::Pod;
+use serde_json::Value;
+pub use stack::read as read_stack;
+
+use super::Input;
+use super::draft::Import;
+use super::gpus::SEVERAL_NODES;
+use super::host_env::HostEnv;
+use super::yaml::{items, text};
+
+/// A workload keeps its Pod's spec in the first of these places that it has.
+const POD_SPECS: [&str; 5] = [
+    "/spec/template/spec",
+    "/spec/jobTemplate/spec/template/spec",
+    "/spec/leaderWorkerTemplate/leaderTemplate/spec",
+    "/spec/leaderWorkerTemplate/workerTemplate/spec",
+    "/spec",
+];
+
+/// This holds the objects of one input, as one of them sees the others.
+#[derive(Clone, Copy)]
+struct Objects<'a> {
+    all: &'a [&'a Value],
+    namespace: Option<&'a str>,
+}
+
+impl<'a> Objects<'a> {
+    fn of_kind(self, kind: &str) -> impl DoubleEndedIterator<Item = &'a Value> {
+        self.all.iter().copied().filter(move |object| {
+            let namespaces = object["metadata"]["namespace"].as_str().zip(self.namespace);
+            object["kind"] == kind && namespaces.is_none_or(|(theirs, ours)| theirs == ours)
+        })
+    }
+
+    fn find(self, kind: &str, name: &str) -> Option<&'a Value> {
+        self.of_kind(kind).rfind(|object| name_of(object) == name)
+    }
+}
+
+fn name_of(object: &Value) -> &str {
+    let metadata = &object["metadata"];
+    text(metadata.get("name").unwrap_or(&metadata["generateName"])).trim_end_matches('-')
+}
+
+pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Import {
+    let mut all = Vec::new();
+    for document in documents {
+        match text(&document["kind"]).ends_with("List") {
+            true => all.extend(items(&document["items"])),
+            false => all.push(document),
+        }
+    }
+    let mut import = Import::default();
+    for object in &all {
+        let objects = Objects { all: &all, namespace: object["metadata"]["namespace"].as_str() };
+        let (kind, name) = (text(&object["kind"]), name_of(object));
+        let place = format!("{kind} {name}");
+        // `kubectl get all` lists a Deployment, its ReplicaSet and its Pods.
+        let owners = items(&object["metadata"]["ownerReferences"]);
+        if owners.iter().any(|it| objects.find(text(&it["kind"]), text(&it["name"])).is_some()) {
+            continue;
+        }
+        match kind {
+            "InferenceService" => import.add_service(name, &place, input, || {
+                kserve::inference_service(object, objects, host_env)
+            }),
+            "LLMInferenceService" => import.add_service(name, &place, input, || {
+                kserve::llm_inference_service(object, objects, host_env)
+            }),
+            "ServingRuntime" | "ClusterServingRuntime" => {
+                if objects.of_kind("InferenceService").next().is_none() {
+                    import.dropped.add(place, "it names no model; add its InferenceService");
+                }
+            }
+            "Kustomization" => import.dropped.add(place, "pipe in `kubectl kustomize FOLDER`"),
+            "ConfigMap" | "Secret" | "Service" | "PersistentVolumeClaim" => {}
+            _ => {
+                let mut specs = POD_SPECS.iter().filter_map(|path| object.pointer(path));
+                match specs.find(|spec| spec["containers"].is_array()) {
+                    Some(spec) => {
+                        let pod = Pod { spec, objects, is_job: kind.ends_with("Job") };
+                        add_workload(&mut import, object, &pod, input, host_env);
+                    }
+                    None if ["Ray", "Helm", "VLLM", "Dynamo"]
+                        .iter()
+                        .any(|it| kind.starts_with(it)) =>
+                    {
+                        import.dropped.add(place, "import the Pods that its operator makes");
+                    }
+                    None => {}
+                }
+            }
+        }
+    }
+    import
+}
+
+fn add_workload(
+    import: &mut Import,
+    object: &Value,
+    pod: &Pod,
+    input: &Input,
+    host_env: &dyn HostEnv,
+) {
+    let (kind, name) = (text(&object["kind"]), name_of(object));
+    let mut servers = Vec::new();
+    for container in items(&pod.spec["containers"]) {
+        let place = format!("{kind} {name}, container {}", text(&container["name"]));
+        match pod.case(container, host_env).transpose() {
+            Some(read) => servers.push((text(&container["name"]), place, read)),
+            None if input.wants(name) => import.add(&place, Ok(None)),
+            None => {}
+        }
+    }
+    let is_alone = servers.len() == 1;
+    for (container, place, mut read) in servers {
+        if let Ok(case) = &mut read
+            && kind == "LeaderWorkerSet"
+            && object["spec"]["leaderWorkerTemplate"]["size"] != "1"
+        {
+            case.notes.push(SEVERAL_NODES.to_owned());
+        }
+        let name = if is_alone { name.to_owned() } else { format!("{name}-{container}") };
+        import.add_service(&name, &place, input, || read.map(Some));
+    }
+}

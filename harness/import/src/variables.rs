@@ -1,0 +1,176 @@
+//! Variables, as Compose and a Dockerfile expand them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use model::support::secrets::is_secret_name;
+use suite::is_variable_name;
+
+use super::host_env::HostEnv;
+use super::placeholders::{self, unknown};
+
+const DEEPEST: usize = 32;
+/// One input may expand to at most this much text.
+const BUDGET: usize = 32 << 20;
+/// These belong to the machine that runs the case, not to the one that imports it.
+const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
+
+/// Returns a variable of this machine, as an input may use it.
+pub fn from_host(host_env: &dyn HostEnv, name: &str) -> Option<String> {
+    match SEARCH_PATHS.contains(&name) {
+        true => Some(placeholders::deferred(name)),
+        false => host_env.variable(name),
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Scope<'a> {
+    /// This is absent inside a container.
+    host_env: Option<&'a dyn HostEnv>,
+    own: BTreeMap<String, String>,
+    spent: usize,
+}
+
+impl<'a> Scope<'a> {
+    pub fn on(host_env: &'a dyn HostEnv) -> Self {
+        Self { host_env: Some(host_env), ..Self::default() }
+    }
+
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.own.get(name).cloned().or_else(|| from_host(self.host_env?, name))
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.own.insert(name.to_owned(), value.into());
+    }
+
+    /// Makes these its only variables.
+    pub fn replace_all(&mut self, variables: BTreeMap<String, String>) -> Result<()> {
+        self.own = variables;
+        self.spend(self.own.values().map(|value| value.len() + 16).sum())
+    }
+
+    /// Counts text against the budget, so that `A=$A$A` over and over is refused early.
+    pub fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.spent += bytes;
+        if self.spent > BUDGET {
+            bail!("it expands to more than the limit of {} MB; import a part of it", BUDGET >> 20);
+        }
+        Ok(())
+    }
+
+    /// Returns the value of `${inside}`.
+    fn parameter(&mut self, inside: &str) -> Result<String> {
+        let (name, rest) = inside.split_at(name_length(inside));
+        let operator = rest.strip_prefix(':').unwrap_or(rest);
+        let is_empty = |value: &String| placeholders::without_unset(value).0.is_empty();
+        let found = self.get(name).filter(|value| !(rest.starts_with(':') && is_empty(value)));
+        let value = match (operator.split_at_checked(1), found) {
+            _ if name.is_empty() => unknown("a variable with no name"),
+            (Some(("+", word)), Some(_)) => self.interpolate(word)?,
+            (Some(("+", _)), None) => String::new(),
+            _ if is_secret_name(name) => placeholders::deferred(name),
+            (None | Some(("-" | "=" | "?", _)), Some(value)) => value,
+            (None | Some(("?", _)), None) => placeholders::unset(name),
+            (Some(("-" | "=", word)), None) => self.interpolate(word)?,
+            _ => unknown(&format!("an operator on the variable {name}")),
+        };
+        self.spend(value.len())?;
+        Ok(value)
+    }
+
+    /// Expands text as Compose does, where `$$` is a dollar sign and quotes mean nothing.
+    pub fn interpolate(&mut self, text: &str) -> Result<String> {
+        let (mut expanded, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once('$') {
+            expanded.push_str(before);
+            let (inside, length) = match after.chars().next() {
+                Some('{') => enclosed(after).map(|inside| (inside, inside.len() + 2))?,
+                Some(first) if first == '_' || first.is_ascii_alphabetic() => {
+                    (&after[..name_length(after)], name_length(after))
+                }
+                other => {
+                    expanded.push('$');
+                    rest = &after[usize::from(other == Some('$'))..];
+                    continue;
+                }
+            };
+            expanded += &self.parameter(inside)?;
+            rest = &after[length..];
+        }
+        Ok(expanded + rest)
+    }
+
+    /// Reads the `NAME=value` lines of a `.env` file. Later lines may use earlier ones.
+    pub fn read_env_file(&self, text: &str) -> Result<Vec<(String, String)>> {
+        let mut scope = self.clone();
+        let mut pairs = Vec::new();
+        for (line, number) in text.lines().zip(1..) {
+            let line = line.trim().trim_start_matches("export ");
+            let Some((name, value)) = line.split_once('=') else { continue };
+            let (name, value) = (name.trim(), value.trim());
+            if !is_variable_name(name) {
+                continue;
+            }
+            let within = |quote: char| Some(value.strip_prefix(quote)?.rsplit_once(quote)?.0);
+            let value = match (within('\''), within('"')) {
+                (Some(literal), _) => Ok(literal.to_owned()),
+                (_, Some(quoted)) => scope.interpolate(&quoted.replace("\\\"", "\"")),
+                _ => scope.interpolate(value.split(" #").next().unwrap_or(value).trim_end()),
+            };
+            let value = value.with_context(|| format!("line {number}"))?;
+            scope.set(name, value.clone());
+            pairs.push((name.to_owned(), value));
+        }
+        Ok(pairs)
+    }
+}
+
+fn name_length(text: &str) -> usize {
+    text.find(|c: char| c != '_' && !c.is_ascii_alphanumeric()).unwrap_or(text.len())
+}
+
+/// Returns what lies between the `{` that `text` starts with and its partner.
+fn enclosed(text: &str) -> Result<&str> {
+    let mut depth = 0;
+    for (at, character) in text.char_indices() {
+        depth = depth + usize::from(character == '{') - usize::from(character == '}');
+        match depth {
+            0 => return Ok(&text[1..at]),
+            1..=DEEPEST => {}
+            _ => bail!("`${{` is nested deeper than the limit of {DEEPEST}"),
+        }
+    }
+    bail!("a `${{` is never closed; add its `}}`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compose_expansion_follows_its_rules() {
+        let mut scope = Scope::default();
+        for (name, value) in [("A", "a"), ("EMPTY", ""), ("HF_TOKEN", "private")] {
+            scope.set(name, value);
+        }
+        let table = [
+            ("$A/${A}x $$A 5$ $-", "a/ax $A 5$ $-"),
+            ("${EMPTY:-d}|${EMPTY-d}|${B-d}|${B:-${A}}", "d||d|a"),
+            ("${A:+yes}|${B:+yes}|${A:?needed}", "yes||a"),
+            ("${B:-{\"image\": 2}}", "{\"image\": 2}"),
+            ("$${A} ${HF_TOKEN} ${API_KEY:-private}", "$${A} ${HF_TOKEN:-} ${API_KEY:-}"),
+        ];
+        for (text, expected) in table {
+            assert_eq!(placeholders::for_case(&scope.interpolate(text).unwrap()), expected);
+        }
+    }
+
+    #[test]
+    fn an_env_file_is_read_as_compose_reads_it() {
+        let text = "# B=no\nexport A = 1 # one\n\nB=\"$A \\\"x\\\"\"\nC='$A'\nnonsense\n";
+        let pairs = Scope::default().read_env_file(text).unwrap();
+        let lines: Vec<_> = pairs.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(lines, ["A=1", "B=1 \"x\"", "C=$A"]);
+    }
+}

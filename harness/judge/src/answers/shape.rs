@@ -1,0 +1,119 @@
+//! The keys and types of a reply, and which changes to them can break a client.
+
+use model::ReplyShape;
+use serde_json::Value;
+
+/// The frames of a stream have their paths under this one.
+pub const STREAM: &str = "stream";
+/// An object with more keys than this is a table of data, and its keys are no part of the shape.
+const MOST_KEYS: usize = 64;
+const MOST_LEVELS: usize = 8;
+/// What the model says decides whether a reply has these fields.
+const CONTENT_FIELDS: [&str; 7] = [
+    "content",
+    "function_call",
+    "output",
+    "reasoning",
+    "reasoning_content",
+    "stop_reason",
+    "tool_calls",
+];
+const NULL: &str = "null";
+
+/// Adds `json` to `shape`, at `path`. A whole reply has the empty path.
+pub fn add(shape: &mut ReplyShape, path: &str, json: &Value) {
+    add_within(shape, &mut path.to_owned(), json, MOST_LEVELS);
+}
+
+fn add_within(shape: &mut ReplyShape, path: &mut String, json: &Value, levels: usize) {
+    let kind = match json {
+        Value::Null => NULL,
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "list",
+        Value::Object(_) => "object",
+    };
+    if !shape.get(path.as_str()).is_some_and(|types| types.contains(kind)) {
+        shape.entry(path.clone()).or_default().insert(kind.to_owned());
+    }
+    let length = path.len();
+    match json {
+        _ if levels == 0 => {}
+        Value::Array(items) => {
+            path.push_str("[]");
+            for item in items {
+                add_within(shape, path, item, levels - 1);
+            }
+        }
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                let is_name = key.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+                    && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                path.truncate(length);
+                path.push_str(if length == 0 { "" } else { "." });
+                path.push_str(if is_name && fields.len() <= MOST_KEYS { key } else { "*" });
+                add_within(shape, path, field, levels - 1);
+            }
+        }
+        _ => {}
+    }
+    path.truncate(length);
+}
+
+pub fn merge(shape: &mut ReplyShape, other: ReplyShape) {
+    for (path, types) in other {
+        shape.entry(path).or_default().extend(types);
+    }
+}
+
+fn parent(path: &str) -> &str {
+    path.strip_suffix("[]").unwrap_or_else(|| path.rsplit_once('.').map_or("", |(start, _)| start))
+}
+
+/// Returns true if `shape` has what `path` would be in, so that a missing `path` is the outermost loss.
+fn holds_parent(shape: &ReplyShape, path: &str) -> bool {
+    let holder = if path.ends_with("[]") { "list" } else { "object" };
+    path == STREAM || shape.get(parent(path)).is_some_and(|types| types.contains(holder))
+}
+
+/// Returns what a client of `old` may miss in `new`. An added key is no change. Unless both have
+/// `the_same_answers`, what depends on the answer is left out.
+pub fn losses(old: &ReplyShape, new: &ReplyShape, the_same_answers: bool) -> Vec<String> {
+    let mut losses = Vec::new();
+    for (path, before) in old {
+        let name = if path.is_empty() { "the whole reply" } else { path };
+        let Some(after) = new.get(path) else {
+            let mut keys = path.split('.').map(|key| key.trim_end_matches("[]"));
+            let is_items = path.ends_with("[]") || path.ends_with('*');
+            let depends_on_answer = is_items || keys.any(|key| CONTENT_FIELDS.contains(&key));
+            if (path.is_empty() || holds_parent(new, path))
+                && (the_same_answers || !depends_on_answer)
+            {
+                losses.push(match is_items {
+                    true => format!("{} is empty", parent(path)),
+                    false => format!("{name} is gone"),
+                });
+            }
+            continue;
+        };
+        let [before, after] = [before, after]
+            .map(|types| types.iter().filter(|it| *it != NULL).cloned().collect::<Vec<_>>());
+        let may_be_null = !the_same_answers && CONTENT_FIELDS.iter().any(|key| path.ends_with(key));
+        if before.is_empty() || before.iter().any(|kind| after.contains(kind)) {
+            continue;
+        }
+        if !after.is_empty() {
+            losses.push(format!("{name}: {} -> {}", before.join(" or "), after.join(" or ")));
+        } else if !may_be_null {
+            losses.push(format!("{name}: {} -> {NULL}", before.join(" or ")));
+        }
+    }
+    losses
+}
+
+/// Returns the outermost keys that only `new` has.
+pub fn additions<'a>(old: &ReplyShape, new: &'a ReplyShape) -> Vec<&'a str> {
+    let added = new.keys().filter(|path| !old.contains_key(*path) && holds_parent(old, path));
+    added.map(String::as_str).filter(|path| !path.ends_with("[]")).collect()
+}

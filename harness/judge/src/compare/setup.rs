@@ -1,0 +1,48 @@
+//! How the two servers of a case were set up differently.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::{CaseResult, ServerSetup, SetupChange};
+
+pub fn setup_changes(old: &CaseResult, new: &CaseResult) -> Vec<SetupChange> {
+    let mut changes = Vec::new();
+    let mut add = |what: &str, old: Option<&String>, new: Option<&String>| {
+        if old != new {
+            changes.push(SetupChange {
+                what: what.to_owned(),
+                old: old.cloned(),
+                new: new.cloned(),
+            });
+        }
+    };
+    if let (Some(old), Some(new)) = (&old.engine, &new.engine) {
+        // A server that never came up may not have told its version.
+        if old.version.is_some() && new.version.is_some() {
+            add("vLLM", old.version.as_ref(), new.version.as_ref());
+        }
+        add("engine", Some(&old.requested), Some(&new.requested));
+        if old.resolved != old.version && new.resolved != new.version {
+            add("build", old.resolved.as_ref(), new.resolved.as_ref());
+        }
+    }
+    let (Some(old), Some(new)) = (&old.server, &new.server) else { return changes };
+    add("model", old.model.as_ref(), new.model.as_ref());
+    add("revision", old.revision.as_ref(), new.revision.as_ref());
+    for (old, new) in [(&flags(old), &flags(new)), (&old.variables, &new.variables)] {
+        for name in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+            add(name, old.get(name), new.get(name));
+        }
+    }
+    changes
+}
+
+/// Returns each flag's value, which is `on` for a switch. The values of a repeated flag are joined.
+fn flags(setup: &ServerSetup) -> BTreeMap<String, String> {
+    let mut flags: BTreeMap<String, String> = BTreeMap::new();
+    for flag in &setup.flags {
+        let (name, value) = flag.split_once(' ').unwrap_or((flag, "on"));
+        let joined = flags.entry(name.to_owned()).or_default();
+        *joined = format!("{joined} {value}").trim_start().to_owned();
+    }
+    flags
+}

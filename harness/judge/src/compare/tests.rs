@@ -1,0 +1,513 @@
+use model::FaultStage::{Boot, Check, Serving, Warmup};
+use model::Verdict::*;
+use model::*;
+use proptest::prelude::*;
+
+use super::packages::package_diff;
+use super::*;
+
+/// A case with the checks `a` and `b` that suffered `faults`. A check's fault names its check.
+fn case(faults: &[(FaultStage, &str)]) -> CaseResult {
+    let booted = faults.iter().all(|(stage, _)| *stage != Boot);
+    let check = |name: &str| CheckResult {
+        name: name.to_owned(),
+        passed: !faults.contains(&(Check, name)),
+        ..Default::default()
+    };
+    let fault = |&(stage, text): &(FaultStage, &str)| Fault {
+        stage,
+        message: text.to_owned(),
+        check: (stage == Check).then(|| text.to_owned()),
+        ..Default::default()
+    };
+    CaseResult {
+        name: "whisper".to_owned(),
+        status: if faults.is_empty() { Status::Passed } else { Status::Failed },
+        faults: faults.iter().map(fault).collect(),
+        checks: if booted { vec![check("a"), check("b")] } else { Vec::new() },
+        log: Some(LogReport::default()),
+        ..Default::default()
+    }
+}
+
+fn with(change: impl FnOnce(&mut CaseResult)) -> CaseResult {
+    let mut case = case(&[]);
+    change(&mut case);
+    case
+}
+
+fn log(change: impl FnOnce(&mut LogReport)) -> CaseResult {
+    with(|case| change(case.log.get_or_insert_default()))
+}
+
+fn pair(old: CaseResult, new: CaseResult) -> CaseComparison {
+    compare_case(&[old], &[new], &Tolerances::default())
+}
+
+fn compare(old: Vec<CaseResult>, new: Vec<CaseResult>) -> Comparison {
+    let report = |cases| RunReport { cases, ..Default::default() };
+    compare_runs(&report(old), &report(new), &Tolerances::default(), FailOn::Failed)
+}
+
+#[test]
+fn faults_decide_the_verdict_whatever_known_failure_says() {
+    type Faults = &'static [(FaultStage, &'static str)];
+    let table: [(Faults, Faults, Verdict); 17] = [
+        (&[], &[], Unchanged),
+        (&[], &[(Boot, "x")], Regressed),
+        (&[], &[(Warmup, "x")], Regressed),
+        (&[], &[(Check, "a")], Regressed),
+        (&[(Boot, "x")], &[], Fixed),
+        (&[(Boot, "no memory: 1.25 GiB")], &[(Boot, "no memory: 3.50 GiB")], StillFailing),
+        (&[(Boot, "x")], &[(Boot, "y")], StillFailingDifferently),
+        (&[(Boot, "x")], &[(Warmup, "y"), (Check, "a")], StillFailingDifferently),
+        (&[(Warmup, "x")], &[(Boot, "x")], Regressed),
+        (&[(Warmup, "x")], &[(Warmup, "y")], StillFailingDifferently),
+        (&[(Warmup, "x")], &[(Warmup, "x"), (Warmup, "y")], Regressed),
+        (&[(Warmup, "x")], &[(Warmup, "x"), (Check, "a")], Regressed),
+        (&[(Warmup, "x")], &[(Serving, "y")], Regressed),
+        (&[(Serving, "x")], &[(Warmup, "x")], Regressed),
+        (&[(Check, "a")], &[(Check, "b")], Regressed),
+        (&[(Check, "a")], &[(Check, "a"), (Serving, "x")], Regressed),
+        (&[(Check, "a"), (Check, "b")], &[(Check, "b")], StillFailing),
+    ];
+    for (old, new, expected) in table {
+        assert_eq!(pair(case(old), case(new)).verdict, expected, "{old:?} -> {new:?}");
+        let excused = CaseResult { status: Status::KnownFailure, ..case(new) };
+        assert!(new.is_empty() || pair(case(old), excused).verdict == expected);
+    }
+}
+
+#[test]
+fn the_reason_is_the_new_fault_and_not_the_one_both_share() {
+    let judged = pair(case(&[(Warmup, "x")]), case(&[(Warmup, "x"), (Serving, "y")]));
+    assert_eq!(judged.reason, "y");
+}
+
+#[test]
+fn an_error_that_used_to_be_survived_and_now_kills_is_worse() {
+    let mut dead = case(&[(Serving, "x")]);
+    dead.log = Some(LogReport { outcome: LogOutcome::DiedServing, ..Default::default() });
+    assert_eq!(pair(case(&[(Serving, "x")]), dead).verdict, Regressed);
+}
+
+#[test]
+fn a_failure_counts_even_where_no_fault_is_listed() {
+    assert_eq!(pair(case(&[]), with(|case| case.status = Status::Failed)).verdict, Regressed);
+    assert_eq!(pair(case(&[]), with(|case| case.checks[1].passed = false)).verdict, Regressed);
+}
+
+#[test]
+fn a_check_that_old_never_ran_proves_nothing() {
+    assert_eq!(
+        pair(with(|case| case.checks.truncate(1)), case(&[(Check, "b")])).verdict,
+        NotJudged
+    );
+}
+
+#[test]
+fn a_crash_on_a_repeat_is_worse_unless_old_had_it_too() {
+    let crashing = [case(&[]), case(&[(Boot, "x")])];
+    assert_eq!(compare_case(&[case(&[])], &crashing, &Tolerances::default()).verdict, Regressed);
+    assert_eq!(compare_case(&crashing, &crashing, &Tolerances::default()).verdict, Unchanged);
+}
+
+#[test]
+fn word_errors_are_held_to_their_tolerance() {
+    let wer = |rate| with(|case| case.checks[0].wer = Some(rate));
+    assert_eq!(pair(wer(0.15), wer(0.2)).verdict, Unchanged);
+    assert_eq!(pair(wer(0.1), wer(0.16)).reason, "word errors in a: 10.0% -> 16.0%");
+    assert_eq!(pair(wer(0.1), wer(0.16)).verdict, Regressed);
+    assert_eq!(pair(wer(0.2), wer(0.15)).differences, []);
+    assert_eq!(pair(wer(0.16), wer(0.1)).differences[0].effect, Effect::Better);
+}
+
+#[test]
+fn a_check_is_one_cause_however_it_is_answered_and_an_error_goes_by_its_words() {
+    let fault = |stage, check: &str, message: &str| Fault {
+        stage,
+        check: (stage == Check).then(|| check.to_owned()),
+        message: message.to_owned(),
+        ..Default::default()
+    };
+    let crashed = Fault { exception: Some("TypeError".into()), ..fault(Check, "a", "x") };
+    let table = [
+        (fault(Check, "a", "x"), fault(Check, "a", "y"), true),
+        (fault(Check, "a", "x"), fault(Check, "b", "x"), false),
+        (fault(Check, "a", "x"), crashed, false),
+        (fault(Boot, "", "x"), fault(Warmup, "", "x"), true),
+        (fault(Boot, "", "x"), fault(Boot, "", "y"), false),
+    ];
+    for (a, b, is_same) in table {
+        assert_eq!(same_cause(&a, &b), is_same, "{a:?} and {b:?}");
+    }
+}
+
+#[test]
+fn lost_capacity_and_lost_tasks_are_worse_and_other_facts_only_changed() {
+    let kv = |tokens| log(|log| log.measurements.extend([(KV_CACHE_TOKENS.to_owned(), tokens)]));
+    assert_eq!(pair(kv(1000.0), kv(950.0)).verdict, Unchanged);
+    assert_eq!(pair(kv(1000.0), kv(800.0)).verdict, Regressed);
+
+    let fact = |name: &str, values: &[&str]| {
+        let values = values.iter().map(|&value| value.to_owned()).collect();
+        log(|log| log.facts.extend([(name.to_owned(), values)]))
+    };
+    let lost = pair(fact(TASKS, &["generate", "transcription"]), fact(TASKS, &["generate"]));
+    assert_eq!((lost.verdict, lost.reason.as_str()), (Regressed, "lost the task transcription"));
+    assert_eq!(
+        pair(fact(TASKS, &["generate"]), fact(TASKS, &["embed", "generate"])).verdict,
+        Changed
+    );
+    assert_eq!(pair(fact(TASKS, &["encode"]), fact(TASKS, &["token_embed"])).verdict, Changed);
+    let length = |tokens| fact(MAX_MODEL_LEN, &[tokens]);
+    assert_eq!(
+        pair(length("8192"), length("900")).reason,
+        "a shorter context: max_model_len 8192 -> 900"
+    );
+    assert_eq!(pair(length("900"), length("8192")).verdict, Changed);
+    assert_eq!(pair(length("900"), length("900")).verdict, Unchanged);
+    assert_eq!(pair(fact("dtype", &["float16"]), fact("dtype", &["bfloat16"])).verdict, Changed);
+}
+
+#[test]
+fn a_timing_is_judged_only_on_repeated_measurements_that_stand_apart() {
+    let timed = |seconds: &[f64]| -> Vec<CaseResult> {
+        let attempt =
+            |&seconds| with(|case| case.checks[0].latency.first_request_seconds = Some(seconds));
+        seconds.iter().map(attempt).collect()
+    };
+    let table: [(&[f64], &[f64], Verdict); 6] = [
+        (&[1.0], &[9.0], Changed),
+        (&[1.0, 1.1], &[9.0, 9.1, 9.2], Changed),
+        (&[1.0, 1.1, 1.2], &[9.0, 9.1, 9.2], Regressed),
+        (&[1.0, 1.1, 9.5], &[9.0, 9.1, 9.2], Changed),
+        (&[0.1, 0.1, 0.1], &[0.9, 0.9, 0.9], Unchanged),
+        (&[5.0, 5.0, 5.0], &[9.0, 9.0, 9.0], Unchanged),
+    ];
+    for (old, new, expected) in table {
+        assert_eq!(
+            compare(timed(old), timed(new)).cases[0].verdict,
+            expected,
+            "{old:?} -> {new:?}"
+        );
+    }
+    let again = |old, new| needs_more_boots(&timed(&[old]), &timed(&[new]), &Tolerances::default());
+    assert!(again(1.0, 9.0) && !again(0.1, 0.9) && !again(9.0, 1.0));
+    assert!(!again(2.0, 4.0) && !again(0.5, 1.5), "exactly the tolerance is within it");
+    let (quick, slow) = (timed(&[1.0; 3]), timed(&[9.0; 3]));
+    assert!(needs_more_boots(&quick[..2], &slow[..2], &Tolerances::default()));
+    assert!(!needs_more_boots(&quick, &slow, &Tolerances::default()));
+}
+
+#[test]
+fn steady_requests_are_judged_like_first_ones() {
+    let steady =
+        |seconds| vec![with(|case| case.checks[1].latency.steady_seconds = Some(seconds)); 3];
+    let slower = compare(steady(0.02), steady(1.5)).cases.remove(0);
+    assert_eq!((slower.verdict, &slower.reason[..14]), (Regressed, "requests of b:"));
+    assert_eq!(compare(steady(1.5), steady(0.02)).cases[0].verdict, Unchanged);
+    assert!(needs_more_boots(&steady(0.02)[..1], &steady(1.5)[..1], &Tolerances::default()));
+}
+
+#[test]
+fn a_failure_that_got_worse_is_a_regression() {
+    use CheckFailure::*;
+    let kinds = [TooSlow, WrongAnswer, Garbage, Error, TimedOut];
+    let failing = |kind| {
+        let mut case = case(&[(Check, "a")]);
+        case.checks[0].failure_kind = Some(kind);
+        case
+    };
+    for (old, new) in kinds.into_iter().flat_map(|old| kinds.map(|new| (old, new))) {
+        let expected = if new > old { Regressed } else { StillFailing };
+        assert_eq!(pair(failing(old), failing(new)).verdict, expected, "{old:?} -> {new:?}");
+    }
+    let mut stored_by_format_1 = case(&[(Check, "a")]);
+    stored_by_format_1.checks[0].server_error = true;
+    assert_eq!(pair(case(&[(Check, "a")]), stored_by_format_1).verdict, Regressed);
+    let cuda = |words| case(&[(Warmup, words)]);
+    assert_eq!(pair(case(&[(Warmup, "x")]), cuda("CUDA error: a")).verdict, Regressed);
+    assert_eq!(pair(cuda("CUDA error: b"), cuda("CUDA error: a")).verdict, StillFailingDifferently);
+}
+
+#[test]
+fn a_server_that_dies_sooner_is_worse() {
+    let dies_after = |checks| {
+        let mut case = case(&[(Serving, "x")]);
+        case.checks.truncate(checks);
+        CaseResult { server_failed: true, ..case }
+    };
+    assert_eq!(pair(case(&[(Serving, "y")]), dies_after(2)).verdict, Regressed);
+    assert_eq!(pair(dies_after(1), dies_after(0)).verdict, Regressed);
+    assert_eq!(pair(dies_after(1), dies_after(1)).verdict, StillFailing);
+    assert_eq!(pair(dies_after(0), dies_after(1)).verdict, StillFailing);
+    assert_eq!(pair(dies_after(1), case(&[])).conclusion, Conclusion::Safe);
+}
+
+#[test]
+fn a_pass_that_took_a_retry_needs_a_review() {
+    let flaky = || CaseResult { flaky: true, earlier_attempts: vec!["x".to_owned()], ..case(&[]) };
+    assert_eq!(pair(case(&[]), flaky()).reason, "NEW passed only on a retry, after: x");
+    assert_eq!(pair(flaky(), flaky()).verdict, Unchanged);
+}
+
+#[test]
+fn what_could_be_read_on_one_side_only_needs_a_review() {
+    let kv = |state| {
+        log(|log| {
+            log.measurements.insert(KV_CACHE_TOKENS.to_owned(), 9.0);
+            log.compile_cache = Some(state);
+        })
+    };
+    let gap = |what| with(|case| case.not_checked.push(NotChecked::new(what, "why")));
+    let table = [
+        (with(|case| case.surface.metrics = ["vllm:a".to_owned()].into()), case(&[]), "metrics"),
+        (with(|case| case.surface.routes = ["/a".to_owned()].into()), case(&[]), "routes"),
+        (with(|case| case.log = None), case(&[]), "warm-up"),
+        (with(|case| case.checks.truncate(1)), case(&[]), "b"),
+        (kv(CompileCache::Cold), case(&[]), "KV capacity"),
+        (kv(CompileCache::Cold), kv(CompileCache::Warm), "KV capacity"),
+        (gap("kernels"), case(&[]), "kernels"),
+        (log(|log| log.version = Some("9.0.0".to_owned())), case(&[]), "KV capacity"),
+    ];
+    for (one, other, what) in table {
+        assert_eq!(pair(one.clone(), one.clone()).conclusion, Conclusion::Safe, "{what}");
+        for judged in [pair(one.clone(), other.clone()), pair(other, one)] {
+            assert_eq!(
+                (judged.conclusion, judged.not_checked[0].what.as_str()),
+                (Conclusion::Review, what)
+            );
+        }
+    }
+    for what in ["warm-up changes", "answers"] {
+        assert_eq!(pair(gap(what), case(&[])).conclusion, Conclusion::Safe, "{what}");
+    }
+    assert_eq!(pair(case(&[(Boot, "x")]), gap("kernels")).conclusion, Conclusion::Safe);
+}
+
+#[test]
+fn the_conclusion_is_the_worst_cases_and_gives_the_exit_code() {
+    use Conclusion::*;
+    let (good, dead) = (|| case(&[]), || case(&[(Boot, "x")]));
+    let known = || CaseResult { status: Status::KnownFailure, ..dead() };
+    let half = || case(&[(Check, "a")]);
+    let all_wrong = || case(&[(Check, "a"), (Check, "b")]);
+    let dtype = |mut case: CaseResult, name: &str| {
+        case.log.get_or_insert_default().facts.insert("dtype".to_owned(), [name.to_owned()].into());
+        case
+    };
+    let table = [
+        (good(), good(), Safe, [0, 0]),
+        (dead(), good(), Safe, [0, 0]),
+        (dtype(half(), "float16"), dtype(good(), "float32"), Review, [0, 1]),
+        (dtype(good(), "float16"), dtype(good(), "float32"), Review, [0, 1]),
+        (good(), dtype(good(), "float32"), Review, [0, 1]),
+        (half(), half(), Review, [0, 1]),
+        (dead(), half(), Review, [0, 1]),
+        (known(), known(), Review, [0, 1]),
+        (dead(), dead(), NotProven, [3, 3]),
+        (dead(), all_wrong(), NotProven, [3, 3]),
+        (all_wrong(), all_wrong(), NotProven, [3, 3]),
+        (good(), half(), NotSafe, [1, 1]),
+    ];
+    let other = CaseResult { name: "other".to_owned(), ..good() };
+    let report = |case| RunReport { cases: vec![other.clone(), case], ..Default::default() };
+    for (number, (old, new, conclusion, exits)) in (1..).zip(table) {
+        let (old, new) = (report(old), report(new));
+        for (fail_on, exit) in [FailOn::Failed, FailOn::Changed].into_iter().zip(exits) {
+            let judged = compare_runs(&old, &new, &Tolerances::default(), fail_on);
+            assert_eq!(
+                (judged.conclusion, judged.exit() as u8),
+                (conclusion, exit),
+                "row {number}"
+            );
+        }
+    }
+    let troubled = RunReport { problems: vec!["no GPU".to_owned()], ..report(good()) };
+    let interrupted = RunReport { interrupted: true, ..report(good()) };
+    let empty = RunReport { cases: Vec::new(), ..troubled.clone() };
+    for (old, new, exit) in [
+        (&report(good()), &troubled, Exit::MachineFault),
+        (&report(good()), &interrupted, Exit::Interrupted),
+        (&interrupted, &report(good()), Exit::Interrupted),
+        (&empty, &empty, Exit::MachineFault),
+    ] {
+        let judged = compare_runs(old, new, &Tolerances::default(), FailOn::Failed);
+        assert_eq!((judged.conclusion, judged.exit()), (NotProven, exit));
+    }
+}
+
+#[test]
+fn logprobs_tell_noise_from_divergence() {
+    let answer = |token: &str, top: &[&str]| {
+        let top = top.iter().map(|&token| token.to_owned()).collect();
+        with(|case| {
+            case.checks[0].actual = Some(token.to_owned());
+            case.checks[0].tokens = vec![TokenChoice { token: token.to_owned(), top }];
+        })
+    };
+    let table: [(&[&str], Divergence, Verdict); 3] = [
+        (&["Red", "red"], Divergence::Noise, Unchanged),
+        (&["Red", "blue"], Divergence::Real, Changed),
+        (&[], Divergence::Unknown, Changed),
+    ];
+    for (top, divergence, verdict) in table {
+        let judged = pair(answer("red", &["red", "Red"]), answer("Red", top));
+        assert_eq!((judged.answers[0].divergence, judged.verdict), (divergence, verdict));
+    }
+}
+
+#[test]
+fn long_answers_are_shown_where_they_part() {
+    let answer = |end: &str| with(|case| case.checks[0].actual = Some("é".repeat(200) + end));
+    let shared = "é".repeat(14);
+    assert_eq!(
+        pair(answer(" red"), answer("s")).reason,
+        format!(r#"another answer to a: "...{shared} red" -> "...{shared}s""#)
+    );
+}
+
+#[test]
+fn a_changed_answer_counts_beside_a_check_that_fails_on_both_sides() {
+    let answers = |text: &str| {
+        let mut case = case(&[(Check, "b")]);
+        case.checks[0].actual = Some(text.to_owned());
+        case
+    };
+    let differences = |new| pair(answers("red"), answers(new)).differences;
+    let is_answer = |difference: &Difference| difference.text.starts_with("another answer to a");
+    assert!(!differences("red").iter().any(is_answer));
+    assert!(differences("blue").iter().any(is_answer));
+}
+
+#[test]
+fn a_vanished_route_goes_before_a_change_of_warm_up() {
+    let side = |backend: &str, route: &str| {
+        let mut case = log(|log| {
+            log.facts.insert("attention_backend".to_owned(), [backend.to_owned()].into());
+        });
+        case.surface.routes.insert(route.to_owned());
+        case
+    };
+    let judged = pair(side("A", "/score"), side("B", "/health"));
+    let texts: Vec<_> = judged.differences.iter().map(|it| it.text.as_str()).collect();
+    assert_eq!(texts, ["routes that vanished: /score", "attention_backend: A -> B"]);
+}
+
+#[test]
+fn vanished_metrics_are_shown_unless_new_answered_no_request() {
+    let metrics = |names: &[&str]| {
+        with(|case| case.surface.metrics.extend(names.iter().map(|&name| name.to_owned())))
+    };
+    let judged = pair(metrics(&["vllm:a", "vllm:b"]), metrics(&["vllm:b"]));
+    assert_eq!(
+        (judged.verdict, judged.reason.as_str()),
+        (Changed, "metrics that vanished: vllm:a")
+    );
+    let mut refusing = metrics(&["vllm:b"]);
+    refusing.checks.push(model::CheckResult { server_error: true, ..Default::default() });
+    let differences = pair(metrics(&["vllm:a", "vllm:b"]), refusing).differences;
+    assert!(differences.iter().all(|it| !it.text.contains("metrics")), "{differences:?}");
+}
+
+#[test]
+fn suspects_come_from_the_traceback_and_then_from_the_core() {
+    let names = [
+        "aiohttp",
+        "flashinfer-python",
+        "pillow",
+        "torch",
+        "torch-tensorrt",
+        "transformers",
+        "vllm",
+    ];
+    let build = |version: &str| Build {
+        packages: names
+            .iter()
+            .map(|&name| (name.to_owned(), version.to_owned()))
+            .chain([("numpy".into(), "2".into())])
+            .collect(),
+        ..Default::default()
+    };
+    let fault = Fault {
+        packages: ["transformers", "PIL", "vllm", "numpy"].map(String::from).into(),
+        ..Default::default()
+    };
+    let order: Vec<String> = package_diff(&build("1"), &build("2"), &[fault])
+        .into_iter()
+        .map(|change| change.name)
+        .collect();
+    assert_eq!(
+        order,
+        [
+            "transformers",
+            "pillow",
+            "torch",
+            "flashinfer-python",
+            "vllm",
+            "aiohttp",
+            "torch-tensorrt"
+        ]
+    );
+    assert_eq!(package_diff(&build("1"), &Build::default(), &[]), []);
+}
+
+#[test]
+fn a_case_that_one_side_lacks_or_could_not_run_proves_nothing() {
+    let status = |status| CaseResult { status, name: "other".to_owned(), ..Default::default() };
+    let (good, bad) = (|| case(&[]), || case(&[(Boot, "x")]));
+    let table = [
+        (vec![good(), status(Status::Skipped)], vec![good(), status(Status::Skipped)], Exit::Green),
+        (vec![bad()], vec![bad()], Exit::MachineFault),
+        (vec![good(), status(Status::Error)], vec![bad(), status(Status::Passed)], Exit::Red),
+        (vec![status(Status::Passed)], vec![status(Status::Error)], Exit::MachineFault),
+        (vec![status(Status::Passed)], vec![status(Status::Skipped)], Exit::MachineFault),
+        (vec![good(), status(Status::Passed)], vec![good()], Exit::MachineFault),
+        (vec![status(Status::Skipped)], vec![status(Status::Skipped)], Exit::NothingRan),
+    ];
+    for (number, (old, new, exit)) in table.into_iter().enumerate() {
+        assert_eq!(compare(old, new).exit(), exit, "row {number}");
+    }
+}
+
+#[test]
+fn cases_pair_by_gpu_and_an_error_without_one_finds_its_partner() {
+    let on = |gpu: &str| with(|case| case.gpu = Some(gpu.to_owned()));
+    assert_eq!(compare(vec![on("H200")], vec![on("L40S")]).exit(), Exit::MachineFault);
+
+    let unpulled =
+        CaseResult { name: "whisper".into(), reason: "no such image".into(), ..Default::default() };
+    let unneeded = CaseResult { status: Status::Skipped, ..case(&[]) };
+    assert_eq!(pair(unpulled.clone(), unneeded).reason, "OLD did not run: no such image");
+    let cases = compare(vec![on("H200")], vec![unpulled]).cases;
+    assert_eq!((cases.len(), cases[0].reason.as_str()), (1, "NEW did not run: no such image"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn a_build_compared_with_itself_never_regresses(
+        attempts in prop::collection::vec(
+            (prop::collection::vec((prop::sample::select(vec![Boot, Warmup, Serving, Check]), "[ab]"), 0..3), 0.0..30.0),
+            1..5,
+        )
+    ) {
+        let attempts: Vec<CaseResult> = attempts.iter().map(|(faults, measured)| {
+            let mut case = case(&faults.iter().map(|(stage, text)| (*stage, text.as_str())).collect::<Vec<_>>());
+            for check in &mut case.checks {
+                check.wer = Some(*measured / 30.0);
+                check.latency.first_request_seconds = Some(*measured);
+            }
+            case
+        }).collect();
+        let reversed = attempts.iter().rev().cloned().collect();
+        prop_assert_ne!(compare(attempts, reversed).conclusion, Conclusion::NotSafe);
+    }
+}

@@ -1,0 +1,123 @@
+//! A pass needs evidence. This says when the log gives too little, and what went unchecked.
+
+use log::unread_facts;
+use model::support::text::count;
+use model::{Expectations, Fault, FaultStage, NotChecked, SPEED, ServerRun};
+
+use super::expected::is_allowed;
+
+/// The subjects of [`NotChecked`] that a comparison looks for.
+pub const ANSWERS: &str = "answers";
+pub const CHECKS: &str = "checks";
+pub const PRODUCTION: &str = "production itself";
+pub const WARM_UP: &str = "warm-up";
+
+const LOGGING_HINT: &str = "Let vLLM log at INFO to its standard output: check VLLM_LOGGING_LEVEL, \
+                            VLLM_CONFIGURE_LOGGING and any pipe or redirection in the launcher.";
+const STALE_HINT: &str = "Point the engine's `log` at the file that the running server writes.";
+
+/// Returns why the log of a server that became ready cannot be trusted to show every error.
+pub fn incomplete_log(run: &ServerRun, expectations: &Expectations) -> Option<Fault> {
+    let log = run.log.as_ref()?;
+    let fault = |message: &str, hint: &str| {
+        let (message, hint) = (message.to_owned(), Some(hint.to_owned()));
+        Some(Fault { stage: FaultStage::Warmup, message, hint, ..Fault::default() })
+    };
+    let Some(logged) = &log.report.version else {
+        return fault(
+            "the log shows no vLLM version, so the warm-up check was blind",
+            LOGGING_HINT,
+        );
+    };
+    if !run.is_ours {
+        if let Some(served) = &run.served_version
+            && without_local_part(served) != without_local_part(logged)
+        {
+            return fault(
+                &format!("the log is of vLLM {logged}, but {served} answers"),
+                STALE_HINT,
+            );
+        }
+        if log.shows_stop {
+            return fault("the log is of a server that has been stopped", STALE_HINT);
+        }
+    }
+    if !log.shows_start {
+        return fault(
+            "the log ends before the server's start, so errors may be missing",
+            LOGGING_HINT,
+        );
+    }
+    if log.closed_early && run.failure.is_none() {
+        return fault("the log ended while the server ran, so errors may be missing", LOGGING_HINT);
+    }
+    if log.report.omitted_warnings.iter().any(|warning| !is_allowed(&expectations.allow, warning)) {
+        let hint = "Read server.log, and `allow` the warning that floods it.";
+        return fault("the warm-up has more distinct warnings than can be judged", hint);
+    }
+    None
+}
+
+/// Leaves out a suffix such as `+cpu`, which only some of vLLM's messages have.
+fn without_local_part(version: &str) -> &str {
+    version.split('+').next().unwrap_or(version)
+}
+
+/// Returns what the case could not show, apart from what its snapshot lacks.
+pub fn not_checked(run: &ServerRun, expectations: &Expectations) -> Vec<NotChecked> {
+    let mut gaps = Vec::new();
+    let unsent = expectations.check_count.saturating_sub(run.checks.len());
+    if unsent > 0 {
+        gaps.push(NotChecked::new(
+            CHECKS,
+            format!("the server failed before {} ended", count(unsent, "check")),
+        ));
+    }
+    if !run.became_ready {
+        return gaps;
+    }
+    for gap in run.checks.iter().flat_map(|check| &check.result.not_checked) {
+        if !gaps.contains(gap) {
+            gaps.push(gap.clone());
+        }
+    }
+    if expectations.check_count == 0 {
+        gaps.push(NotChecked::new(ANSWERS, "the case has no checks"));
+    }
+    if expectations.differs_from_source {
+        let why = "the import replaced its image (--engine) or left out its GPU (--no-gpu)";
+        gaps.push(NotChecked::new(PRODUCTION, why));
+    }
+    if !expectations.has_load {
+        gaps.push(NotChecked::new(SPEED, "the case has no [[load]]"));
+    } else if run.is_forwarded {
+        let why =
+            "it was measured through a port-forward, which adds delay and can limit throughput";
+        gaps.push(NotChecked::new("speed inside the cluster", why));
+    }
+    match &run.log {
+        None => gaps.push(NotChecked::new(WARM_UP, "name the server's log in the engine's `log`")),
+        Some(log) if !run.is_ours => {
+            if run.served_version.is_none() {
+                gaps.push(NotChecked::new(
+                    "that the log is this server's",
+                    "/version gave no version",
+                ));
+            }
+            if !log.grew_while_serving {
+                gaps.push(NotChecked::new(
+                    "errors while serving",
+                    "nothing was added to the server's log",
+                ));
+            }
+        }
+        Some(_) => {}
+    }
+    if let Some(log) = &run.log {
+        gaps.extend(unread_facts(&log.report));
+    }
+    if run.was_suspended {
+        gaps.push(NotChecked::new("latency", "warmcheck was suspended during the checks"));
+    }
+    gaps
+}

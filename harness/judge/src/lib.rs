@@ -1,0 +1,24 @@
+//! Every verdict of warmcheck. All of it is pure, and tested from tables.
+//!
+//! [`judge_case`] turns an observation and its snapshot into a result. [`compare`] turns two results
+//! into a comparison, and [`bisection`] searches builds by such comparisons.
+
+pub mod answers;
+mod baseline;
+pub mod bisection;
+mod case;
+pub mod compare;
+mod evidence;
+mod expected;
+mod failures;
+mod logged_errors;
+mod masking;
+pub mod rules;
+mod status;
+#[cfg(test)]
+mod tests;
+mod warmup;
+
+pub use case::{JudgedCase, judge_case};
+pub use failures::has_failures;
+pub use warmup::Baseline;

@@ -1,0 +1,164 @@
+//! The rules that turn a case's failures and its warm-up's changes into a status.
+
+use log::headline;
+use model::support::secrets::Secrets;
+use model::support::text::{count, one_line};
+use model::{
+    Change, ChangeKind, Expectations, Fault, FaultStage, KV_CAPACITY, NewWarnings, ServerRun,
+    Status,
+};
+
+use super::expected;
+use super::failures::Failure;
+use super::warmup::WarmupComparison;
+
+pub const LONGEST_REASON: usize = 400;
+
+/// A status with its explanation.
+pub struct Ruling {
+    pub status: Status,
+    pub reason: String,
+    pub hint: Option<String>,
+}
+
+/// Everything that a status depends on.
+pub struct StatusInput<'a> {
+    pub run: &'a ServerRun,
+    pub expectations: &'a Expectations,
+    pub failures: &'a [Failure],
+    /// `None` in a comparison, and for a server that has no warm-up to hold against a snapshot.
+    pub warmup: Option<&'a WarmupComparison>,
+    /// How the answers differ from their baseline.
+    pub answer_changes: &'a [String],
+    /// True if a missing snapshot is a change.
+    pub locked: bool,
+    pub secrets: &'a Secrets,
+}
+
+impl StatusInput<'_> {
+    /// Applies the rules in order. The first that holds decides.
+    pub fn ruling(&self) -> Ruling {
+        let ruled = |status, reason, hint| Ruling { status, reason, hint };
+        if let Some(fault) = self.unexpected_failure() {
+            let status = if self.is_machine_fault(fault) { Status::Error } else { Status::Failed };
+            return ruled(status, self.describe(fault), fault.hint.clone());
+        }
+        let known_failure = self.expectations.known_failure.as_ref();
+        if let Some(known) = known_failure
+            && self.failures.is_empty()
+        {
+            let reason = self.brief(&format!("the known failure is gone: {}", known.pattern.0));
+            return ruled(
+                Status::Fixed,
+                reason,
+                Some("Remove [known_failure] from the case.".to_owned()),
+            );
+        }
+        let changes = self.warmup.map_or(&[][..], |warmup| &warmup.result.changes);
+        let red = changes.iter().filter(|change| self.counts_as_changed(change));
+        let red: Vec<&String> = red.map(|change| &change.text).chain(self.answer_changes).collect();
+        if let Some((first, more)) = red.split_first() {
+            let mut reason = self.brief(first);
+            if !more.is_empty() {
+                reason += &format!(" (and {})", count(more.len(), "more change"));
+            }
+            return ruled(Status::Changed, reason, None);
+        }
+        if let Some(failure) = self.failures.first() {
+            let why = known_failure.map(|known| known.reason.0.clone());
+            return ruled(Status::KnownFailure, self.describe(&failure.fault), why);
+        }
+        if self.locked && self.warmup.is_some_and(|warmup| warmup.result.baseline.is_none()) {
+            let reason = "there is no snapshot for this case on this hardware";
+            return ruled(Status::Changed, reason.to_owned(), None);
+        }
+        let mut checks = count(self.run.checks.len(), "check");
+        let mut steps = self.run.checks.iter().flat_map(|check| &check.result.load);
+        if steps.any(|step| step.speed_not_judged.is_some()) {
+            checks += ", speed not judged";
+        }
+        ruled(Status::Passed, format!("{checks}, {}", self.warmup_summary()), None)
+    }
+
+    /// Returns true if this warm-up may become a baseline. No snapshot can make an error acceptable.
+    pub fn trusts_warmup(&self) -> bool {
+        let faults = self.failures.iter().map(|failure| &failure.fault);
+        let mut at_warmup = faults.filter(|fault| fault.stage == FaultStage::Warmup);
+        // A running server that could not be used may be another model's.
+        let is_the_right_server = self.run.is_ours || self.run.session_error.is_none();
+        is_the_right_server && at_warmup.all(|fault| self.is_known(fault))
+    }
+
+    fn is_known(&self, fault: &Fault) -> bool {
+        let Some(known) = &self.expectations.known_failure else { return false };
+        let text = fault.text();
+        // A check's problem is masked already, so the pattern must be masked alike to match it.
+        let masked_pattern = self.secrets.mask(&known.pattern.0);
+        expected::matches(known, &text)
+            || masked_pattern != known.pattern.0 && text.contains(&masked_pattern)
+    }
+
+    /// Returns the first failure that `known_failure` does not account for, the build's before the machine's.
+    fn unexpected_failure(&self) -> Option<&Fault> {
+        let causes = self.failures.iter().filter(|failure| !failure.is_consequence);
+        let unexpected = causes.map(|failure| &failure.fault).filter(|fault| !self.is_known(fault));
+        unexpected.min_by_key(|fault| self.is_machine_fault(fault))
+    }
+
+    /// Returns true if the machine is to blame: it lacked the network at boot, say, or lost a clip.
+    fn is_machine_fault(&self, fault: &Fault) -> bool {
+        let cause = self.run.log.as_ref().and_then(|log| log.report.root_cause.as_ref());
+        let mut results = self.run.checks.iter().map(|check| &check.result);
+        match fault.stage {
+            FaultStage::Boot => cause.is_some_and(|cause| cause.machine_fault),
+            FaultStage::Check => {
+                results.any(|it| it.machine_fault && fault.check.as_ref() == Some(&it.name))
+            }
+            FaultStage::Warmup | FaultStage::Serving => false,
+        }
+    }
+
+    fn counts_as_changed(&self, change: &Change) -> bool {
+        match change.kind {
+            ChangeKind::FactChanged | ChangeKind::FactVanished | ChangeKind::KvCacheShrank => true,
+            ChangeKind::NewWarning => self.expectations.new_warnings == NewWarnings::Fail,
+            // An error is judged as a failure, whatever the snapshot holds.
+            ChangeKind::NewError | ChangeKind::NewFact | ChangeKind::FindingVanished => false,
+        }
+    }
+
+    fn warmup_summary(&self) -> &'static str {
+        match self.warmup {
+            _ if self.run.log.is_none() => "warm-up not checked",
+            None => "clean warm-up",
+            Some(warmup) if warmup.result.baseline.is_none() => "new snapshot",
+            Some(warmup) if warmup.not_checked.iter().any(|gap| gap.what == KV_CAPACITY) => {
+                "KV capacity not checked, no other change at warm-up"
+            }
+            Some(_) => "warm-up matches its snapshot",
+        }
+    }
+
+    /// Gives the cause, and then when it struck.
+    fn describe(&self, fault: &Fault) -> String {
+        let when = match (fault.stage, &fault.check) {
+            _ if fault.under_load.is_some() => {
+                format!("under load, at {}", fault.under_load.as_deref().unwrap_or_default())
+            }
+            (FaultStage::Boot, _) => "at boot".to_owned(),
+            (FaultStage::Warmup, _) if fault.log_line.is_some() => {
+                "at warm-up; the server came up anyway".to_owned()
+            }
+            (FaultStage::Warmup, _) => "at warm-up".to_owned(),
+            (FaultStage::Check, Some(check)) => check.clone(),
+            (_, Some(check)) => format!("logged during {check}"),
+            (_, None) => "while serving".to_owned(),
+        };
+        format!("{} ({})", self.brief(&fault.text()), one_line(&self.secrets.mask(&when), 100))
+    }
+
+    /// Masks before it shortens, or half of a secret would get out.
+    fn brief(&self, text: &str) -> String {
+        headline(&self.secrets.mask(text), LONGEST_REASON)
+    }
+}

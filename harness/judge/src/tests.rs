@@ -1,0 +1,551 @@
+//! Each row is what a server logged and answered, what its case expects, and the status it must get.
+
+mod scene;
+
+use std::time::Duration;
+
+use log::snapshot::Snapshot;
+use log::{LogReader, Mark};
+use model::Status::*;
+use model::gpu::Gpu;
+use model::support::secrets::Secrets;
+use model::{
+    BootPhase, Build, CapturedLog, CaseResult, CheckFailure, CheckResult, CheckRun, Expectations,
+    ExpectedError, MachineFault, NewWarnings, NotRun, Observation, ServerExit, ServerFailure,
+    ServerRun, Status,
+};
+
+use self::scene::*;
+use super::*;
+
+const CUDA: &str = "RuntimeError: CUDA error: an illegal memory access was encountered";
+const STALLED: ServerFailure =
+    ServerFailure::Stalled { limit: Duration::from_secs(9), phase: BootPhase::Compiling };
+
+#[track_caller]
+fn assert_rows<const ROWS: usize>(rows: [(Scene, Status, &str); ROWS]) {
+    for (number, (scene, status, reason)) in (1..).zip(rows) {
+        let CaseResult { status: found, reason: said, faults, .. } = scene.judge().result;
+        assert!(
+            found == status && said.contains(reason),
+            "row {number} is {found:?}: {said}\n{faults:#?}"
+        );
+        assert_eq!(
+            has_failures(&scene.observe()),
+            matches!(status, Failed | Error | KnownFailure) || !faults.is_empty()
+        );
+    }
+}
+
+#[test]
+fn whatever_goes_wrong_fails_with_its_cause_first() {
+    use CheckFailure::{Error as Http500, TimedOut, WrongAnswer};
+    let ignored =
+        line("WARNING", "The following fields were present in the request but ignored: {'x'}");
+    let unhealthy = || ServerFailure::Unhealthy("/health answers 500".to_owned());
+    let killed = ServerFailure::Exited(ServerExit::OutOfMemory);
+    let cut_off = CheckResult { cut_off: true, ..failing(WrongAnswer) };
+    let lost_clip = || CheckResult { machine_fault: true, ..failing(WrongAnswer) };
+    assert_rows([
+        (healthy(), Passed, "1 check, new snapshot"),
+        (
+            boots(error("TypeError: x")),
+            Failed,
+            "TypeError: x (at warm-up; the server came up anyway)",
+        ),
+        (boots(line("ERROR", "Lost a frame")), Failed, "Lost a frame"),
+        (boots(error("BrokenPipeError: [Errno 32] Broken pipe")), Failed, "BrokenPipeError"),
+        (boots(line("WARNING", "Slow kernel")), Passed, ""),
+        (dies_at_boot(fatal("ValueError: no memory")), Failed, "ValueError: no memory (at boot)"),
+        (dies_at_boot(String::new()), Failed, "exited with status 1"),
+        (dies_at_boot(fatal("ValueError: x")).then(killed), Failed, "ran out of memory"),
+        (
+            dies_at_boot(fatal("OSError: [Errno 28] No space left on device")),
+            Error,
+            "No space left",
+        ),
+        (dies_at_boot(String::new()).then(STALLED), Failed, "stalled while compiling"),
+        (
+            healthy().check(passing(), error("KeyError: 1")),
+            Failed,
+            "KeyError: 1 (logged during check 2)",
+        ),
+        (healthy().check(passing(), ignored), Failed, "ignored the request's field x (check 2)"),
+        (healthy().check(failing(WrongAnswer), ""), Failed, "WrongAnswer (check 2)"),
+        (healthy().check(failing(Http500), error("KeyError: 1")), Failed, "KeyError: 1"),
+        (healthy().check(cut_off, error("JSONDecodeError: Unterminated")), Failed, "WrongAnswer"),
+        (healthy().check(lost_clip(), ""), Error, "check 2"),
+        (healthy().check(lost_clip(), "").check(failing(WrongAnswer), ""), Failed, "check 3"),
+        (healthy().check(failing(TimedOut), "").then(ServerFailure::Frozen), Failed, "frozen"),
+        (
+            healthy().check(failing(TimedOut), error("KeyError: 1")).then(ServerFailure::Frozen),
+            Failed,
+            "KeyError",
+        ),
+        (healthy().check(passing(), error("KeyError: 1")).then(unhealthy()), Failed, "KeyError"),
+        (boots(error("KeyError: 1")).then(unhealthy()), Failed, "not healthy"),
+        (
+            healthy().then(ServerFailure::Exited(ServerExit::Status(0))),
+            Failed,
+            "exited with status 0 (while serving)",
+        ),
+        (healthy().with(|run| run.session_error = Some("HTTP 401".into())), Failed, "HTTP 401"),
+    ]);
+}
+
+#[test]
+fn a_pass_needs_a_whole_log_of_the_server_that_answers() {
+    fn elsewhere(run: &mut ServerRun) -> &mut ServerRun {
+        run.is_ours = false;
+        run
+    }
+    assert_rows([
+        (healthy().with(|run| log_of(run).report.version = None), Failed, "blind"),
+        (
+            healthy().with(|run| log_of(run).shows_start = false),
+            Failed,
+            "ends before the server's start",
+        ),
+        (
+            healthy().with(|run| log_of(run).closed_early = true),
+            Failed,
+            "ended while the server ran",
+        ),
+        (
+            healthy().with(|run| log_of(run).report.omitted_warnings = vec!["odd".into()]),
+            Failed,
+            "more distinct warnings",
+        ),
+        (
+            healthy()
+                .allow("odd")
+                .with(|run| log_of(run).report.omitted_warnings = vec!["odd".into()]),
+            Passed,
+            "",
+        ),
+        (healthy().with(|run| log_of(run).shows_stop = true), Failed, "began to shut down"),
+        (healthy().with(|run| run.served_version = Some("0.9.1".into())), Passed, ""),
+        (healthy().with(|run| _ = elsewhere(run)), Passed, ""),
+        (
+            healthy().with(|run| elsewhere(run).served_version = Some("0.9.1".into())),
+            Failed,
+            "but 0.9.1 answers",
+        ),
+        (
+            healthy().with(|run| log_of(elsewhere(run)).shows_stop = true),
+            Failed,
+            "has been stopped",
+        ),
+        (healthy().with(|run| elsewhere(run).log = None), Passed, "warm-up not checked"),
+        (boots(error("KeyError: 1")).with(|run| _ = elsewhere(run)), Failed, "KeyError"),
+        (
+            healthy().check(passing(), error("KeyError: 1")).with(|run| _ = elsewhere(run)),
+            Failed,
+            "KeyError",
+        ),
+        (
+            healthy()
+                .check(passing(), error("KeyError: 1"))
+                .with(|run| log_of(run).report.findings[0].section = None),
+            Failed,
+            "while serving",
+        ),
+        (
+            healthy()
+                .check(passing(), error("KeyError: 1"))
+                .with(|run| log_of(elsewhere(run)).report.findings[0].section = None),
+            Passed,
+            "",
+        ),
+    ]);
+}
+
+#[test]
+fn an_allow_covers_exactly_what_it_names() {
+    let missing = |path: &str| error(&format!("FileNotFoundError: No such file: '{path}'"));
+    let flood: String =
+        (0..600).map(|n| line("WARNING", &format!("Skipping weight layers.{n}"))).collect();
+    let wrapper = || error("EngineGenerateError: see above");
+    let worker = |why: &str| error(&format!("RuntimeError: Worker failed with error '{why}'"));
+    let under_cuda_fault =
+        || line("ERROR", &format!("CUDA error: x\n{}", traceback("TypeError: y")));
+    assert_rows([
+        (boots(missing("/m/notes.json")).allow("notes.json"), Passed, ""),
+        (boots(missing("/m/notes.json")).allow("A step failed"), Failed, "notes.json"),
+        (
+            boots(missing("/m/notes.json") + &missing("/m/a/lora.json")).allow("notes.json"),
+            Failed,
+            "lora.json",
+        ),
+        (
+            boots(chained("TypeError: x", "AttributeError: y")).allow("TypeError"),
+            Failed,
+            "AttributeError: y",
+        ),
+        (
+            boots(chained("TypeError: x", "AttributeError: y"))
+                .allow("TypeError")
+                .allow("Error: y"),
+            Passed,
+            "",
+        ),
+        (
+            boots(chained("TypeError: bad type", "RuntimeError: it said bad type"))
+                .allow("TypeError"),
+            Passed,
+            "",
+        ),
+        (
+            healthy().check(passing(), error("TypeError: x") + &wrapper()).allow("TypeError"),
+            Passed,
+            "",
+        ),
+        (boots(error("TypeError: bad") + &worker("bad")).allow("TypeError"), Passed, ""),
+        (
+            boots(error("TypeError: bad") + &error("EOFError: no input")).allow("TypeError"),
+            Failed,
+            "EOFError",
+        ),
+        (
+            healthy()
+                .check(passing(), error("TypeError: bad") + &worker("no memory"))
+                .allow("TypeError"),
+            Failed,
+            "no memory",
+        ),
+        (boots(under_cuda_fault()).allow("TypeError"), Failed, "CUDA error: x"),
+        (boots(under_cuda_fault()).allow("TypeError").allow("CUDA error"), Passed, ""),
+        (boots(error("TypeError: x") + &wrapper()), Failed, "TypeError"),
+        (
+            boots(error("TypeError: x")).check(passing(), wrapper()).allow("TypeError"),
+            Failed,
+            "EngineGenerateError",
+        ),
+        (boots(error(CUDA)).allow("RuntimeError"), Failed, "CUDA error"),
+        (boots(error(CUDA)).allow("error"), Failed, "CUDA error"),
+        (boots(error(CUDA)).allow("CUDA error"), Passed, ""),
+        (boots(error(CUDA)).allow("was encountered"), Passed, ""),
+        (
+            boots(error("RuntimeError: in the loader: CUDA error: x")).allow("in the loader"),
+            Failed,
+            "CUDA error",
+        ),
+        (boots(flood).allow("Skipping weight"), Passed, ""),
+        (
+            healthy().check(failing(CheckFailure::Error), error("KeyError: 1")).allow("KeyError"),
+            Failed,
+            "check 2",
+        ),
+    ]);
+}
+
+#[test]
+fn an_expected_refusal_covers_only_the_error_that_refused() {
+    let refusing = |log: String| boots("").check(refused("the prompt is too long"), log);
+    let bad_request = |exception| {
+        line("ERROR", &format!("Error in preprocessing prompt inputs\n{}", traceback(exception)))
+    };
+    let too_long = || error("OverflowError: the prompt is too long");
+    assert_rows([
+        (refusing(too_long()), Passed, ""),
+        (refusing(bad_request("ValueError: other words")), Passed, ""),
+        (refusing(bad_request("NameError: other words")), Failed, "NameError"),
+        (refusing(error("ValueError: other words")), Failed, "other words"),
+        (refusing(line("ERROR", "Error with model: 'the prompt is too long'")), Passed, ""),
+        (refusing(line("ERROR", "Failed to free a cache")), Failed, "Failed to free"),
+        (refusing(chained("OverflowError: x", "ValueError: the prompt is too long")), Passed, ""),
+        (boots("").check(refused("'role'"), error("KeyError: 'role'")), Passed, ""),
+        (boots("").check(refused("role is missing"), error("KeyError: role")), Failed, "KeyError"),
+        (refusing(error("KeyError: 1")), Failed, "KeyError"),
+        (refusing(error("FileNotFoundError: x")), Failed, "FileNotFoundError"),
+        (refusing(bad_request("ValueError: CUDA error: x")), Failed, "CUDA error"),
+        (refusing(bad_request("ValueError: other words") + &too_long()), Failed, "other words"),
+        (
+            refusing(chained("ValueError: the prompt is too long", "NameError: y")),
+            Failed,
+            "NameError",
+        ),
+        (refusing(String::new()).check(passing(), too_long()), Failed, "check 2"),
+    ]);
+}
+
+#[test]
+fn a_known_failure_covers_its_cause_and_what_follows_from_it() {
+    use CheckFailure::{Error as Http500, TimedOut, WrongAnswer};
+    let known = || error("TypeError: x");
+    let dead = || dies_at_boot(fatal("TypeError: x"));
+    let died = || {
+        line(
+            "ERROR",
+            &format!("EngineCore encountered a fatal error.\n{}", traceback("TypeError: x")),
+        )
+    };
+    let rows = [
+        (healthy(), Fixed, "the known failure is gone: TypeError"),
+        (dead(), KnownFailure, "TypeError: x (at boot)"),
+        (dead().then(STALLED).with(|run| log_of(run).shows_start = false), Failed, "stalled"),
+        (dies_at_boot(fatal("ValueError: y")), Failed, "ValueError"),
+        (dies_at_boot(error("NameError: y") + &fatal("TypeError: x")), Failed, "NameError"),
+        (boots(known()), KnownFailure, "TypeError"),
+        (boots(known() + &error("NameError: y")), Failed, "NameError"),
+        (
+            healthy().check(passing(), known() + &error("EngineGenerateError: see above")),
+            KnownFailure,
+            "TypeError",
+        ),
+        (
+            healthy()
+                .check(passing(), known())
+                .then(ServerFailure::Unreachable("timed out".into())),
+            Failed,
+            "timed out",
+        ),
+        (
+            healthy()
+                .check(CheckResult { problem: Some(CUDA.into()), ..failing(Http500) }, known()),
+            Failed,
+            "CUDA error",
+        ),
+        (boots(chained("TypeError: x", "NameError: y")), Failed, "NameError"),
+        (boots(error("TypeError: CUDA error: x")), Failed, "CUDA error"),
+        (healthy().check(failing(Http500), known()), KnownFailure, "TypeError"),
+        (healthy().check(failing(WrongAnswer), known()), Failed, "WrongAnswer"),
+        (healthy().check(failing(TimedOut), known()), Failed, "TimedOut"),
+        (healthy().check(failing(TimedOut), known()).then(ServerFailure::Frozen), Failed, "frozen"),
+        (
+            healthy().check(passing(), known()).then(ServerFailure::Unhealthy("500".into())),
+            KnownFailure,
+            "TypeError",
+        ),
+        (boots(known()).check(failing(Http500), ""), Failed, "check 1"),
+        (
+            healthy().check(failing(Http500), died()).then(ServerFailure::EngineDead),
+            KnownFailure,
+            "TypeError",
+        ),
+        (
+            healthy().check(failing(TimedOut), died()).then(ServerFailure::EngineDead),
+            KnownFailure,
+            "TypeError",
+        ),
+        (
+            boots("")
+                .check(failing(Http500), "")
+                .check(failing(Http500), died())
+                .then(ServerFailure::EngineDead),
+            Failed,
+            "check 1",
+        ),
+        (boots(known()).locked(), KnownFailure, "TypeError"),
+    ];
+    assert_rows(rows.map(|(scene, status, reason)| (scene.known("TypeError"), status, reason)));
+}
+
+#[test]
+fn a_warm_up_is_held_against_its_snapshot() {
+    let length = |tokens: u32| line("INFO", &format!("Using max model len {tokens}"));
+    let slow = || line("WARNING", "Slow kernel");
+    let cold = || boots(kv(1000, "cold"));
+    assert_rows([
+        (healthy().locked(), Changed, "no snapshot"),
+        (healthy().locked().after(healthy()), Passed, "matches its snapshot"),
+        (boots(length(224)).after(boots(length(448))), Changed, "max_model_len: 448 -> 224"),
+        (boots("").after(boots(length(448))), Changed, "(not logged)"),
+        (boots(length(448)).after(healthy()), Passed, ""),
+        (boots(slow()).after(healthy()), Changed, "new warning: Slow kernel"),
+        (boots(slow() + &length(2)).after(boots(length(4))), Changed, "(and 1 more change)"),
+        (boots(slow()).after(healthy()).reporting_warnings(), Passed, ""),
+        (boots(slow()).after(healthy()).allow("Slow"), Passed, ""),
+        (healthy().after(boots(slow())), Passed, ""),
+        (
+            boots(error("KeyError: 1")).after(boots(error("KeyError: 1")).allow("KeyError")),
+            Failed,
+            "KeyError",
+        ),
+        (
+            boots(error("KeyError: 1") + &slow()).after(healthy()).known("KeyError"),
+            Changed,
+            "Slow kernel",
+        ),
+        (boots(kv(900, "cold")).after(cold()), Passed, "matches its snapshot"),
+        (boots(kv(899, "cold")).after(cold()), Changed, "1000 -> 899"),
+        (boots(kv(100, "warm")).after(cold()).locked(), Passed, "KV capacity not checked"),
+        (boots("").after(cold()), Passed, "KV capacity not checked"),
+        (
+            boots(kv(100, "cold")).after(boots(kv(1800, "warm")).after(cold())),
+            Changed,
+            "1000 -> 100",
+        ),
+    ]);
+}
+
+#[test]
+fn masking_changes_no_status_and_no_secret_is_stored() {
+    let warning =
+        |word: &str| boots(line("WARNING", &format!("No kernel in /opt/{word}/lib for {word}")));
+    let masked_problem =
+        CheckResult { problem: Some("no *** here".into()), ..failing(CheckFailure::WrongAnswer) };
+    assert_rows([
+        (boots(error("TypeError: x")).secret("Traceback"), Failed, "TypeError"),
+        (healthy().secret("API server version"), Passed, ""),
+        (boots(error("TypeError: tokenizer")).allow("tokenizer").secret("tokenizer"), Passed, ""),
+        (
+            boots("").check(masked_problem, "").known("tokenizer").secret("tokenizer"),
+            KnownFailure,
+            "",
+        ),
+        (
+            warning("marlin-fp8").after(warning("marlin-fp8")).secret("marlin-fp8"),
+            Passed,
+            "matches",
+        ),
+        (warning("marlin-fp8").after(healthy()).secret("marlin-fp8"), Changed, "***"),
+    ]);
+    let secret = "k3y-0123456789abcdef0123456789abcdef-end";
+    let long = format!("TypeError: {} {secret}", "x".repeat(375));
+    let log = line("WARNING", &format!("Odd {secret}")) + &error(&long);
+    let JudgedCase { result, candidate, .. } = boots(log).known("TypeError").secret(secret).judge();
+    let stored = serde_json::to_string(&result).unwrap() + &candidate.unwrap().render("a");
+    assert!(!stored.contains("k3y-") && !stored.contains("-end"), "{stored}");
+}
+
+#[test]
+fn only_a_warm_up_without_an_unexpected_error_leaves_a_candidate() {
+    let wrong_model = |run: &mut ServerRun| {
+        run.is_ours = false;
+        run.session_error = Some("another model".into());
+    };
+    let table = [
+        (healthy().check(failing(CheckFailure::WrongAnswer), ""), true),
+        (healthy().with(|run| run.session_error = Some("HTTP 401".into())), true),
+        (boots(error("KeyError: 1")).known("KeyError"), true),
+        (boots(error("KeyError: 1")), false),
+        (healthy().with(|run| log_of(run).shows_start = false), false),
+        (healthy().with(wrong_model), false),
+        (dies_at_boot(String::new()), false),
+    ];
+    for (number, (scene, leaves_one)) in (1..).zip(table) {
+        let JudgedCase { result, candidate, .. } = scene.judge();
+        let is_offered = result.snapshot.is_some_and(|snapshot| snapshot.candidate);
+        assert_eq!((candidate.is_some(), is_offered), (leaves_one, leaves_one), "row {number}");
+    }
+}
+
+#[test]
+fn what_could_not_be_told_is_listed() {
+    let accepted = |scene: Scene| scene.after(healthy());
+    let mut unsent = accepted(healthy());
+    unsent.expectations.check_count = 3;
+    let silent_elsewhere = |run: &mut ServerRun| {
+        run.is_ours = false;
+        run.served_version = None;
+        log_of(run).grew_while_serving = false;
+    };
+    let unknown_release = |run: &mut ServerRun| log_of(run).report.version = Some("9.0.0".into());
+    let table: [(Scene, &[&str]); 10] = [
+        (accepted(healthy()).with(unknown_release), &["kernels", "KV capacity", "context length"]),
+        (
+            healthy().after(boots(kv(1, "warm"))).with(unknown_release),
+            &["kernels", "KV capacity", "context length"],
+        ),
+        (accepted(healthy()), &[]),
+        (healthy(), &["warm-up changes"]),
+        (accepted(boots("")), &["answers"]),
+        (unsent, &["checks"]),
+        (accepted(boots(kv(1, "warm")).check(passing(), "")), &["KV capacity"]),
+        (healthy().with(|run| run.log = None), &["warm-up"]),
+        (accepted(healthy()).with(|run| run.was_suspended = true), &["latency"]),
+        (
+            accepted(healthy()).with(silent_elsewhere),
+            &["that the log is this server's", "errors while serving"],
+        ),
+    ];
+    for (mut scene, subjects) in table {
+        scene.expectations.has_load = true;
+        let gaps = scene.judge().result.not_checked;
+        assert_eq!(Vec::from_iter(gaps.iter().map(|gap| gap.what.as_str())), subjects);
+    }
+    assert_eq!(accepted(healthy()).judge().result.not_checked[0].what, "speed");
+}
+
+#[test]
+fn a_result_says_whether_its_server_failed_after_it_was_ready() {
+    let scenes = [healthy(), healthy().then(ServerFailure::Frozen), dies_at_boot(String::new())];
+    assert_eq!(scenes.map(|scene| scene.judge().result.server_failed), [false, true, false]);
+}
+
+#[test]
+fn times_that_a_suspension_or_a_shared_boot_has_spoiled_are_dropped() {
+    let mut timed = passing();
+    timed.latency.first_request_seconds = Some(1.0);
+    timed.latency.steady_seconds = Some(2.0);
+    let times = |edit| {
+        let latency =
+            boots("").check(timed.clone(), "").with(edit).judge().result.checks.remove(0).latency;
+        (latency.first_request_seconds, latency.steady_seconds)
+    };
+    assert_eq!(times(|_| ()), (Some(1.0), Some(2.0)));
+    assert_eq!(times(|run| run.shared_with = Some("b".into())), (None, Some(2.0)));
+    assert_eq!(times(|run| run.was_suspended = true), (None, None));
+}
+
+#[test]
+fn a_case_that_did_not_run_is_never_a_pass_and_a_late_pass_is_flaky() {
+    let judge = |observation: &Observation| {
+        judge_case(observation, None, &["x".to_owned()], &Secrets::default()).result
+    };
+    let table = [
+        (NotRun::Skipped("needs a GPU".into()), Skipped),
+        (MachineFault("no Docker".into()).into(), Error),
+        (NotRun::Interrupted, Error),
+    ];
+    for (why, status) in table {
+        let observation = Observation { run: Err(why.clone()), ..healthy().observe() };
+        let result = judge(&observation);
+        assert_eq!((result.status, result.reason, result.flaky), (status, why.to_string(), false));
+        assert!(has_failures(&observation));
+    }
+    assert!(judge(&healthy().observe()).flaky && !healthy().judge().result.flaky);
+    assert!(!judge(&boots(error("KeyError: 1")).observe()).flaky);
+    let stored: Option<Snapshot> =
+        judge_case(&healthy().observe(), None, &[], &Secrets::default()).candidate;
+    assert!(stored.is_none(), "a comparison leaves no candidate");
+}
+
+#[test]
+fn a_result_names_its_build_and_gpu_even_if_it_did_not_run() {
+    let gpu = Gpu {
+        index: 0,
+        pci_index: 0,
+        uuid: "GPU-0".into(),
+        name: "NVIDIA L40S".into(),
+        memory: None,
+        capability: None,
+    };
+    let observation = Observation {
+        gpus: vec![gpu],
+        build: Some(Build { requested: "vllm==0.35.0".into(), ..Build::default() }),
+        run: Err(NotRun::Interrupted),
+        ..healthy().observe()
+    };
+    // A snapshot is found by its GPU's name, so no secret may alter that.
+    let secrets = Secrets::default().with(["NVIDIA L40S".to_owned()]);
+    let result = judge_case(&observation, None, &[], &secrets).result;
+    assert_eq!((result.engine, result.gpu), (observation.build, Some("NVIDIA L40S".into())));
+}
+
+#[test]
+fn an_allow_that_matched_nothing_is_noted() {
+    let scene = boots(error("KeyError: 1")).allow("KeyError").allow("TypeError");
+    assert_eq!(scene.judge().result.notes, ["unused allow: nothing matched `TypeError`"]);
+}
+
+#[test]
+fn the_last_line_is_quoted_only_for_a_server_that_exited_at_boot() {
+    let quotes = |scene: Scene| {
+        let scene = scene.with(|run| log_of(run).last_line = Some("bye".into()));
+        scene.judge().result.reason.contains("after `bye`")
+    };
+    assert!(quotes(dies_at_boot(String::new())));
+    assert!(!quotes(healthy().then(ServerFailure::Exited(ServerExit::Status(1)))));
+}

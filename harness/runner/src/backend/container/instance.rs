@@ -1,0 +1,78 @@
+//! A server's running container.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use model::ServerExit;
+
+use super::spec::SETUP_FAILED;
+use crate::backend::interface::{Instance, MemoryGauge, Output};
+use crate::backend::port::Port;
+use crate::engine::docker::{self, Container, ContainerMemory, Spec};
+
+pub struct ContainerInstance {
+    container: Container,
+    spec: Spec,
+    has_setup: bool,
+    _port: Port,
+}
+
+impl ContainerInstance {
+    /// Starts the container, and returns it with its address and its output.
+    pub async fn start(spec: Spec, port: Port, has_setup: bool) -> Result<(Self, String, Output)> {
+        let is_published = !spec.shares_host_network();
+        docker::open_volumes(&spec).await?;
+        let container = Container::start(spec.clone()).await?;
+        let mut host_port = port.number;
+        // A container that has exited already has no port. Its exit is reported with its log.
+        if is_published && let Some(published) = container.host_port(port.number).await? {
+            host_port = published;
+        }
+        let output = container.output().boxed();
+        Ok((
+            Self { container, spec, has_setup, _port: port },
+            format!("http://127.0.0.1:{host_port}"),
+            output,
+        ))
+    }
+}
+
+#[async_trait]
+impl Instance for ContainerInstance {
+    async fn exited(&mut self) -> ServerExit {
+        match self.container.exited().await {
+            (_, true) => ServerExit::OutOfMemory,
+            (SETUP_FAILED, _) if self.has_setup => ServerExit::SetupFailed,
+            (status @ 129..=159, _) => ServerExit::Signal(status as i32 - 128),
+            (status, _) => ServerExit::Status(status),
+        }
+    }
+
+    async fn stop(&mut self, grace: Duration) {
+        self.container.stop(grace).await;
+    }
+
+    async fn remove(self: Box<Self>) {
+        self.container.remove().await;
+        return_hub_cache(&self.spec).await;
+    }
+
+    fn memory_gauge(&self) -> Result<Box<dyn MemoryGauge>, &'static str> {
+        Ok(Box::new(self.container.memory()))
+    }
+}
+
+#[async_trait]
+impl MemoryGauge for ContainerMemory {
+    async fn bytes(&mut self) -> Option<u64> {
+        self.read().await
+    }
+}
+
+/// Makes what the container downloaded the user's own. A failure is not this case's: the next
+/// container tries again, and a fetch that is refused names the fix.
+pub async fn return_hub_cache(spec: &Spec) {
+    let _ = docker::return_hub_cache(spec).await;
+}

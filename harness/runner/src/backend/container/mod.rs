@@ -1,0 +1,148 @@
+//! A server in a Docker container, from an `image` or a `dockerfile` engine.
+
+mod instance;
+mod model_mounts;
+mod spec;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use instance::{ContainerInstance, return_hub_cache};
+use model::Progress;
+use model::support::places;
+use suite::{Case, Engine, Image, ImageSource};
+
+use super::interface::{Backend, Started};
+use super::launch::{Launch, verify_local_model};
+use super::port::Port;
+use crate::engine::docker::{self, LocalImage, Spec};
+use crate::engine::{Cache, PreparedEngine};
+use crate::gpu::{self, GpuOption, Inventory};
+
+/// With one of these variables, a case takes responsibility for an old driver.
+const DRIVER_WAIVERS: [&str; 2] = ["NVIDIA_DISABLE_REQUIRE", "VLLM_ENABLE_CUDA_COMPATIBILITY"];
+
+pub struct ContainerBackend {
+    prepared: PreparedEngine,
+    image: Image,
+    local: LocalImage,
+    cache: Cache,
+}
+
+impl ContainerBackend {
+    /// Pulls or builds the engine's image.
+    pub async fn pull(
+        cache: &Cache,
+        engine: &Engine,
+        image: &Image,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let (prepared, local) = docker::prepare(cache, engine, image, progress).await?;
+        Ok(Self { prepared, image: image.clone(), local, cache: cache.clone() })
+    }
+
+    pub fn verify_files(case: &Case, image: &Image) -> Result<()> {
+        for mount in &image.mounts {
+            if !mount.is_volume() && !Path::new(&mount.host).exists() {
+                bail!(
+                    "{} does not exist on this machine; make it, or correct the engine's `mounts`",
+                    mount.host
+                );
+            }
+        }
+        // An image that is built for the case may hold the model itself.
+        let is_built = matches!(image.source, ImageSource::Dockerfile { .. });
+        if is_built || case.local_model().is_some_and(|model| spec::is_mounted(image, model)) {
+            return Ok(());
+        }
+        verify_local_model(case)
+    }
+}
+
+#[async_trait]
+impl Backend for ContainerBackend {
+    fn engine(&self) -> &PreparedEngine {
+        &self.prepared
+    }
+
+    async fn start(&self, launch: &Launch<'_>) -> Result<Started> {
+        let port = Port::reserve()?;
+        let volume =
+            (!launch.empty_compile_cache).then(|| docker::compile_volume(&self.prepared.key));
+        let spec = spec::for_server(launch, &self.image, &self.local, port.number, volume)?;
+        let script = spec::script(&spec, &self.local.name, launch, port.number);
+        let has_setup = !launch.case.engine.setup.is_empty();
+        let (instance, base_url, output) = ContainerInstance::start(spec, port, has_setup).await?;
+        let notes = launch.notes();
+        Ok(Started {
+            instance: Box::new(instance),
+            base_url,
+            output: Some(output),
+            script,
+            notes,
+            discovered: None,
+        })
+    }
+
+    fn can_abandon_start(&self) -> bool {
+        false
+    }
+
+    /// Holds the driver against the image's CUDA version, and tries the container toolkit.
+    async fn verify_gpus(
+        &self,
+        case: &Case,
+        options: &[GpuOption],
+        inventory: &Inventory,
+    ) -> Result<()> {
+        let Some(first) = options.first() else { return Ok(()) };
+        let image = &self.local;
+        image.daemon.verify_gpu_requests()?;
+        let is_waived =
+            DRIVER_WAIVERS.iter().any(|name| case.env.get(*name).is_some_and(|value| value != "0"));
+        // Only the toolkit's hook enforces the image's own requirement; CDI does not.
+        let required = image.require_cuda.as_deref().filter(|_| !image.daemon.needs_cdi());
+        let cuda = image.cuda_version.as_deref();
+        let problem = |gpu| gpu::driver_problem(inventory, gpu, required, cuda);
+        let mut gpus = options.iter().flat_map(|option| &option.gpus);
+        if !is_waived
+            && let Some(problem_of_first) = gpus.next().and_then(problem)
+            && gpus.all(|gpu| problem(gpu).is_some())
+        {
+            bail!(problem_of_first);
+        }
+        if image.daemon.has_toolkit_hook() || image.daemon.offers_gpus_by_cdi() {
+            return Ok(());
+        }
+        // Showing a GPU to a container that does nothing takes none of its memory.
+        let gpu_uuids = first.gpus.iter().take(first.count).map(|gpu| gpu.uuid.clone()).collect();
+        let by_cdi = image.daemon.needs_cdi();
+        docker::verify_handover(Spec { gpu_uuids, by_cdi, ..Spec::of(&image.id) }).await
+    }
+
+    async fn run_python(
+        &self,
+        case: &Case,
+        arguments: Vec<String>,
+    ) -> Result<Option<(i64, String)>> {
+        let mut spec = spec::with_hub_access(case, &self.image, &self.local, BTreeMap::new())?;
+        spec.argv = [vec![self.local.python.clone()], arguments].concat();
+        docker::open_volumes(&spec).await?;
+        let ran = docker::run_to_end(spec.clone()).await?;
+        return_hub_cache(&spec).await;
+        Ok(Some(ran))
+    }
+
+    async fn drop_compile_cache(&self) -> Result<()> {
+        let key = &self.prepared.key;
+        let drop_it = async {
+            docker::drop_compile_cache(key).await?;
+            Ok(String::new())
+        };
+        // Machines may share the cache, but each has its own Docker.
+        let question = format!("cold-{key} {}", places::host_name());
+        self.cache.once_per_run(&question, drop_it).await.map(drop)
+    }
+}

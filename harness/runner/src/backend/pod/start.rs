@@ -1,0 +1,223 @@
+//! Takes a Pod from its creation to the start of its server. A Pod that does not get there is removed.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use model::Activity;
+use model::gpu::slug;
+use model::support::hash;
+
+use super::control::{Control, PodContents};
+use super::instance::PodInstance;
+use super::log::PodLog;
+use super::spec::{Placement, PodSpec};
+use super::tunnel::Tunnel;
+use super::waiting::{self, Request};
+use super::{PodBackend, gpus, script};
+use crate::backend::interface::{Discovered, Output, Started};
+use crate::backend::launch::Launch;
+use crate::backend::port::Port;
+use crate::engine::{Installed, Pinned, PreparedEngine, weights};
+use crate::kubernetes::{Pod, PodState};
+use crate::support::clock::{self, Stopwatch};
+use crate::support::process::{failure_lines, unique_name};
+
+pub struct Starter<'a> {
+    pub backend: &'a PodBackend,
+    pub launch: &'a Launch<'a>,
+}
+
+/// A Pod in which everything is installed, and whose server waits for the word to start.
+struct PreparedPod {
+    log: PodLog,
+    output: Output,
+    control: Arc<Control>,
+    contents: PodContents,
+    waited: f64,
+}
+
+impl Starter<'_> {
+    pub async fn start_server(&self) -> Result<Started> {
+        let (port, stopwatch) = (Port::reserve()?, Stopwatch::start());
+        let base_url = format!("http://127.0.0.1:{}", port.number);
+        let (mut pod, spec) = self.create(port.number).await?;
+        let script = script::script(&spec, &self.backend.cluster, self.launch, port.number);
+        let starting = async {
+            let prepared = self.prepare(&mut pod, stopwatch).await?;
+            let engine = self.engine_of(&pod, &prepared.contents)?;
+            let gpus = gpus::identify(self.launch, &prepared.contents.gpus)?;
+            let tunnel = Tunnel::open(&pod, port, Arc::clone(&prepared.control)).await?;
+            prepared.control.start_server().await?;
+            anyhow::Ok((prepared, engine, gpus, tunnel))
+        };
+        let started = self.launch.interrupt.run_until_cancelled(starting).await;
+        let (prepared, engine, (gpus, remark), tunnel) = match started
+            .context("interrupted")
+            .and_then(|it| it)
+        {
+            Ok(started) => started,
+            Err(error) => {
+                // An eviction shows first as a connection that fails.
+                let state = pod.status.borrow().state.clone();
+                pod.remove().await;
+                return Err(if let PodState::Removed(why) = state { anyhow!(why) } else { error });
+            }
+        };
+        let PreparedPod { log, output, control, waited, .. } = prepared;
+        let node = pod.status.borrow().node.clone().unwrap_or_default();
+        let mut notes = self.launch.notes();
+        notes.push(format!("ran as the Pod {} on {node}", pod.name));
+        notes.extend(remark);
+        let preparation = stopwatch.seconds() - waited;
+        Ok(Started {
+            instance: Box::new(PodInstance::new(pod, log, control, tunnel)),
+            base_url,
+            output: Some(output),
+            script,
+            notes,
+            discovered: Some(Discovered { engine, gpus, waited, preparation }),
+        })
+    }
+
+    /// Returns what the Pod holds once everything is installed. No server starts.
+    pub async fn look_inside(&self) -> Result<Installed> {
+        let (mut pod, _) = self.create(0).await?;
+        let prepared = self.prepare(&mut pod, Stopwatch::start()).await;
+        pod.remove().await;
+        let PodContents { names, sources, .. } = prepared?.contents;
+        Ok(Installed::parse(names, &sources))
+    }
+
+    fn product(&self) -> Option<&str> {
+        self.backend.cluster.offers.product_of(self.launch.job_gpu?)
+    }
+
+    fn earlier_node(&self) -> Option<String> {
+        self.backend.cluster.node_of(&self.launch.case.name)
+    }
+
+    async fn create(&self, port: u16) -> Result<(Pod, PodSpec)> {
+        let (PodBackend { cluster, image, .. }, launch) = (self.backend, self.launch);
+        let (name, node) = (pod_name(&launch.case.name), self.earlier_node());
+        let placement =
+            Placement { name: &name, product: self.product(), node: node.as_deref(), port };
+        let spec = PodSpec::new(
+            launch,
+            image,
+            &cluster.site.template,
+            &placement,
+            weights::hub_variables(),
+        );
+        let pod = Pod::create(
+            cluster,
+            spec.manifest.clone(),
+            &spec.secrets,
+            launch.progress,
+            launch.interrupt,
+        );
+        Ok((pod.await?, spec))
+    }
+
+    /// `stopwatch` has run since before the Pod was asked for.
+    async fn prepare(&self, pod: &mut Pod, stopwatch: Stopwatch) -> Result<PreparedPod> {
+        let (PodBackend { cluster, image, .. }, launch) = (self.backend, self.launch);
+        let request = Request {
+            image: &image.reference,
+            gpu_count: launch.gpus.len(),
+            product: self.product(),
+            need: launch.case.gpu.as_ref(),
+            has_node: self.earlier_node().is_some()
+                || launch.job_gpu.is_some_and(|gpu| cluster.offers.was_seen(gpu)),
+        };
+        waiting::until_scheduled(pod, cluster, &request, launch.progress).await?;
+        let waited = stopwatch.seconds();
+        pod.count_as_on_a_node();
+        if let Some(node) = pod.status.borrow().node.as_ref().filter(|_| launch.is_compared) {
+            cluster.keep_on_node(&launch.case.name, node);
+        }
+        waiting::until_started(pod, cluster, &request, launch.progress).await?;
+
+        if !image.install_arguments.is_empty() || !image.apt_command.is_empty() {
+            (launch.progress)(Activity::Installing("packages in the Pod".to_owned()));
+        }
+        let (log, output) = PodLog::follow(pod);
+        let port = clock::timeout(launch.case.timeouts.boot, supervisor_port(pod, &log)).await;
+        let port = port.context(
+            "the Pod did not finish its installs and `setup` in time; raise `timeouts.boot`",
+        )??;
+        let control = Arc::new(Control::new(pod.api().clone(), pod.name.clone(), port));
+        let contents = control.contents().await?;
+        Ok(PreparedPod { log, output, control, contents, waited })
+    }
+
+    /// Describes the build that the Pod holds. It fails if an install replaced vLLM by another.
+    fn engine_of(&self, pod: &Pod, contents: &PodContents) -> Result<PreparedEngine> {
+        let PodBackend { image, prepared, .. } = self.backend;
+        let before = Installed::parse(contents.names_before.clone(), &Default::default());
+        let installed = Installed::parse(contents.names.clone(), &contents.sources);
+        let expected = match &image.wheel {
+            Some(wheel) => wheel.pinned_version(),
+            None => before.vllm().and_then(|version| version.parse().ok()),
+        };
+        Pinned::verify(expected, &installed)?;
+        let mut engine =
+            PreparedEngine::new(&self.launch.case.engine, installed, prepared.key.clone());
+        engine.uses_our_hub_cache = false;
+        let image_id = pod.status.borrow().image_id.clone();
+        let digest = image_id.rsplit("://").next().unwrap_or_default();
+        if !digest.is_empty() {
+            let over = image.wheel.as_ref().map(|wheel| format!("{} over ", wheel.short_name()));
+            engine.build.resolved = Some(over.unwrap_or_default() + digest);
+        }
+        Ok(engine)
+    }
+}
+
+/// Waits for the supervisor to finish its installs, and returns the port on which it answers.
+async fn supervisor_port(pod: &Pod, log: &PodLog) -> Result<u16> {
+    let state = log.until(|state| state.port.is_some()).await;
+    if let Some(port) = state.port {
+        return Ok(port);
+    }
+    if let Some(failure) = state.failure {
+        bail!("{} failed: {}", failure.step, failure_lines(&failure.output).unwrap_or_default());
+    }
+    match pod.ended().await {
+        PodState::Exited { reason, .. } if reason == "OOMKilled" => {
+            bail!(
+                "the Pod ran out of memory before its server started; raise the template's memory limit"
+            )
+        }
+        PodState::Exited { reason, message, .. } if reason == "StartError" => {
+            let cause = message.rsplit("container process: ").next().unwrap_or_default();
+            bail!("the container cannot start: {cause}; a Pod's image needs python3 on its PATH")
+        }
+        PodState::Exited { code, .. } => {
+            let said = state.stray_line.map(|line| format!(": {line}")).unwrap_or_default();
+            bail!("the Pod exited with status {code} before its server started{said}")
+        }
+        PodState::Removed(why) => bail!(why),
+        _ => bail!("the Pod ended before its server started"),
+    }
+}
+
+/// Returns a new name of at most 63 characters, so that it can be the Pod's host name too.
+fn pod_name(case: &str) -> String {
+    let readable: String = slug(case).chars().filter(char::is_ascii).take(40).collect();
+    let unique = hash::key([unique_name(), case.to_owned()]);
+    let parts = ["warmcheck", readable.trim_matches('-'), &unique[..8]];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_case_gets_a_name_that_kubernetes_accepts() {
+        let valid = regex::Regex::new("^[a-z0-9][a-z0-9-]{0,61}[a-z0-9]$").unwrap();
+        for case in ["gpu/Whisper[bf16]", "模型", "é x", &"long-".repeat(40)] {
+            let name = super::pod_name(case);
+            assert!(valid.is_match(&name), "{name}");
+            assert_ne!(name, super::pod_name(case));
+        }
+    }
+}

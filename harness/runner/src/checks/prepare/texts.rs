@@ -1,0 +1,292 @@
+//! Reads prompts, inputs and documents: a list in the case, or a file of JSON, CSV or plain lines.
+
+use std::path::Path;
+
+use model::support::text::read_text;
+use serde_json::{Map, Value};
+use suite::TextOr;
+
+use super::media::{InputError, extension};
+use super::rows::{Rows, is_content, json_values, plain, split};
+use super::validator::Validator;
+
+const LARGEST_FILE: u64 = 64 << 20;
+const MOST_TEXTS: usize = 100_000;
+const MISTAKES_SHOWN: usize = 10;
+/// A row's text is in the first of these columns that it has.
+const TEXT_COLUMNS: [&str; 9] = [
+    "prompt",
+    "question",
+    "instruction",
+    "text",
+    "input",
+    "document",
+    "sentence",
+    "query",
+    "content",
+];
+const MESSAGES: &str = "messages";
+const LIST_COLUMNS: [&str; 3] = ["contains", "notcontains", MESSAGES];
+const LINES_BEFORE_HEADER: usize = 20;
+
+/// One text, with whatever else its row holds. The columns have [`plain`] names.
+#[derive(Debug, Default, PartialEq)]
+pub struct TextRow {
+    /// This is empty if the row has `messages` in its place.
+    pub text: String,
+    pub columns: Map<String, Value>,
+}
+
+/// Returns what `convert` makes of each row, and reports each row that is wrong at `key`.
+pub fn read<T>(
+    validator: &mut Validator,
+    key: &str,
+    written: &TextOr<Vec<String>>,
+    convert: impl Fn(TextRow) -> Result<T, InputError>,
+) -> Vec<T> {
+    let (place, rows) = match written {
+        TextOr::Other(texts) => {
+            let rows = (1..).zip(texts.iter().map(|text| row(text.clone().into())));
+            ("item ".to_owned(), Ok(rows.collect()))
+        }
+        TextOr::Text(name) => {
+            let path = validator.path(Path::new(name));
+            let text = read_text(&path, LARGEST_FILE).map_err(|error| match path.extension() {
+                None if !path.exists() => InputError::new(
+                    format!("there is no file `{name}`"),
+                    "name a file, or write the texts as a list in [brackets]",
+                ),
+                _ => InputError::unreadable(&path, &error),
+            });
+            let shown = path.display().to_string();
+            let parsed = |text: String| parse(&text, &extension(&path)).map_err(|it| it.at(&shown));
+            (format!("{shown}:"), text.and_then(parsed))
+        }
+    };
+    let Some(rows): Option<Rows<TextRow>> = validator.accept(key, rows) else { return Vec::new() };
+    if !(1..=MOST_TEXTS).contains(&rows.len()) {
+        let message = format!("`{key}` has {} texts", rows.len());
+        validator.reject(key, message, format!("give it from 1 to {MOST_TEXTS}"));
+        return Vec::new();
+    }
+    let (mut converted, mut mistakes) = (Vec::new(), 0);
+    for (line, row) in rows {
+        let row = row.and_then(&convert).map_err(|error| error.at(&format!("{place}{line}")));
+        mistakes += usize::from(row.is_err());
+        converted.extend(validator.accept(key, row));
+        if mistakes == MISTAKES_SHOWN {
+            break;
+        }
+    }
+    converted
+}
+
+/// Returns a row's text, for a check that takes no `messages`.
+pub fn only_text(row: TextRow) -> Result<String, InputError> {
+    if row.text.is_empty() { Err(no_text()) } else { Ok(row.text) }
+}
+
+fn no_text() -> InputError {
+    InputError::new("the row has no text", "put it under `prompt` or `text`")
+}
+
+fn parse(text: &str, extension: &str) -> Result<Rows<TextRow>, InputError> {
+    if text.contains('\0') {
+        return Err(InputError::new("this is not a text file", "save it as CSV or JSON Lines"));
+    }
+    let first = text.lines().map(str::trim).find(|line| is_content(line)).unwrap_or_default();
+    let is_json = ["json", "jsonl", "ndjson"].contains(&extension)
+        || extension != "txt" && serde_json::from_str::<Map<String, Value>>(first).is_ok();
+    if is_json {
+        let values = json_values(text)?.into_iter();
+        return Ok(values.map(|(line, json)| (line, json.and_then(row))).collect());
+    }
+    if ["csv", "tsv"].contains(&extension) {
+        return table(text);
+    }
+    // Files that were joined with `cat` have a byte order mark where each began.
+    let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()));
+    Ok(lines
+        .filter(|(_, line)| !line.is_empty())
+        .map(|(at, line)| (at, row(line.into())))
+        .collect())
+}
+
+fn row(json: Value) -> Result<TextRow, InputError> {
+    let fields = match json {
+        Value::String(text) => Map::from_iter([(TEXT_COLUMNS[0].to_owned(), text.into())]),
+        Value::Object(fields) => fields,
+        _ => {
+            return Err(InputError::new(
+                "the row is neither text nor an object",
+                r#"write it like {"prompt": "Hello"}"#,
+            ));
+        }
+    };
+    let mut columns: Map<String, Value> =
+        fields.into_iter().map(|(name, it)| (plain(&name), it)).collect();
+    // This is the form of OpenAI's batch files.
+    if let Some(Value::Object(body)) = columns.remove("body") {
+        columns.extend(body.into_iter().map(|(name, it)| (plain(&name), it)));
+    }
+    columns.retain(|_, value| {
+        !value.is_null() && value.as_str().is_none_or(|it| !it.trim().is_empty())
+    });
+    let found = TEXT_COLUMNS.iter().find_map(|name| Some((*name, columns.get(*name)?.as_str()?)));
+    let text = match (found, columns.get("input").and_then(Value::as_str)) {
+        _ if columns.contains_key(MESSAGES) => String::new(),
+        // This is the form of Alpaca and the data sets that follow it.
+        (Some(("instruction", text)), Some(input)) => format!("{text}\n\n{input}"),
+        (Some((_, text)), _) => text.to_owned(),
+        (None, _) => return Err(no_text()),
+    };
+    Ok(TextRow { text, columns })
+}
+
+/// Returns how many lines come before the header, its delimiter, and its names.
+fn header(lines: &[&str]) -> Option<(usize, char, Vec<String>)> {
+    let has_text =
+        |names: &[String]| names.iter().any(|name| TEXT_COLUMNS.contains(&name.as_str()));
+    for (at, line) in lines.iter().enumerate().take(LINES_BEFORE_HEADER) {
+        let names_by =
+            |delimiter| (delimiter, line.split(delimiter).map(plain).collect::<Vec<_>>());
+        let headers =
+            ['|', '\t', ';', ','].map(names_by).into_iter().filter(|(_, it)| has_text(it));
+        let Some((delimiter, names)) = headers.max_by_key(|(_, names)| names.len()) else {
+            continue;
+        };
+        // Below a full row, this line is data that happens to hold a word such as `text`.
+        let is_full_row = |line: &&str| {
+            let filled = line.split(delimiter).filter(|cell| !cell.trim().is_empty()).count();
+            is_content(line) && filled > 1 && filled == names.len()
+        };
+        return (!lines[..at].iter().any(is_full_row)).then_some((at, delimiter, names));
+    }
+    None
+}
+
+fn table(text: &str) -> Result<Rows<TextRow>, InputError> {
+    let lines: Vec<&str> = text.split_inclusive('\n').collect();
+    let Some((skipped, delimiter, names)) = header(&lines) else {
+        let message = "no column is named `prompt` or `text`";
+        return Err(InputError::new(message, "begin the file with a header"));
+    };
+    for name in TEXT_COLUMNS.iter().chain(&LIST_COLUMNS).chain(&["matches"]) {
+        if names.iter().filter(|it| it == name).count() > 1 {
+            let message = format!("two columns are named `{name}`");
+            return Err(InputError::new(message, "keep one of them"));
+        }
+    }
+    let lines = &lines[skipped..];
+    let records = split(&lines.concat(), delimiter, true);
+    let mut rows = Vec::new();
+    for (at, (line, cells)) in records.iter().enumerate() {
+        let is_header = cells.iter().map(|cell| plain(cell)).eq(names.iter().cloned());
+        if is_header || cells.iter().all(|cell| cell.trim().is_empty()) {
+            continue;
+        }
+        let end = records.get(at + 1).map_or(lines.len(), |(next, _)| next - 1);
+        let written = lines.get(line - 1..end).unwrap_or_default().concat();
+        let lacks_its_quotes = |cell: &String| {
+            cell.contains([delimiter, '\n'])
+                && !written.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
+        };
+        let row = if cells.iter().any(lacks_its_quotes) {
+            let fix = "put quotes around the whole cell, and double each quote inside it";
+            Err(InputError::new("a quote is not closed at the end of its cell", fix))
+        } else if cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
+            Err(InputError::new(
+                format!("the row has {} cells, and the header {}", cells.len(), names.len()),
+                format!("put quotes around a cell that holds {delimiter:?}"),
+            ))
+        } else {
+            row(names.iter().zip(cells).map(|(name, it)| (name, cell_value(name, it))).collect())
+        };
+        rows.push((skipped + line, row));
+    }
+    Ok(rows)
+}
+
+/// A cell may hold a list, as JSON or as Python prints one.
+fn cell_value(column: &str, cell: &str) -> Value {
+    let cell = cell.trim();
+    if LIST_COLUMNS.contains(&column) {
+        for spelling in [cell, &cell.replace('\'', "\"")] {
+            if let Ok(list @ Value::Array(_)) = serde_json::from_str(spelling) {
+                return list;
+            }
+        }
+    }
+    cell.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use model::support::text::decode;
+
+    use super::*;
+
+    fn texts(file: &[u8], extension: &str) -> Result<Vec<String>, String> {
+        let rows = parse(&decode(file), extension).map_err(|error| error.message)?;
+        let text = |(line, row): (usize, Result<TextRow, InputError>)| {
+            row.map(|row| row.text).map_err(|error| format!("{line}: {}", error.message))
+        };
+        rows.into_iter().map(text).collect()
+    }
+
+    #[test]
+    fn files_as_people_save_them_give_the_same_texts() {
+        let files: [(&str, &[u8]); 9] = [
+            ("txt", b"one, two\n# three"),
+            ("txt", b"\xef\xbb\xbfone, two \r\n\r\n\xef\xbb\xbf# three\r\n"),
+            ("jsonl", b"{\"prompt\": \"one, two\"}\r\n\r\n{\"id\": 7, \"Prompt \": \"# three\"}"),
+            (
+                "jsonl",
+                b"\"one, two\"\n{\"url\": \"/v1/embeddings\", \"body\": {\"input\": \"# three\"}}",
+            ),
+            ("json", b"[\n  \"one, two\",\n  {\"question\": \"# three\"}\n]"),
+            ("", b"{\"text\": \"one, two\"}\n{\"text\": \"# three\"}"),
+            ("csv", b"sep=;\r\nID;PROMPT;\r\n1;one, two;\r\n;;\r\n2;# three;\r\n"),
+            ("csv", b"prompt\n\"one, two\"\n\n# three\n"),
+            ("tsv", b"Golden set\n\ntext\tcontains\none, two\tx\n# three\t\n"),
+        ];
+        for (extension, file) in files {
+            let read = texts(file, extension);
+            assert_eq!(read, Ok(vec!["one, two".into(), "# three".into()]), "{}", decode(file));
+        }
+    }
+
+    #[test]
+    fn no_part_of_a_row_is_lost() {
+        let files = [
+            ("csv", "prompt,not_contains\n\"a, \"\"b\"\"\n\nc\", \"['x', 'y']\""),
+            ("jsonl", r#"{"instruction": "a, \"b\"", "input": "c", "not_contains": ["x", "y"]}"#),
+            ("jsonl", r#"{"not_contains": ["x", "y"], "body": {"prompt": "a, \"b\"\n\nc"}}"#),
+        ];
+        for (extension, file) in files {
+            let row = parse(file, extension).ok().unwrap().remove(0).1.ok().unwrap();
+            assert_eq!(row.text, "a, \"b\"\n\nc");
+            assert_eq!(row.columns["notcontains"], serde_json::json!(["x", "y"]));
+        }
+    }
+
+    #[test]
+    fn a_bad_row_is_named_by_its_line() {
+        let files: [(&str, &[u8], &str); 10] = [
+            ("csv", b"prompt,contains\na,b\n\"c,d\ne,f\n", "3: a quote is not closed"),
+            ("tsv", b"prompt\tcontains\n\"a\tb\n\"c\td\n", "2: a quote is not closed"),
+            ("csv", b"User prompt,type\na,text\nb,code", "no column is named"),
+            ("csv", b"prompt,contains,Contains\na,b,c", "two columns are named"),
+            ("xlsx", b"PK\x03\x04\x14\x00\x06\x00", "this is not a text file"),
+            ("jsonl", b"\"a\"\n\n{\"promt\": \"b\"}", "3: the row has no text"),
+            ("jsonl", b"\"a\"\nb", "2: this is not JSON"),
+            ("json", b"[\"a\",\n 7]", "2: the row is neither"),
+            ("csv", b"prompt\none, two", "2: the row has 2 cells"),
+            ("csv", b"one\ntwo", "no column is named"),
+        ];
+        for (extension, file, start) in files {
+            let error = texts(file, extension).unwrap_err();
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+}

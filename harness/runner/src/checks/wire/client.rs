@@ -1,0 +1,225 @@
+//! Sends calls, within limits of time and size, and times them.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use judge::rules::{Problem, Timing};
+use model::support::text;
+use nix::errno::Errno;
+use reqwest::RequestBuilder;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::multipart::{Form, Part};
+
+use super::Reply;
+use crate::checks::audio::{self, MonoAudio};
+use crate::checks::call::{Body, Call, JsonPart};
+use crate::checks::shell::Address;
+use crate::support::clock::{self, Stopwatch};
+use crate::support::http;
+
+pub const LARGEST_REPLY: usize = 32 << 20;
+/// vLLM refuses a clip of over 25 MB, which a compressed one may become as a WAV.
+const LARGEST_VARIED_CLIP: usize = 20 << 20;
+
+pub struct Client {
+    http: reqwest::Client,
+    pub(super) base_url: String,
+    pub(super) api_key: Option<String>,
+    timeout: Duration,
+    first_request: OnceLock<Timing>,
+}
+
+impl Client {
+    pub fn new(base_url: &str, api_key: Option<String>, timeout: Duration) -> Result<Self> {
+        let base_url = http::root_url(base_url).to_owned();
+        let http = http::server_client(&base_url).context("cannot make an HTTP client")?;
+        Ok(Self { http, base_url, api_key, timeout, first_request: OnceLock::new() })
+    }
+
+    /// Returns a client for the same server that keeps its connections until it is dropped.
+    pub fn for_load(&self) -> Result<Self> {
+        let http = http::load_client(&self.base_url).context("cannot make an HTTP client")?;
+        let (base_url, api_key) = (self.base_url.clone(), self.api_key());
+        Ok(Self { http, base_url, api_key, timeout: self.timeout, first_request: OnceLock::new() })
+    }
+
+    pub fn base_url(&self) -> &str {
+        &self.base_url
+    }
+
+    pub fn api_key(&self) -> Option<String> {
+        self.api_key.clone()
+    }
+
+    pub fn address(&self) -> Address<'_> {
+        Address { base_url: Some(&self.base_url), has_api_key: self.api_key.is_some() }
+    }
+
+    /// Returns the timing of the first request that the model answered, if there has been one.
+    pub fn first_request(&self) -> Option<Timing> {
+        self.first_request.get().copied()
+    }
+
+    /// Records that the model has answered a request of another client's, unless one came before.
+    pub fn note_first_request(&self, took: Duration) {
+        self.first_request
+            .get_or_init(|| Timing { seconds: took.as_secs_f64(), ..Timing::default() });
+    }
+
+    fn request(&self, call: &Call) -> RequestBuilder {
+        let request =
+            self.http.request(call.method.clone(), format!("{}{}", self.base_url, call.path));
+        match self.api_key.as_ref().filter(|_| call.sends_api_key) {
+            Some(key) => request.bearer_auth(key),
+            None => request,
+        }
+    }
+
+    /// Sends `json`, and leaves it to the caller to read the reply and to limit the time.
+    pub async fn post_json(
+        &self,
+        route: &str,
+        json: Vec<u8>,
+    ) -> Result<reqwest::Response, Problem> {
+        let request = self.request(&Call::post(route, Body::None));
+        request.header(CONTENT_TYPE, "application/json").body(json).send().await.map_err(no_answer)
+    }
+
+    pub async fn send(&self, call: &Call) -> Result<Reply, Problem> {
+        let (request, body) = (self.request(call), call.body.clone());
+        let (request, audio_seconds) = load(move || attach(request, body)).await?;
+        let started = Stopwatch::start();
+        let mut reply = self.in_time(receive(request, started)).await?;
+        let worked = call.runs_the_model() && reply.status.is_success();
+        reply.timing = Timing { audio_seconds, ..self.timing(started, worked) };
+        Ok(reply)
+    }
+
+    pub async fn in_time<T>(
+        &self,
+        request: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
+        clock::timeout(self.timeout, request).await.unwrap_or_else(|| {
+            let limit = text::duration(self.timeout.as_secs_f64());
+            Err(Problem::timed_out(format!(
+                "the request timed out after {limit} (timeouts.request)"
+            )))
+        })
+    }
+
+    pub(super) fn timing(&self, started: Stopwatch, model_worked: bool) -> Timing {
+        let mut timing = Timing {
+            seconds: started.seconds(),
+            suspended: started.was_suspended(),
+            ..Timing::default()
+        };
+        timing.first_after_boot = model_worked && self.first_request.set(timing).is_ok();
+        timing
+    }
+}
+
+/// Reads and converts files away from the threads that time requests.
+pub(super) async fn load<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T, Problem> {
+    let loaded = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
+    loaded.map_err(|error| Problem::machine_fault(format!("{error:#}")))
+}
+
+/// Adds the body to the request. Also returns the length of its audio in seconds.
+fn attach(request: RequestBuilder, body: Body) -> Result<(RequestBuilder, Option<f64>)> {
+    let read = |path: &Path| {
+        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    match body {
+        Body::None => Ok((request, None)),
+        Body::Json(pieces) => {
+            let mut json = String::new();
+            for piece in pieces {
+                match piece {
+                    JsonPart::Text(text) => json.push_str(&text),
+                    JsonPart::Base64(path) => {
+                        BASE64_STANDARD.encode_string(read(&path)?, &mut json)
+                    }
+                }
+            }
+            Ok((request.header(CONTENT_TYPE, "application/json").body(json), None))
+        }
+        Body::Form { fields, clip, repeat, is_varied } => {
+            let (file, seconds) = if repeat > 1 {
+                let sound = MonoAudio::read(&clip, repeat)?;
+                let sound = if is_varied { sound.varied() } else { sound };
+                (Part::bytes(sound.wav()?).file_name(audio::REPEATED_NAME), Some(sound.seconds()))
+            } else if is_varied && let Some((wav, seconds)) = varied_wav(&clip) {
+                (Part::bytes(wav).file_name("varied.wav"), Some(seconds))
+            } else {
+                let name = clip.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                (Part::bytes(read(&clip)?).file_name(name), audio::seconds(&clip))
+            };
+            let mut form = Form::new();
+            for (name, value) in fields {
+                form = form.text(name, value);
+            }
+            Ok((request.multipart(form.part("file", file)), seconds))
+        }
+    }
+}
+
+/// Returns `None` for a clip that only the server can decode, or that would become too large.
+fn varied_wav(clip: &Path) -> Option<(Vec<u8>, f64)> {
+    let sound = MonoAudio::read(clip, 1).ok()?.varied();
+    let wav = sound.wav().ok().filter(|wav| wav.len() <= LARGEST_VARIED_CLIP)?;
+    Some((wav, sound.seconds()))
+}
+
+async fn receive(request: RequestBuilder, started: Stopwatch) -> Result<Reply, Problem> {
+    let mut response = request.send().await.map_err(no_answer)?;
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    let is_json = kind.is_some_and(|kind| kind.contains("json"));
+    let (mut body, mut arrivals) = (Vec::new(), Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(no_answer)? {
+        if body.len() + chunk.len() > LARGEST_REPLY {
+            return Err(too_large());
+        }
+        body.extend_from_slice(&chunk);
+        arrivals.push((body.len(), started.seconds()));
+    }
+    let body = String::from_utf8_lossy(&body).into_owned();
+    Ok(Reply { status: response.status(), is_json, body, arrivals, timing: Timing::default() })
+}
+
+pub fn no_answer(error: reqwest::Error) -> Problem {
+    let timed_out = error.is_timeout();
+    let error = anyhow::Error::new(error.without_url());
+    let cause = error.root_cause();
+    if let Some(error) = cause.downcast_ref().filter(|error| is_out_of_sockets(error)) {
+        connection_problem(error)
+    } else if timed_out {
+        Problem::timed_out("the request timed out: the server did not take the connection")
+    } else {
+        Problem::broken_connection(format!("the request got no answer: {cause}"))
+    }
+}
+
+pub fn connection_problem(error: &std::io::Error) -> Problem {
+    if is_out_of_sockets(error) {
+        Problem::machine_fault(format!("warmcheck cannot open a connection: {error}"))
+    } else {
+        Problem::broken_connection(format!("the request got no answer: {error}"))
+    }
+}
+
+/// Returns true if this machine has run out of file descriptors or of ports.
+pub(super) fn is_out_of_sockets(error: &std::io::Error) -> bool {
+    matches!(
+        error.raw_os_error().map(Errno::from_raw),
+        Some(Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL)
+    )
+}
+
+pub fn too_large() -> Problem {
+    Problem::garbage(format!("the reply is over {} MB", LARGEST_REPLY >> 20))
+}

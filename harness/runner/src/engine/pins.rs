@@ -1,0 +1,89 @@
+//! What floating images and requirements stood for at one moment, so that many machines agree.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use model::SCHEMA;
+use model::support::files::write_atomically;
+use model::support::hash;
+use model::support::text::read_text;
+use serde::{Deserialize, Serialize};
+use suite::Install;
+
+use super::exact_version::ExactVersion;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Pins {
+    schema: u32,
+    /// Maps each reference, as the case writes it, to `name@sha256:...`.
+    #[serde(default)]
+    images: BTreeMap<String, String>,
+    /// Maps each [`requirement_key`] to `vllm==VERSION`.
+    #[serde(default)]
+    requirements: BTreeMap<String, String>,
+    /// Maps the key of each nightly among the requirements to the commit whose index keeps it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    commits: BTreeMap<String, String>,
+}
+
+impl Pins {
+    pub fn load(path: &Path) -> Result<Self> {
+        let fault = || {
+            format!(
+                "{} holds no pins; `warmcheck list --write-pins FILE` makes them",
+                path.display()
+            )
+        };
+        let text = read_text(path, 16 << 20).with_context(fault)?;
+        let pins: Self = serde_json::from_str(&text).with_context(fault)?;
+        ensure!(pins.schema <= SCHEMA, "{} is from a newer warmcheck; upgrade", path.display());
+        Ok(pins)
+    }
+
+    pub fn save(self, path: &Path) -> Result<()> {
+        write_atomically(
+            path,
+            serde_json::to_string_pretty(&Self { schema: SCHEMA, ..self })? + "\n",
+        )
+    }
+
+    pub fn image(&self, reference: &str) -> Option<&str> {
+        self.images.get(reference).map(String::as_str)
+    }
+
+    pub(super) fn requirement(&self, install: &Install, requirement: &str) -> Option<ExactVersion> {
+        let key = requirement_key(install, requirement);
+        let requirement = self.requirements.get(&key)?.clone();
+        Some(ExactVersion { requirement, commit: self.commits.get(&key).cloned() })
+    }
+
+    pub(super) fn set_image(&mut self, reference: &str, digest: String) {
+        self.images.insert(reference.to_owned(), digest);
+    }
+
+    pub(super) fn set_requirement(
+        &mut self,
+        install: &Install,
+        requirement: &str,
+        exact: ExactVersion,
+    ) {
+        let key = requirement_key(install, requirement);
+        match exact.commit {
+            Some(commit) => self.commits.insert(key.clone(), commit),
+            None => self.commits.remove(&key),
+        };
+        self.requirements.insert(key, exact.requirement);
+    }
+}
+
+/// Returns the requirement with a hash of what else decides its version. It is a hash because an
+/// index's URL may hold a secret. Only a folder's name counts, since its path differs by machine.
+fn requirement_key(install: &Install, requirement: &str) -> String {
+    let portable = |index: &String| match index.contains("://") {
+        true => index.clone(),
+        false => index.rsplit('/').next().unwrap_or_default().to_owned(),
+    };
+    let limits = format!("{:?}", (&install.as_of, &install.python));
+    format!("{requirement} {}", hash::key(install.indexes.iter().map(portable).chain([limits])))
+}

@@ -1,0 +1,144 @@
+//! Asks a server about itself.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use model::ServerFailure;
+use reqwest::StatusCode;
+use serde_json::Value;
+
+use crate::support::{clock, http};
+
+/// These advance in the middle of a request; the success counter moves only at its end.
+const HEARTBEATS: [&str; 3] = [
+    "vllm:generation_tokens_total",
+    "vllm:prompt_tokens_total",
+    "vllm:iteration_tokens_total_count",
+];
+const PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_REPLY: usize = 32 << 20;
+
+#[derive(Clone)]
+pub struct Probe {
+    pub base_url: String,
+    client: reqwest::Client,
+    api_key: Option<String>,
+}
+
+/// Why a request brought no usable reply.
+pub struct ProbeError {
+    pub status: Option<StatusCode>,
+    pub message: String,
+}
+
+impl From<ProbeError> for ServerFailure {
+    fn from(ProbeError { status, message }: ProbeError) -> Self {
+        if status.is_some() { Self::Unhealthy(message) } else { Self::Unreachable(message) }
+    }
+}
+
+impl Probe {
+    pub fn new(base_url: String, api_key: Option<String>) -> Result<Self> {
+        Ok(Self { client: http::server_client(&base_url)?, base_url, api_key })
+    }
+
+    async fn get(&self, route: &str) -> Result<String, ProbeError> {
+        let mut request = self.client.get(format!("{}{route}", self.base_url));
+        if let Some(key) = &self.api_key {
+            request = request.bearer_auth(key);
+        }
+        // On a task of its own the request outlives our wait. Hanging up would make some servers log
+        // an error, which would then fail the case.
+        let reply = clock::timeout(PATIENCE, tokio::spawn(receive(request))).await;
+        let no_answer = |why: &dyn std::fmt::Display| ProbeError {
+            status: None,
+            message: format!("{} does not answer ({why})", self.base_url),
+        };
+        match reply {
+            Some(Ok(Ok((status, body)))) if status.is_success() => Ok(body),
+            Some(Ok(Ok((status, _)))) => Err(ProbeError {
+                status: Some(status),
+                message: format!("{route} answers {status}"),
+            }),
+            Some(Ok(Err(error))) => Err(no_answer(&error.root_cause())),
+            Some(Err(panic)) => Err(no_answer(&panic)),
+            None => Err(no_answer(&"timed out")),
+        }
+    }
+
+    pub async fn health(&self) -> Result<(), ProbeError> {
+        self.get("/health").await.map(drop)
+    }
+
+    pub async fn metrics(&self) -> Option<String> {
+        self.get("/metrics").await.ok()
+    }
+
+    /// Returns true if the token counters stand still. Without counters it cannot tell.
+    pub async fn is_frozen(&self) -> bool {
+        let heartbeat = async || heartbeat(&self.metrics().await.unwrap_or_default());
+        let before = heartbeat().await;
+        if before.is_empty() {
+            return false;
+        }
+        // A starved machine can take seconds over one token.
+        for _ in 0..10 {
+            clock::sleep(Duration::from_millis(500)).await;
+            if heartbeat().await != before {
+                return false;
+            }
+        }
+        true
+    }
+
+    async fn json(&self, route: &str) -> Option<Value> {
+        serde_json::from_str(&self.get(route).await.ok()?).ok()
+    }
+
+    pub async fn version(&self) -> Option<String> {
+        self.json("/version").await?["version"].as_str().map(str::to_owned)
+    }
+
+    /// Returns the routes in /openapi.json. An empty set means that they could not be read.
+    pub async fn routes(&self) -> BTreeSet<String> {
+        let document = self.json("/openapi.json").await.unwrap_or_default();
+        document["paths"]
+            .as_object()
+            .map(|paths| paths.keys().cloned().collect())
+            .unwrap_or_default()
+    }
+
+    /// Returns the names of vLLM's own metrics. An empty set means that they could not be read.
+    pub async fn metric_names(&self) -> BTreeSet<String> {
+        let exposition = self.metrics().await.unwrap_or_default();
+        // A sample appears only once it has a value, but its declaration is always there.
+        let declared =
+            exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        declared
+            .filter(|name| name.starts_with("vllm") && !name.ends_with("_created"))
+            .map(str::to_owned)
+            .collect()
+    }
+}
+
+/// Returns the lines of /metrics that change for as long as the engine works.
+pub fn heartbeat(exposition: &str) -> Vec<String> {
+    let beats =
+        exposition.lines().filter(|line| HEARTBEATS.iter().any(|name| line.starts_with(name)));
+    beats.map(str::to_owned).collect()
+}
+
+async fn receive(request: reqwest::RequestBuilder) -> Result<(StatusCode, String)> {
+    let mut response = request.send().await?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        anyhow::ensure!(
+            body.len() <= LARGEST_REPLY,
+            "the reply is over {} MB",
+            LARGEST_REPLY >> 20
+        );
+    }
+    Ok((response.status(), String::from_utf8_lossy(&body).into_owned()))
+}

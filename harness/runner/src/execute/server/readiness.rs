@@ -1,0 +1,84 @@
+//! Waits for a booting server to become healthy, or to run out of time.
+
+use std::time::Duration;
+
+use model::{Activity, Progress, ServerFailure};
+use reqwest::StatusCode;
+use suite::Timeouts;
+use tokio::time::sleep;
+
+use super::capture::LogCapture;
+use super::probe::Probe;
+use crate::support::clock::{self, Stopwatch};
+
+/// A server that has started and answers /health with 500 for this long will not recover.
+const LONGEST_BROKEN: Duration = Duration::from_secs(5);
+/// A server that is said to be running already gets this long, unless `timeouts.boot` is stated.
+const PATIENCE_WITH_RUNNING: Duration = Duration::from_secs(2);
+
+/// Waits for a server that warmcheck did not start.
+pub async fn until_reachable(probe: &Probe, timeouts: Timeouts) -> Result<(), ServerFailure> {
+    let is_stated = timeouts.boot != Timeouts::default().boot;
+    let patience = if is_stated { timeouts.boot } else { PATIENCE_WITH_RUNNING };
+    match clock::timeout(patience, poll_health(probe, false)).await {
+        Some(healthy) => healthy,
+        None => probe.health().await.map_err(ServerFailure::from),
+    }
+}
+
+/// Only /health decides that a server is ready, but the log says when to ask often again.
+pub async fn until_healthy(probe: &Probe, log: &LogCapture) -> Result<(), ServerFailure> {
+    tokio::select! {
+        healthy = poll_health(probe, false) => healthy,
+        _ = log.until(|status| status.ready) => poll_health(probe, true).await,
+    }
+}
+
+/// Asks often at first, and then four times a second.
+async fn poll_health(probe: &Probe, has_started: bool) -> Result<(), ServerFailure> {
+    let polling = Stopwatch::start();
+    let mut broken_since = None;
+    while let Err(error) = probe.health().await {
+        // A proxy in front of a booting server answers 502 or 503, and that passes.
+        if has_started && error.status == Some(StatusCode::INTERNAL_SERVER_ERROR) {
+            if broken_since.get_or_insert_with(Stopwatch::start).elapsed() > LONGEST_BROKEN {
+                return Err(error.into());
+            }
+        } else {
+            broken_since = None;
+        }
+        sleep((polling.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(250)))
+            .await;
+    }
+    Ok(())
+}
+
+/// Returns when the boot has taken too long or stands still, and reports its phases on the way.
+/// vLLM downloads in silence, so a change in `downloaded` counts as progress too.
+pub async fn until_overdue(
+    log: &LogCapture,
+    timeouts: Timeouts,
+    downloaded: impl Fn() -> u64,
+    progress: &Progress,
+) -> ServerFailure {
+    let booting = Stopwatch::start();
+    let (mut seen, mut bytes) = (log.status(), downloaded());
+    progress(Activity::Booting(seen.phase));
+    loop {
+        let (phase, novelty) = (seen.phase, seen.novelty);
+        tokio::select! {
+            biased;
+            () = booting.wait_until(timeouts.boot) => return ServerFailure::TimedOut { limit: timeouts.boot, phase },
+            status = log.until(|status| status.novelty != novelty || status.phase != phase) => seen = status,
+            () = clock::sleep(timeouts.stall) => {
+                let bytes_before = std::mem::replace(&mut bytes, downloaded());
+                if bytes == bytes_before {
+                    return ServerFailure::Stalled { limit: timeouts.stall, phase };
+                }
+            }
+        }
+        if seen.phase != phase {
+            progress(Activity::Booting(seen.phase));
+        }
+    }
+}

@@ -1,0 +1,359 @@
+//! Runs the cases of one side of a job, on as few boots as leaves their statuses unchanged.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use model::gpu::Gpu;
+use model::{
+    Activity, Build, CapturedLog, CheckRun, MachineFault, NotRun, Observation, ServerExit,
+    ServerFailure, ServerRun, Timings,
+};
+use suite::Case;
+
+use super::case_checks::{CaseChecks, CaseToCheck, run_checks};
+use super::executor::{Executor, PreparedServer};
+use super::observer::{Observer, Purpose, observation_of};
+use super::reproduce;
+use super::server::Server;
+use super::shared_boot::SharedBoot;
+use crate::backend::{Discovered, Launch, NoSuchHardware};
+use crate::engine::weights;
+use crate::gpu::Allocation;
+use crate::plan::{self, PlannedCase};
+use crate::support::clock::Stopwatch;
+
+pub struct SideRunner<'a> {
+    executor: &'a Executor,
+    prepared: &'a PreparedServer,
+    side: usize,
+    purpose: Purpose,
+    waited: f64,
+    /// The cases that have not ended yet. The first of them is the current one.
+    remaining: &'a [PlannedCase],
+    /// The `match` texts of all errors that any of the cases expects.
+    expected_errors: Vec<String>,
+    /// Why the current case gets a second boot, if it does.
+    repeat_note: Option<String>,
+}
+
+/// What all cases of one boot have in common.
+#[derive(Default)]
+struct BootContext {
+    gpus: Vec<Gpu>,
+    first_case: String,
+    is_ours: bool,
+    is_forwarded: bool,
+    discovered: Option<Discovered>,
+    /// The time from launch to ready, once the server is ready.
+    seconds: Option<f64>,
+    launch_script: Vec<String>,
+    notes: Vec<String>,
+    shared: SharedBoot,
+}
+
+/// Why a server is to be stopped.
+enum StopReason {
+    BootFailed(ServerFailure),
+    /// The current case is the last, or the server failed under it.
+    CaseEnded(CaseChecks),
+    /// The current case has ended, and the next must not run on this server.
+    NeedsNewBoot(Box<Observation>),
+}
+
+impl<'a> SideRunner<'a> {
+    pub fn new(
+        executor: &'a Executor,
+        prepared: &'a PreparedServer,
+        cases: &'a [PlannedCase],
+        side: usize,
+        purpose: Purpose,
+        waited: f64,
+    ) -> Self {
+        let mut patterns = BTreeSet::new();
+        for PlannedCase { case, .. } in cases {
+            let conditional = case.when.iter().filter_map(|when| when.known_failure.as_ref());
+            for expected in case.allow.iter().chain(&case.known_failure).chain(conditional) {
+                patterns.insert(expected.pattern.0.clone());
+            }
+        }
+        let expected_errors = patterns.into_iter().collect();
+        Self {
+            executor,
+            prepared,
+            side,
+            purpose,
+            waited,
+            remaining: cases,
+            expected_errors,
+            repeat_note: None,
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.remaining.is_empty()
+    }
+
+    /// Boots one server and runs the remaining cases in order, for as long as they may share it.
+    /// At least one case ends.
+    pub async fn run_server(&mut self, allocation: &mut Allocation, observer: &mut dyn Observer) {
+        let first_case = self.remaining[0].name().to_owned();
+        let mut boot =
+            BootContext { gpus: allocation.gpus().to_vec(), first_case, ..BootContext::default() };
+        // The other side of a comparison may need more GPUs than this one.
+        boot.gpus.truncate(self.current_case(&boot).gpu_count() as usize);
+        if let Err(why) = self.start_serve_stop(&mut boot, allocation, observer).await {
+            while !self.is_done() {
+                let observation = self.observation(&boot, Err(why.clone()));
+                self.end_case(observation, observer);
+            }
+        }
+    }
+
+    async fn start_serve_stop(
+        &mut self,
+        boot: &mut BootContext,
+        allocation: &mut Allocation,
+        observer: &mut dyn Observer,
+    ) -> Result<(), NotRun> {
+        let (executor, launched) = (self.executor, Stopwatch::start());
+        let mut server = self.start(boot, allocation, observer).await?;
+        let served = executor.unless_interrupted(self.serve(&mut server, boot, observer)).await;
+        let served = served.and_then(|served| served);
+        let before_launch = boot.discovered.as_ref().map_or(0.0, |it| it.waited + it.preparation);
+        let life = launched.seconds() - before_launch;
+
+        let stopping = Stopwatch::start();
+        executor.progress(self.remaining[0].name())(Activity::Stopping);
+        let log = match &served {
+            Ok(StopReason::BootFailed(failure)) => server.stop(Some(failure), false).await,
+            Ok(StopReason::CaseEnded(seen)) => {
+                server.stop(seen.failure.as_ref(), is_idle(&seen.checks)).await
+            }
+            Ok(StopReason::NeedsNewBoot(observation)) => {
+                server
+                    .stop(None, observation.run.as_ref().is_ok_and(|run| is_idle(&run.checks)))
+                    .await
+            }
+            Err(_) => server.stop(None, false).await,
+        };
+        let stop = stopping.seconds();
+        let leak = executor.unless_interrupted(allocation.wait_for_memory()).await.unwrap_or(None);
+        let (reason, log) = (served?, log.map_err(MachineFault::of)?);
+
+        let mut observation = match reason {
+            StopReason::BootFailed(ServerFailure::Exited(ServerExit::SetupFailed)) => {
+                let said = log.and_then(|log| log.last_line).unwrap_or_default();
+                return Err(MachineFault(format!("a setup command failed: {said}")).into());
+            }
+            StopReason::BootFailed(failure) => {
+                boot.notes.extend(self.prepared.fetch_error.clone());
+                boot.notes.extend(leak);
+                while !self.is_done() {
+                    let seen =
+                        CaseChecks { failure: Some(failure.clone()), ..CaseChecks::default() };
+                    let mut observation = self.observe_case(boot, seen, log.clone());
+                    observation.seconds += life + stop;
+                    observation.timings.stop = stop;
+                    self.end_case(observation, observer);
+                }
+                return Ok(());
+            }
+            StopReason::CaseEnded(seen) => self.observe_case(boot, seen, log),
+            StopReason::NeedsNewBoot(observation) => *observation,
+        };
+        if boot.shared.is_used() && observer.finds_failures(&observation) {
+            self.repeat_note = Some(format!(
+                "it first failed on the boot of {}, whose server.log has that attempt, and then got a boot of its own",
+                boot.first_case
+            ));
+            return Ok(());
+        }
+        observation.seconds += stop;
+        observation.timings.stop = stop;
+        observation.notes.extend(leak);
+        self.end_case(observation, observer);
+        Ok(())
+    }
+
+    async fn start(
+        &self,
+        boot: &mut BootContext,
+        allocation: &Allocation,
+        observer: &mut dyn Observer,
+    ) -> Result<Server, NotRun> {
+        let executor = self.executor;
+        if executor.interrupt.is_cancelled() {
+            return Err(NotRun::Interrupted);
+        }
+        let (case, backend) = (&self.current_case(boot), &*self.prepared.backend);
+        if self.purpose == Purpose::Compare {
+            let side = if self.side == 0 { "OLD" } else { "NEW" };
+            let engine = &backend.engine().build.requested;
+            executor.notice(&format!("{} on {engine}, as {side}", case.name));
+        }
+        let checks = self.remaining.iter().map(PlannedCase::longest_checks);
+        let launch = Launch {
+            case,
+            gpus: &boot.gpus,
+            job_gpu: allocation.gpus().first(),
+            is_compared: self.purpose == Purpose::Compare,
+            longest_life: checks.fold(case.timeouts.boot, Duration::saturating_add),
+            empty_compile_cache: match self.purpose {
+                // A cache on a cluster's volume is not warmcheck's to drop.
+                Purpose::Run => executor.settings.cold && executor.settings.kubernetes.is_some(),
+                Purpose::Retry => executor.settings.cold,
+                Purpose::Compare => true,
+            },
+            offline: executor.settings.offline,
+            secrets: &executor.secrets,
+            progress: &executor.progress(&case.name),
+            interrupt: &executor.interrupt,
+        };
+        let started = match backend.can_abandon_start() {
+            true => executor.unless_interrupted(backend.start(&launch)).await?,
+            false => backend.start(&launch).await,
+        };
+        let mut started = match started {
+            Ok(started) => started,
+            Err(_) if executor.interrupt.is_cancelled() => return Err(NotRun::Interrupted),
+            Err(error) if error.is::<NoSuchHardware>() => {
+                boot.gpus.clear();
+                return Err(NotRun::Skipped(error.to_string()));
+            }
+            Err(error) => return Err(MachineFault::of(error).into()),
+        };
+        boot.discovered = started.discovered.take();
+        if let Some(discovered) = &boot.discovered {
+            boot.gpus = discovered.gpus.clone();
+        }
+        boot.is_forwarded = started.instance.is_forwarded();
+        boot.is_ours = started.instance.is_ours();
+        boot.launch_script = std::mem::take(&mut started.script);
+        boot.notes = std::mem::take(&mut started.notes);
+        let log_path = observer.log_path(self.side, &case.name);
+        let expected = self.expected_errors.clone();
+        let server =
+            Server::watch(started, case.request_key(), &log_path, expected, &executor.secrets);
+        Ok(server.await.map_err(MachineFault::of)?)
+    }
+
+    /// Waits for the server to be ready, and runs cases on it. Each but the last ends here.
+    async fn serve(
+        &mut self,
+        server: &mut Server,
+        boot: &mut BootContext,
+        observer: &mut dyn Observer,
+    ) -> Result<StopReason, NotRun> {
+        let (first, booting) = (self.current_case(boot), Stopwatch::start());
+        let repository = weights::repository_folder(&first);
+        let downloaded = || weights::downloaded_bytes(&repository);
+        let progress = self.executor.progress(&first.name);
+        if let Err(failure) = server.until_ready(first.timeouts, downloaded, &progress).await {
+            return Ok(StopReason::BootFailed(failure));
+        }
+        boot.seconds = Some(booting.seconds());
+        server.verify_port().map_err(MachineFault::of)?;
+        loop {
+            let (planned, case) = (&self.remaining[0], self.current_case(boot));
+            let gpu = boot.gpus.first().map(|gpu| gpu.name.as_str());
+            let to_check = CaseToCheck {
+                executor: self.executor,
+                case: &case,
+                checks: &planned.checks,
+                gpus: &boot.gpus,
+                purpose: self.purpose,
+                earlier_answers: observer.earlier_answers(self.side, &case.name, gpu),
+            };
+            let seen = run_checks(&to_check, server).await;
+            let Some(next) = self.remaining.get(1).filter(|_| seen.failure.is_none()) else {
+                return Ok(StopReason::CaseEnded(seen));
+            };
+            let log = server.log_so_far().await.map_err(MachineFault::of)?;
+            let observation = self.observe_case(boot, seen, log);
+            let has_failures = observer.finds_failures(&observation);
+            let admits = |run| boot.shared.admits(planned, run, has_failures, next);
+            if !observation.run.as_ref().is_ok_and(admits) {
+                return Ok(StopReason::NeedsNewBoot(Box::new(observation)));
+            }
+            self.end_case(observation, observer);
+        }
+    }
+
+    fn current_case(&self, boot: &BootContext) -> Case {
+        let gpu_name = boot.gpus.first().map(|gpu| gpu.name.as_str());
+        plan::on_gpu(&self.remaining[0].case, self.prepared.version.as_ref(), gpu_name)
+    }
+
+    fn end_case(&mut self, mut observation: Observation, observer: &mut dyn Observer) {
+        observation.notes.extend(self.repeat_note.take());
+        self.remaining = &self.remaining[1..];
+        observer.observe(self.side, observation);
+    }
+
+    /// Puts together what the current case saw of its server.
+    fn observe_case(
+        &self,
+        boot: &BootContext,
+        seen: CaseChecks,
+        mut log: Option<CapturedLog>,
+    ) -> Observation {
+        let planned = &self.remaining[0];
+        if let Some(log) = &mut log {
+            log.report.findings.retain(|it| it.section.is_none_or(|at| at >= seen.first_section));
+        }
+        let case = self.current_case(boot);
+        let model = seen.model.as_deref().or(case.model.as_deref()).unwrap_or_default();
+        let script = reproduce::script(
+            &case,
+            &planned.checks,
+            &boot.launch_script,
+            model,
+            &self.executor.secrets,
+        );
+        let run = ServerRun {
+            is_ours: boot.is_ours,
+            is_forwarded: boot.is_forwarded,
+            became_ready: boot.seconds.is_some(),
+            failure: seen.failure,
+            log,
+            session_error: seen.session_error,
+            checks: seen.checks,
+            served_version: seen.version,
+            surface: seen.surface,
+            was_suspended: seen.was_suspended,
+            shared_with: (case.name != boot.first_case).then(|| boot.first_case.clone()),
+            script,
+        };
+        let mut observation = self.observation(boot, Ok(run));
+        observation.timings.checks = seen.seconds;
+        observation.seconds += seen.seconds;
+        observation
+    }
+
+    fn observation(&self, boot: &BootContext, run: Result<ServerRun, NotRun>) -> Observation {
+        let (case, discovered) = (self.current_case(boot), boot.discovered.as_ref());
+        let engine = discovered.map_or(self.prepared.backend.engine(), |it| &it.engine);
+        let unknown_options = engine.installed.unknown_options(&case.args, case.env.keys());
+        let prepare = self.prepared.seconds + discovered.map_or(0.0, |it| it.preparation);
+        let mut base = observation_of(&case, run);
+        base.setup.revision = weights::commit(&case, engine).or(base.setup.revision);
+        Observation {
+            gpus: boot.gpus.clone(),
+            build: Some(Build { unknown_options, ..engine.build.clone() }),
+            seconds: prepare + boot.seconds.unwrap_or_default(),
+            timings: Timings {
+                prepare,
+                wait: self.waited + discovered.map_or(0.0, |it| it.waited),
+                boot: boot.seconds,
+                ..Timings::default()
+            },
+            notes: boot.notes.clone(),
+            ..base
+        }
+    }
+}
+
+/// Returns true if no request can still be running on the server.
+fn is_idle(checks: &[CheckRun]) -> bool {
+    checks.iter().all(|check| !check.result.unanswered)
+}

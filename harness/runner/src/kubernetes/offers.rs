@@ -1,0 +1,316 @@
+//! The GPUs that a cluster offers, and which of them could serve a case. Pure.
+
+use model::MachineFault;
+use model::gpu::{Gpu, name_matches};
+use pep440_rs::Version;
+use serde_json::Value;
+use suite::{Case, GpuNeed};
+
+use super::site::Site;
+use super::text;
+use crate::gpu::{GpuOption, fits};
+use crate::plan;
+
+pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
+pub const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
+/// This stands for the model until the Pod tells it.
+pub const UNKNOWN_GPU: &str = "unknown GPU";
+
+/// The GPUs of one kind of node.
+#[derive(Debug, Clone, PartialEq)]
+struct Offer {
+    /// The value of [`PRODUCT_LABEL`], if the node has it.
+    product: Option<String>,
+    gpu: Gpu,
+    /// `None` if no such node has been seen, and so only the scheduler can tell.
+    count: Option<u32>,
+    driver: Option<String>,
+}
+
+pub struct Offers {
+    offers: Vec<Offer>,
+    sees_nodes: bool,
+    /// True if there are nodes with GPUs, and the template's `nodeSelector` admits none of them.
+    selects_no_gpu: bool,
+    site: Site,
+}
+
+impl Offers {
+    /// `nodes` is `None` if the account may not read them.
+    pub fn new(site: &Site, nodes: Option<&[Value]>) -> Self {
+        let mut offers = Vec::new();
+        for node in nodes.unwrap_or_default().iter().filter(|node| is_selected(site, node)) {
+            if let Some(offer) = offer_of(site, node).filter(|offer| !offers.contains(offer)) {
+                offers.push(offer);
+            }
+        }
+        let selects_no_gpu = offers.is_empty()
+            && nodes.unwrap_or_default().iter().any(|node| offer_of(site, node).is_some());
+        // A case that names no model always gets the same, since each has a snapshot of its own.
+        offers.sort_by_key(|offer: &Offer| (offer.product.is_none(), offer.product.clone()));
+        // An autoscaler may add a node that is not there now.
+        for product in site.products.values() {
+            if !offers.iter().any(|offer| offer.product.as_ref() == Some(product)) {
+                offers.push(unseen(site, Some(product)));
+            }
+        }
+        if nodes.is_none() && offers.is_empty() {
+            offers.push(unseen(site, None));
+        }
+        Self { offers, sees_nodes: nodes.is_some(), selects_no_gpu, site: site.clone() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.offers.is_empty()
+    }
+
+    /// Returns the value of the nodes' label for `gpu`, which is one of [`Self::options`].
+    pub fn product_of(&self, gpu: &Gpu) -> Option<&str> {
+        self.offers.iter().find(|offer| offer.gpu == *gpu)?.product.as_deref()
+    }
+
+    /// Returns true if a node was seen to have `gpu`, which is one of [`Self::options`].
+    pub fn was_seen(&self, gpu: &Gpu) -> bool {
+        self.offers.iter().any(|offer| offer.gpu == *gpu && offer.count.is_some())
+    }
+
+    /// Says why a case must not be skipped although the scheduler has no node with its `product`.
+    pub fn doubt_about_absence(&self, need: &GpuNeed, product: Option<&str>) -> Option<String> {
+        let options = self.options_for(need, |_| 1).ok()?.ok()?;
+        if !self.sees_nodes && options.len() > 1 {
+            return Some(format!(
+                "the case could also run on {}; name the cluster's model with --kubernetes-gpu, \
+                 or keep only its models in [kubernetes] products",
+                options[1].gpus[0].name
+            ));
+        }
+        let mut products = self.site.products.iter();
+        let (model, _) = products.find(|(_, label)| Some(label.as_str()) == product)?;
+        let mut seen = self.offers.iter().filter(|offer| offer.count.is_some());
+        let label = seen.find(|offer| name_matches(model, &offer.gpu.name))?.product.as_ref()?;
+        Some(format!("the nodes with {model} are labelled {label}; correct [kubernetes] products"))
+    }
+
+    /// Returns the kinds of GPU that could serve the case, the best first, each with one GPU as
+    /// its example. The inner error says that there is none, and the outer that this cannot be known.
+    pub fn options(
+        &self,
+        case: &Case,
+        version: Option<&Version>,
+    ) -> Result<Result<Vec<GpuOption>, String>, MachineFault> {
+        let Some(need) = &case.gpu else { return Ok(Ok(Vec::new())) };
+        let count_on = |gpu: Option<&str>| plan::on_gpu(case, version, gpu).gpu_count();
+        self.options_for(need, count_on)
+    }
+
+    fn options_for(
+        &self,
+        need: &GpuNeed,
+        count_on: impl Fn(Option<&str>) -> u32,
+    ) -> Result<Result<Vec<GpuOption>, String>, MachineFault> {
+        let only = self.site.only_gpu.as_ref();
+        let any_model = GpuNeed { models: Vec::new(), ..need.clone() };
+        let mut ranked = Vec::new();
+        for offer in &self.offers {
+            let count = count_on(Some(&offer.gpu.name));
+            let rank = need.models.iter().position(|model| self.is(model, offer));
+            if (rank.is_some() || need.models.is_empty())
+                && only.is_none_or(|model| self.is(model, offer))
+                && offer.count.is_none_or(|most| most >= count)
+                && fits(&offer.gpu, offer.driver.as_deref(), &any_model)
+            {
+                let option = GpuOption {
+                    gpus: vec![offer.gpu.clone()],
+                    count: count as usize,
+                    utilization: 0.0,
+                };
+                ranked.push(((offer.count.is_none(), rank), option));
+            }
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        if !ranked.is_empty() {
+            return Ok(Ok(ranked.into_iter().map(|(_, option)| option).collect()));
+        }
+        let has_unlabelled_nodes = self.offers.iter().any(|offer| offer.product.is_none());
+        let wanted = only.map_or(&need.models[..], std::slice::from_ref);
+        let unplaced =
+            wanted.iter().find(|model| !self.offers.iter().any(|offer| self.is(model, offer)));
+        match unplaced {
+            _ if self.selects_no_gpu => Err(MachineFault(
+                "the template's nodeSelector admits none of the nodes with GPUs; correct it".into(),
+            )),
+            Some(model) if !self.sees_nodes => Err(MachineFault(format!(
+                "cannot tell which nodes have {model}, since this account may not list nodes; \
+                 give their {PRODUCT_LABEL} in [kubernetes] products"
+            ))),
+            Some(model) if has_unlabelled_nodes => Err(MachineFault(format!(
+                "cannot tell which nodes have {model}, since some lack the label {PRODUCT_LABEL}; \
+                 label them, as NVIDIA's GPU Operator does"
+            ))),
+            _ => {
+                let need = GpuNeed { count: Some(count_on(None)), ..need.clone() };
+                let limit = only.map(|model| format!(", and --kubernetes-gpu is {model}"));
+                Ok(Err(format!(
+                    "needs {need}; the cluster has {}{}",
+                    self.describe(),
+                    limit.unwrap_or_default()
+                )))
+            }
+        }
+    }
+
+    fn is(&self, model: &str, offer: &Offer) -> bool {
+        let mut products = self.site.products.iter();
+        match products.find(|(ours, _)| name_matches(model, ours) && name_matches(ours, model)) {
+            Some((_, product)) => offer.product.as_ref() == Some(product),
+            None => offer.product.is_some() && name_matches(model, &offer.gpu.name),
+        }
+    }
+
+    /// Returns a text such as `8 x NVIDIA H200, 1 x NVIDIA L4`, with the GPUs of one node.
+    pub fn describe(&self) -> String {
+        let mut kinds = Vec::new();
+        for Offer { product, gpu, count, .. } in &self.offers {
+            kinds.push(match (count, product) {
+                (Some(count), _) => format!("{count} x {}", gpu.kind()),
+                (None, Some(_)) => format!("{} (by `products`)", gpu.name),
+                (None, None) => "nodes that this account may not list".to_owned(),
+            });
+        }
+        kinds.dedup();
+        if kinds.is_empty() { "no GPU".to_owned() } else { kinds.join(", ") }
+    }
+}
+
+fn is_selected(site: &Site, node: &Value) -> bool {
+    let mut wanted = site.template.pod["spec"]["nodeSelector"].as_object().into_iter().flatten();
+    wanted.all(|(label, value)| node["metadata"]["labels"][label] == *value)
+}
+
+/// Reads the labels of NVIDIA's GPU Feature Discovery.
+fn offer_of(site: &Site, node: &Value) -> Option<Offer> {
+    let label = |name: &str| node["metadata"]["labels"][name].as_str();
+    let number = |name: &str| label(name)?.parse::<u32>().ok();
+    let product = label(PRODUCT_LABEL);
+    let capacity = text(&node["status"]["capacity"][GPU_RESOURCE]).parse::<u32>().ok();
+    // A node whose device plugin is down still has its GPUs. Its cases must not be skipped.
+    let count = capacity.max(number("nvidia.com/gpu.count")).filter(|count| *count > 0);
+    if count.is_none() && product.is_none() {
+        return None;
+    }
+    let mut offer = unseen(site, product);
+    offer.count = count;
+    offer.driver = label("nvidia.com/cuda.driver-version.full").map(str::to_owned);
+    offer.gpu.memory = number("nvidia.com/gpu.memory").map(|mebibytes| u64::from(mebibytes) << 20);
+    offer.gpu.capability =
+        number("nvidia.com/gpu.compute.major").zip(number("nvidia.com/gpu.compute.minor"));
+    Some(offer)
+}
+
+fn unseen(site: &Site, product: Option<&str>) -> Offer {
+    // NVIDIA's label is the driver's name for the GPU, with hyphens for its spaces.
+    let mut name = product.map_or(UNKNOWN_GPU.to_owned(), |product| product.replace('-', " "));
+    for (model, theirs) in &site.products {
+        if product == Some(theirs) && !name_matches(model, &name) {
+            name = model.clone();
+        }
+    }
+    Offer { product: product.map(str::to_owned), gpu: Gpu::named(name), count: None, driver: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn node(product: Option<&str>, count: u32, mebibytes: u32) -> Value {
+        json!({
+            "metadata": { "labels": { PRODUCT_LABEL: product, "nvidia.com/gpu.memory": mebibytes.to_string() } },
+            "status": { "capacity": { GPU_RESOURCE: count.to_string() } },
+        })
+    }
+
+    fn choice(offers: &Offers, need: &str) -> String {
+        let need: GpuNeed = toml::from_str(need).unwrap();
+        match offers.options_for(&need, |_| need.count.unwrap_or(1)) {
+            Ok(Ok(options)) => {
+                let gpu = &options[0].gpus[0];
+                format!("{} as {}", gpu.name, offers.product_of(gpu).unwrap_or("any"))
+            }
+            Ok(Err(why)) => format!("skipped: {why}"),
+            Err(fault) => format!("error: {fault}"),
+        }
+    }
+
+    #[test]
+    fn the_nodes_decide_where_they_can_be_read() {
+        let nodes = [
+            node(Some("NVIDIA-L40S"), 1, 46068),
+            node(Some("NVIDIA-H200"), 8, 143_771),
+            node(None, 0, 0),
+        ];
+        let offers = Offers::new(&Site::default(), Some(&nodes));
+        let table = [
+            ("", "NVIDIA H200 as NVIDIA-H200"),
+            ("models = ['B200', 'L40S', 'H200']", "NVIDIA L40S as NVIDIA-L40S"),
+            ("models = ['L40S', 'H200']\ncount = 2", "NVIDIA H200 as"),
+            ("models = ['L40S', 'H200']\nmemory = '80 GB'", "NVIDIA H200 as"),
+            ("models = 'L4'", "skipped: needs L4; the cluster has 8 x NVIDIA H200"),
+            ("count = 16", "skipped: needs 16 GPUs"),
+        ];
+        for (need, chosen) in table {
+            assert!(choice(&offers, need).starts_with(chosen), "{need}: {}", choice(&offers, need));
+        }
+        let only = Site { only_gpu: Some("L40S".to_owned()), ..Site::default() };
+        assert!(choice(&Offers::new(&only, Some(&nodes)), "").starts_with("NVIDIA L40S"));
+    }
+
+    #[test]
+    fn what_cannot_be_known_is_never_a_reason_to_skip() {
+        let blind = Offers::new(&Site::default(), None);
+        assert_eq!(choice(&blind, ""), "unknown GPU as any");
+        assert!(
+            choice(&blind, "models = 'H200'")
+                .starts_with("error: cannot tell which nodes have H200")
+        );
+
+        let unlabelled = Offers::new(&Site::default(), Some(&[node(None, 1, 81559)]));
+        assert!(choice(&unlabelled, "models = 'H200'").contains("lack the label"));
+
+        let plugin_is_down =
+            Offers::new(&Site::default(), Some(&[node(Some("NVIDIA-L4"), 0, 23034)]));
+        assert_eq!(choice(&plugin_is_down, "models = 'L4'"), "NVIDIA L4 as NVIDIA-L4");
+    }
+
+    #[test]
+    fn a_typo_or_an_untried_model_is_no_reason_to_skip() {
+        let site = |products: &[(&str, &str)]| Site {
+            products: products.iter().map(|it| (it.0.to_owned(), it.1.to_owned())).collect(),
+            ..Site::default()
+        };
+        let doubt = |offers: &Offers, need: &str, product| {
+            offers.doubt_about_absence(&toml::from_str(need).unwrap(), Some(product))
+        };
+        let blind = Offers::new(&site(&[("A100", "NVIDIA-A100"), ("H100", "NVIDIA-H100")]), None);
+        assert!(doubt(&blind, "", "NVIDIA-A100").unwrap().contains("also run on NVIDIA H100"));
+        assert_eq!(doubt(&blind, "models = 'A100'", "NVIDIA-A100"), None);
+
+        let nodes = [node(Some("NVIDIA-H100-80GB-HBM3"), 1, 81559)];
+        let typo = Offers::new(&site(&[("H100", "NVIDIA-H100")]), Some(&nodes));
+        assert!(doubt(&typo, "models = 'H100'", "NVIDIA-H100").unwrap().contains("are labelled"));
+
+        let mut selecting = Site::default();
+        selecting.template.pod["spec"]["nodeSelector"] = json!({ "pool": "gpuu" });
+        assert!(choice(&Offers::new(&selecting, Some(&nodes)), "").contains("nodeSelector"));
+    }
+
+    #[test]
+    fn products_stand_in_for_the_nodes() {
+        let products = [("H200", "NVIDIA-H200"), ("RTX 5090", "gaming")];
+        let products = products.map(|(model, label)| (model.to_owned(), label.to_owned())).into();
+        let offers = Offers::new(&Site { products, ..Site::default() }, None);
+        assert_eq!(choice(&offers, "models = ['L4', 'h200']"), "NVIDIA H200 as NVIDIA-H200");
+        assert_eq!(choice(&offers, "models = '5090'"), "RTX 5090 as gaming");
+    }
+}

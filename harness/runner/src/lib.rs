@@ -1,0 +1,12 @@
+//! Prepares engines, allocates GPUs, boots servers and sends them checks.
+//!
+//! [`execute`] takes a job through all of that, and gives an observation of each case.
+
+pub mod backend;
+pub mod checks;
+pub mod engine;
+pub mod execute;
+pub mod gpu;
+pub mod kubernetes;
+pub mod plan;
+pub mod support;

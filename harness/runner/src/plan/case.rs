@@ -1,0 +1,46 @@
+//! A case that is ready to be scheduled.
+
+use std::time::Duration;
+
+use suite::Case;
+
+use crate::checks::PreparedCheck;
+
+#[derive(Clone)]
+pub struct PlannedCase {
+    pub case: Case,
+    pub checks: Vec<PreparedCheck>,
+    /// Why this machine cannot run the case, if it cannot.
+    pub skip_reason: Option<String>,
+    /// True if the server's flags or variables name a file in the case's folder.
+    pub names_local_file: bool,
+}
+
+impl PlannedCase {
+    pub fn name(&self) -> &str {
+        &self.case.name
+    }
+
+    pub fn runs_here(&self) -> bool {
+        self.skip_reason.is_none()
+    }
+
+    /// Returns how long the checks can take before one of their own time-outs ends them.
+    pub fn longest_checks(&self) -> Duration {
+        let timeouts = self.case.timeouts;
+        let requests: usize = self.checks.iter().map(PreparedCheck::most_requests).sum();
+        let answers = timeouts.request.saturating_mul(requests.try_into().unwrap_or(u32::MAX));
+        // A large manifest would otherwise ask for weeks, which no cluster grants.
+        let answers = answers.min(timeouts.request.max(Duration::from_secs(4 * 3600)));
+        let loads = self.checks.iter().map(PreparedCheck::sending_time);
+        loads.fold(
+            answers.saturating_add(Duration::from_secs(timeouts.settle.as_secs())),
+            Duration::saturating_add,
+        )
+    }
+
+    /// Returns true if the case sends nothing but GET requests, which leave a server as it was.
+    pub fn only_reads(&self) -> bool {
+        self.checks.iter().all(PreparedCheck::only_reads)
+    }
+}

@@ -1,0 +1,155 @@
+//! A case with its suite's defaults applied.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use model::{ExpectedError, NewWarnings};
+use pep440_rs::Version;
+
+use super::api_key;
+use super::args::ServeArgs;
+use super::checks::CheckSpec;
+use super::diagnostic::Span;
+use super::engine::{Engine, Kind};
+use super::file::When;
+use super::gpu::GpuNeed;
+
+#[derive(Debug, Clone)]
+pub struct Case {
+    /// The name is the file's path in the suite, without the extension.
+    pub name: String,
+    pub span: Span,
+    /// This is a model id or an absolute path. It is `None` if the launcher or the server knows the
+    /// model.
+    pub model: Option<String>,
+    pub args: ServeArgs,
+    pub env: BTreeMap<String, String>,
+    pub tags: Vec<String>,
+    pub api_key: Option<String>,
+    pub timeouts: Timeouts,
+    pub engine: Engine,
+    pub gpu: Option<GpuNeed>,
+    pub allow: Vec<ExpectedError>,
+    pub new_warnings: NewWarnings,
+    pub known_failure: Option<ExpectedError>,
+    pub when: Vec<When>,
+    pub checks: Vec<Check>,
+    /// True if an import replaced the deployment's engine or left out its GPU.
+    pub differs_from_source: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Check {
+    pub spec: CheckSpec,
+    pub span: Span,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Timeouts {
+    pub boot: Duration,
+    pub stall: Duration,
+    pub request: Duration,
+    pub settle: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let minutes = |count: u64| Duration::from_secs(count * 60);
+        Self {
+            boot: minutes(30),
+            stall: minutes(10),
+            request: minutes(2),
+            settle: Duration::from_millis(500),
+        }
+    }
+}
+
+impl Case {
+    /// Returns the flags that reach vLLM, with those written into a launcher.
+    pub fn all_flags(&self) -> ServeArgs {
+        let launcher = self.engine.command.iter().flatten();
+        // A launcher may hold a whole command line in one word, as `bash -c` does.
+        let words = launcher.flat_map(|word| shell_words::split(word).unwrap_or_default());
+        ServeArgs(words.chain(self.args.0.iter().cloned()).collect())
+    }
+
+    /// How many GPUs the case takes.
+    pub fn gpu_count(&self) -> u32 {
+        self.gpu
+            .as_ref()
+            .map_or(0, |need| need.count.unwrap_or_else(|| self.all_flags().gpu_count()))
+    }
+
+    pub fn local_model(&self) -> Option<&Path> {
+        self.model.as_deref().map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    /// Returns the key that a server which warmcheck starts must be given in `VLLM_API_KEY`.
+    pub fn stated_api_key(&self) -> Option<&str> {
+        // The server would inherit a padded key, which no request can match.
+        let inherited =
+            self.inherited_api_key().filter(|_| !self.env.contains_key(api_key::VARIABLE));
+        let padded = inherited.filter(|key| api_key::trimmed(key) != *key);
+        self.written_api_key().or(padded.map(api_key::trimmed))
+    }
+
+    /// Returns the key to send with requests.
+    pub fn request_key(&self) -> Option<String> {
+        let flags = self.all_flags();
+        let key = self
+            .written_api_key()
+            .or(flags.value(&["--api-key"]))
+            .or(self.env.get(api_key::VARIABLE).map(String::as_str))
+            .or(self.inherited_api_key().map(api_key::trimmed));
+        key.filter(|key| !key.is_empty()).map(str::to_owned)
+    }
+
+    fn written_api_key(&self) -> Option<&str> {
+        self.api_key.as_deref().or(self.engine.api_key.as_deref()).filter(|key| !key.is_empty())
+    }
+
+    fn inherited_api_key(&self) -> Option<&str> {
+        let is_process = matches!(self.engine.kind, Kind::Environment | Kind::Command);
+        api_key::INHERITED.as_deref().filter(|_| is_process)
+    }
+
+    pub fn has_load(&self) -> bool {
+        self.checks.iter().any(|check| matches!(check.spec, CheckSpec::Load(_)))
+    }
+
+    pub fn depends_on_version(&self) -> bool {
+        self.when.iter().any(|when| when.vllm.is_some())
+    }
+
+    /// The case under each `[[when]]` that holds for this version and GPU.
+    pub fn on(&self, version: Option<&Version>, is_gpu: impl Fn(&str) -> bool) -> Self {
+        // A nightly of 0.17 has 0.17's flags, though PEP 440 sorts it before the release.
+        let release = version.map(Version::only_release);
+        let holds = |when: &&When| {
+            let in_range = when.vllm.as_ref().is_none_or(|range| {
+                let names_a_nightly = range.0.iter().any(|limit| limit.version().any_prerelease());
+                let version = if names_a_nightly { version } else { release.as_ref() };
+                version.is_some_and(|version| range.0.contains(version))
+            });
+            in_range && (when.gpu.is_empty() || when.gpu.iter().any(|model| is_gpu(model)))
+        };
+        let mut case = self.clone();
+        for when in self.when.iter().filter(holds) {
+            if let Some(words) = &when.args {
+                case.args = ServeArgs(words.0.clone());
+            }
+            case.env.extend(when.env.iter().map(|(name, value)| (name.clone(), value.0.clone())));
+            case.known_failure = when.known_failure.clone().or(case.known_failure);
+            for check in &mut case.checks {
+                if let CheckSpec::Load(load) = &mut check.spec
+                    && (when.limits_for.is_empty()
+                        || load.name.as_ref().is_some_and(|name| when.limits_for.contains(name)))
+                {
+                    load.limits.0.extend(&when.limits.0);
+                }
+            }
+        }
+        case
+    }
+}

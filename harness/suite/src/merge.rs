@@ -1,0 +1,271 @@
+//! Lays a case file over its suite's defaults and named engines.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use model::support::places::resolve;
+use toml::Spanned;
+
+use super::api_key;
+use super::args::ServeArgs;
+use super::case::{Case, Check, Timeouts};
+use super::checks::CheckSpec;
+use super::choice::EngineChoice;
+use super::contradictions::contradictions;
+use super::diagnostic::{Diagnostic, Source, Span};
+use super::engine::Engine;
+use super::engine_table::EngineTable;
+use super::file::{CaseFile, SuiteFile};
+use super::values::{Period, TextOr};
+use super::variant::{Variant, VariantTable};
+
+/// This holds the defaults and the engines of `warmcheck.toml`, which cases build on.
+pub struct SuiteDefaults {
+    defaults: CaseFile,
+    source: Arc<Source>,
+    tables: BTreeMap<String, LocatedEngine>,
+    default_engine: Option<LocatedEngine>,
+}
+
+/// This is an engine table whose paths are absolute, and its span.
+type LocatedEngine = (EngineTable, Span);
+
+impl SuiteDefaults {
+    pub fn new(file: &SuiteFile, source: Arc<Source>, diagnostics: &mut Vec<Diagnostic>) -> Self {
+        let root = Span::whole(&source);
+        let defaults = file.defaults.clone();
+        let mut shared = Self { defaults, source, tables: BTreeMap::new(), default_engine: None };
+        // Those that start from another come after it.
+        let mut waiting: Vec<(&String, &EngineTable)> = file.engines.iter().collect();
+        while !waiting.is_empty() {
+            let is_waiting = |name: &String| waiting.iter().any(|(other, _)| *other == name);
+            let next = waiting.iter().position(|(_, t)| !t.from.as_ref().is_some_and(is_waiting));
+            let (name, table) = waiting.remove(next.unwrap_or(0));
+            let written = TextOr::Other(table.clone());
+            let located = shared.resolve_table(written, root.key("engines").key(name), diagnostics);
+            shared.tables.extend(located.map(|located| (name.clone(), located)));
+        }
+        shared.default_engine = file.defaults.engine.clone().and_then(|written| {
+            shared.resolve_table(written, root.key("defaults").key("engine"), diagnostics)
+        });
+        shared
+    }
+
+    pub fn engines(&self, diagnostics: &mut Vec<Diagnostic>) -> BTreeMap<String, Engine> {
+        let mut engines = BTreeMap::new();
+        for (name, (table, span)) in &self.tables {
+            let Some(mut engine) = table.resolve(span, diagnostics) else { continue };
+            api_key::trim_engine(&mut engine);
+            if let Some(key) = &engine.api_key {
+                diagnostics.extend(api_key::validate(key, span.key("api_key")));
+            }
+            engines.insert(name.clone(), engine);
+        }
+        engines
+    }
+
+    /// Resolves a `[variants.NAME]` table, or returns `None` if its engine cannot be resolved.
+    pub fn variant(
+        &self,
+        name: &str,
+        table: &VariantTable,
+        engines: &BTreeMap<String, Engine>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<Variant> {
+        let span = Span::whole(&self.source).key("variants").key(name);
+        let mut refuse = |key: &str, message: String, fix: &str| {
+            diagnostics.push(Diagnostic::new(span.key(key), message).help(fix));
+        };
+        if self.tables.contains_key(name) {
+            refuse("", format!("an engine has the name `{name}` too"), "rename one of them");
+        }
+        if name.trim().is_empty() || name.contains(['/', '[', ']', '@']) {
+            refuse(
+                "",
+                format!("`{name}` cannot be part of a case's name"),
+                "leave out / [ ] and @",
+            );
+        }
+        if table.gpu == Some(true) {
+            refuse(
+                "gpu",
+                "a variant can only drop a case's [gpu]".into(),
+                "write `gpu = false`, or remove it",
+            );
+        }
+        let [set_args, remove_args] =
+            [&table.set_args, &table.remove_args].map(|it| ServeArgs(it.0.clone()));
+        for (key, args) in [("set_args", &set_args), ("remove_args", &remove_args)] {
+            if !args.begins_with_flag() {
+                refuse(
+                    key,
+                    format!("`{key}` does not begin with a flag"),
+                    "write it like \"--dtype float32\"",
+                );
+            }
+        }
+        let engine = match table.engine.clone() {
+            None => None,
+            Some(TextOr::Text(text)) => match EngineChoice::parse(&text, engines, &[]) {
+                Ok(choice) => Some(choice),
+                Err(error) => {
+                    diagnostics.push(Diagnostic::new(span.key("engine"), error.to_string()));
+                    return None;
+                }
+            },
+            Some(written) => {
+                let (table, span) = self.resolve_table(written, span.key("engine"), diagnostics)?;
+                let mut engine = table.resolve(&span, diagnostics)?;
+                api_key::trim_engine(&mut engine);
+                Some(EngineChoice::Named(Box::new(engine)))
+            }
+        };
+        Some(Variant {
+            set_args,
+            remove_args,
+            env: table.env.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
+            model: table
+                .model
+                .as_ref()
+                .map(|model| anchor_model(model, &span))
+                .filter(|it| !it.is_empty()),
+            engine,
+            drops_gpu: table.gpu == Some(false),
+        })
+    }
+
+    fn named(
+        &self,
+        name: &str,
+        span: Span,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<&LocatedEngine> {
+        let found = self.tables.get(name);
+        if found.is_none() {
+            let known: Vec<&str> = self.tables.keys().map(String::as_str).collect();
+            let diagnostic =
+                Diagnostic::new(span, format!("warmcheck.toml has no engine `{name}`"));
+            diagnostics
+                .push(diagnostic.help(format!("add [engines.{name}] to it")).suggest(name, &known));
+        }
+        found
+    }
+
+    fn resolve_table(
+        &self,
+        written: TextOr<EngineTable>,
+        span: Span,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<LocatedEngine> {
+        let table = match written {
+            TextOr::Text(name) => return self.named(&name, span, diagnostics).cloned(),
+            TextOr::Other(table) => table.anchored(span.folder()),
+        };
+        let base = match &table.from {
+            Some(name) => Some(self.named(name, span.key("from"), diagnostics)?),
+            None => self.default_engine.as_ref().filter(|_| !table.stands_alone()),
+        };
+        Some(match base {
+            Some((base, base_span)) => (table.over(&base.launched_from(base_span.folder())), span),
+            None => (table, span),
+        })
+    }
+
+    /// Builds the case, or returns `None` if its engine cannot be resolved.
+    pub fn case(
+        &self,
+        name: String,
+        file: CaseFile,
+        source: &Arc<Source>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<Case> {
+        let span = Span::whole(source);
+        let defaults = &self.defaults;
+        let mut checks = checks_of(defaults, &self.source);
+        checks.extend(checks_of(&file, source));
+        let located = match file.engine {
+            Some(written) => self.resolve_table(written, span.key("engine"), diagnostics),
+            None if defaults.engine.is_some() => self.default_engine.clone(),
+            None => Some((EngineTable::default(), span.clone())),
+        };
+        let (table, engine_span) = located?;
+        let engine = table.resolve(&engine_span, diagnostics)?;
+        let model = match (&file.model, &defaults.model) {
+            (Some(model), _) => Some(anchor_model(model, &span)),
+            (None, model) => model.as_ref().map(|m| anchor_model(m, &Span::whole(&self.source))),
+        };
+        let usual = Timeouts::default();
+        let period = |own: Option<Period>, shared: Option<Period>| own.or(shared).map(|p| p.0);
+        let (own, shared) = (&file.timeouts, &defaults.timeouts);
+        let has_load = checks.iter().any(|check| matches!(check.spec, CheckSpec::Load(_)));
+        // The suite's own [[when]] tables apply to cases with and without a load.
+        if !has_load && file.when.iter().any(|when| !when.limits.0.is_empty()) {
+            let message = "a [[when]] has `limits`, but the case has no [[load]]";
+            diagnostics
+                .push(Diagnostic::new(span.key("when"), message).help("add one, or remove them"));
+        }
+        let mut case = Case {
+            name,
+            model: model.filter(|model| !model.is_empty()),
+            args: ServeArgs(file.args.or_else(|| defaults.args.clone()).unwrap_or_default().0),
+            env: defaults.env.clone().into_iter().chain(file.env).map(|(k, v)| (k, v.0)).collect(),
+            tags: [&defaults.tags[..], &file.tags].concat(),
+            api_key: file.api_key.or_else(|| defaults.api_key.clone()),
+            timeouts: Timeouts {
+                boot: period(own.boot, shared.boot).unwrap_or(usual.boot),
+                stall: period(own.stall, shared.stall).unwrap_or(usual.stall),
+                request: period(own.request, shared.request).unwrap_or(usual.request),
+                settle: own.settle.or(shared.settle).map_or(usual.settle, |pause| pause.0),
+            },
+            engine,
+            gpu: file.gpu.or_else(|| defaults.gpu.clone()),
+            allow: [&defaults.warmup.allow[..], &file.warmup.allow].concat(),
+            new_warnings: file
+                .warmup
+                .new_warnings
+                .or(defaults.warmup.new_warnings)
+                .unwrap_or_default(),
+            known_failure: file.known_failure.or_else(|| defaults.known_failure.clone()),
+            when: [&defaults.when[..], &file.when].concat(),
+            checks,
+            differs_from_source: file.source.is_some_and(|it| it.engine.is_some() || it.no_gpu),
+            span,
+        };
+        api_key::trim_case(&mut case);
+        diagnostics.extend(api_key::validate_case(&case));
+        diagnostics.extend(contradictions(&case));
+        Some(case)
+    }
+}
+
+fn anchor_model(model: &str, span: &Span) -> String {
+    let model = model.trim();
+    let path = resolve(span.folder(), model);
+    let is_local = model.starts_with(['/', '.', '~']) || (!model.is_empty() && path.exists());
+    if is_local { path.display().to_string() } else { model.to_owned() }
+}
+
+/// Returns the file's checks in the order in which they are written.
+fn checks_of(file: &CaseFile, source: &Arc<Source>) -> Vec<Check> {
+    fn tagged<T: Clone>(tables: &[Spanned<T>], tag: fn(T) -> CheckSpec) -> Vec<Spanned<CheckSpec>> {
+        tables
+            .iter()
+            .map(|table| Spanned::new(table.span(), tag(table.get_ref().clone())))
+            .collect()
+    }
+    let mut specs = [
+        tagged(&file.transcribe, CheckSpec::Transcribe),
+        tagged(&file.translate, CheckSpec::Translate),
+        tagged(&file.realtime, CheckSpec::Realtime),
+        tagged(&file.chat, CheckSpec::Chat),
+        tagged(&file.embed, CheckSpec::Embed),
+        tagged(&file.rerank, CheckSpec::Rerank),
+        tagged(&file.request, CheckSpec::Request),
+        tagged(&file.load, CheckSpec::Load),
+    ]
+    .concat();
+    specs.sort_by_key(|spec| spec.span().start);
+    let check =
+        |spec: Spanned<_>| Check { span: Span::new(source, spec.span()), spec: spec.into_inner() };
+    specs.into_iter().map(check).collect()
+}

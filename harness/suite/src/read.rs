@@ -1,0 +1,173 @@
+//! Finds a suite's files and reads them all.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use model::support::{litter, places, text};
+
+use super::diagnostic::{Diagnostic, Source, Span};
+use super::file::{CaseFile, KubernetesTable, SuiteFile};
+use super::merge::SuiteDefaults;
+use super::parse::parse;
+use super::{Case, Suite, Variant};
+
+pub const SUITE_FILE: &str = "warmcheck.toml";
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// These files belong to other tools, and may come with a plugin or a crate inside the suite.
+pub const NEVER_CASES: [&str; 10] = [
+    SUITE_FILE,
+    "pyproject.toml",
+    "cargo.toml",
+    "ruff.toml",
+    "uv.toml",
+    "poetry.toml",
+    "pixi.toml",
+    "taplo.toml",
+    "rustfmt.toml",
+    "rust-toolchain.toml",
+];
+
+/// Returns the cases that could be read, and the diagnostics of all files.
+pub fn load(root: &Path) -> Result<(Suite, Vec<Diagnostic>)> {
+    require_folder(root)?;
+    let mut diagnostics = Vec::new();
+    let suite_path = root.join(SUITE_FILE);
+    let source = match suite_path.symlink_metadata().is_ok() {
+        true => read(suite_path, &mut diagnostics),
+        false => Source::new(suite_path, String::new()),
+    };
+    let settings: SuiteFile = parse(&source, &variable, &mut diagnostics).unwrap_or_default();
+    // What follows from a faulty file would only repeat its mistakes in other words.
+    let mut follow_on = Vec::new();
+    let settings_are_valid = diagnostics.is_empty();
+    let sink = if settings_are_valid { &mut diagnostics } else { &mut follow_on };
+    let shared = SuiteDefaults::new(&settings, source, sink);
+    let engines = shared.engines(sink);
+    let mut variants = BTreeMap::new();
+    for (name, table) in &settings.variants {
+        variants.extend(shared.variant(name, table, &engines, sink).map(|it| (name.clone(), it)));
+    }
+    let settings_are_valid = diagnostics.is_empty() && settings_are_valid;
+    let mut cases = Vec::new();
+    for (name, path) in case_files(root)? {
+        let before = diagnostics.len();
+        let source = read(path, &mut diagnostics);
+        let Some(file) = parse::<CaseFile>(&source, &variable, &mut diagnostics) else { continue };
+        let is_valid = settings_are_valid && diagnostics.len() == before;
+        let sink = if is_valid { &mut diagnostics } else { &mut follow_on };
+        let wanted =
+            file.variants.clone().or(settings.defaults.variants.clone()).unwrap_or_default();
+        match shared.case(name, file, &source, sink) {
+            Some(case) if !wanted.is_empty() => {
+                cases.extend(in_variants(&case, &wanted, &variants, sink))
+            }
+            case => cases.extend(case),
+        }
+    }
+    cases.sort_by(|a, b| a.name.cmp(&b.name));
+    for pair in cases.windows(2).filter(|pair| pair[0].name == pair[1].name) {
+        let message = format!("another file has the name `{}` too", pair[1].name);
+        diagnostics.push(Diagnostic::new(pair[1].span.clone(), message).help("rename one of them"));
+    }
+    let SuiteFile { compare: tolerances, slurm, kubernetes, .. } = settings;
+    Ok((Suite { cases, engines, variants, tolerances, slurm, kubernetes }, diagnostics))
+}
+
+/// Returns `[kubernetes]`, for a command that works without a suite and whatever its cases say.
+pub fn kubernetes_settings(root: &Path) -> Result<KubernetesTable> {
+    let (path, mut diagnostics) = (root.join(SUITE_FILE), Vec::new());
+    if !path.exists() {
+        return Ok(KubernetesTable::default());
+    }
+    let settings =
+        parse::<SuiteFile>(&read(path.clone(), &mut diagnostics), &variable, &mut diagnostics);
+    match settings {
+        Some(settings) if diagnostics.is_empty() => Ok(settings.kubernetes),
+        _ => bail!("{} has mistakes; `warmcheck list` shows them", path.display()),
+    }
+}
+
+/// Makes one case of each of the `wanted` variants.
+fn in_variants(
+    case: &Case,
+    wanted: &[String],
+    variants: &BTreeMap<String, Variant>,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (at, name) in wanted.iter().enumerate() {
+        let refuse = |message: String| Diagnostic::new(case.span.key("variants"), message);
+        match variants.get(name).map(|variant| variant.applied_to(case)) {
+            _ if wanted[..at].contains(name) => {
+                diagnostics.push(refuse(format!("`{name}` is listed twice")).help("remove one"));
+            }
+            Some(Ok(changed)) => {
+                cases.push(Case { name: format!("{}[{name}]", case.name), ..changed })
+            }
+            Some(Err(error)) => diagnostics.push(refuse(format!("the variant `{name}`: {error}"))),
+            None => {
+                let known: Vec<&str> = variants.keys().map(String::as_str).collect();
+                let diagnostic = refuse(format!("warmcheck.toml has no variant `{name}`"));
+                diagnostics.push(
+                    diagnostic.help(format!("add [variants.{name}] to it")).suggest(name, &known),
+                );
+            }
+        }
+    }
+    cases
+}
+
+pub fn require_folder(root: &Path) -> Result<()> {
+    if !root.is_dir() {
+        bail!(
+            "there is no suite at {}; `warmcheck init` writes one, and --suite names another folder",
+            root.display()
+        );
+    }
+    Ok(())
+}
+
+fn variable(name: &str) -> Option<String> {
+    match name {
+        "WARMCHECK_CACHE" => Some(places::cache().display().to_string()),
+        _ => std::env::var(name).ok(),
+    }
+}
+
+fn read(path: PathBuf, diagnostics: &mut Vec<Diagnostic>) -> Arc<Source> {
+    match text::read_text(&path, LARGEST_FILE) {
+        Ok(text) => Source::new(path, text),
+        Err(error) => {
+            let source = Source::new(path, String::new());
+            diagnostics.push(Diagnostic::new(Span::whole(&source), error.root_cause().to_string()));
+            source
+        }
+    }
+}
+
+/// Returns each case's name and file, sorted by name.
+pub fn case_files(root: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let mut found = Vec::new();
+    for entry in litter::walk(root) {
+        let path = match entry {
+            Ok(entry) if entry.file_type().is_file() => entry.into_path(),
+            Ok(_) => continue,
+            Err(error) if error.loop_ancestor().is_some() => continue,
+            // A link to nowhere matters only if it was meant to be a case.
+            Err(error) => match error.path() {
+                Some(path) if path.is_symlink() && !path.exists() => path.to_owned(),
+                _ => return Err(error).context("cannot read the suite"),
+            },
+        };
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        if file_name.ends_with(".toml") && !NEVER_CASES.contains(&file_name.as_str()) {
+            let name = path.strip_prefix(root).unwrap_or(&path).with_extension("");
+            found.push((name.display().to_string(), path));
+        }
+    }
+    found.sort();
+    Ok(found)
+}

@@ -1,0 +1,91 @@
+//! `warmcheck compare`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use model::{Comparison, Exit, FailOn};
+use runner::plan::Shard;
+use suite::Selection;
+
+use super::options::{SiteOptions, select};
+use super::runtime::with_executor;
+use crate::output::out;
+use crate::report::{self, Terminal};
+use crate::store::{RunFolder, files};
+use crate::workflow::{self, Batch, Mode, Workspace};
+
+#[derive(Debug, clap::Args)]
+pub struct CompareArgs {
+    /// The baseline: an engine's or a variant's name, a version, image:REFERENCE, wheel:REQUIREMENT, or a run folder
+    old: String,
+    /// The candidate, in the same forms
+    new: String,
+    #[command(flatten)]
+    selection: Selection,
+    /// Where results go [default: a new folder under .warmcheck/runs]
+    #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
+    out: Option<PathBuf>,
+    /// With `changed`, REVIEW exits 1 too
+    #[arg(long, value_name = "STATUS", default_value = "failed", hide_possible_values = true)]
+    fail_on: FailOn,
+    /// Only the Kth of N even parts of the selected cases
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    site: SiteOptions,
+}
+
+pub fn run(args: CompareArgs, suite: &Path) -> Result<Exit> {
+    let (comparison, folder) = match [&args.old, &args.new]
+        .map(|side| workflow::stored_run(Path::new(side)))
+    {
+        [Some(_), Some(_)] if args.shard.is_some() || args.site.is_cluster() => {
+            bail!(
+                "stored runs boot nothing, so --shard, --slurm and --kubernetes do not apply; leave them out"
+            )
+        }
+        [Some(old), Some(new)] => {
+            workflow::compare_stored([old, new], &args.selection, suite, args.fail_on, args.out)?
+        }
+        stored => boot(args, stored, suite)?,
+    };
+    report::print_comparison(&comparison);
+    out(format_args!("\nreport: {}", folder.path.join(files::PAGE).display()));
+    Ok(comparison.exit())
+}
+
+/// Boots the sides that are not `stored`.
+fn boot(
+    args: CompareArgs,
+    stored: [Option<PathBuf>; 2],
+    suite: &Path,
+) -> Result<(Comparison, RunFolder)> {
+    let workspace = Workspace::open(suite, args.site.machine.gpus.as_deref())?;
+    let plan = select(&workspace, &args.selection, args.shard)?;
+    let side = |engine: &String| {
+        anyhow::Ok((engine.clone(), args.site.on_engine(&workspace, plan.clone(), Some(engine))?))
+    };
+    let tolerances = workspace.suite.tolerances;
+    let batch = Batch {
+        fail_on: args.fail_on,
+        shard: args.shard,
+        named_gpus: workspace.named_gpus(),
+        ..args.site.batch(&workspace, Mode::compare(tolerances))?
+    };
+    let (terminal, out) = (Arc::new(Terminal::new(plan.len())), args.out.clone());
+    with_executor(&workspace, args.site.settings(&workspace)?, &terminal, async |executor| {
+        let (booted, stored) = match &stored {
+            [Some(old), _] => (side(&args.new)?, (old.as_path(), false)),
+            [_, Some(new)] => (side(&args.old)?, (new.as_path(), true)),
+            [None, None] => {
+                let sides = [side(&args.old)?, side(&args.new)?];
+                let folder = RunFolder::open(out)?;
+                let compared =
+                    workflow::compare_engines(&executor, &batch, sides, &tolerances, &folder);
+                return Ok((compared.await?, folder));
+            }
+        };
+        workflow::compare_with_stored(&executor, batch, booted, stored, &tolerances, out).await
+    })
+}

@@ -1,0 +1,98 @@
+//! `warmcheck run`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use model::{Exit, FailOn};
+use runner::plan::{PlannedCase, Shard};
+use suite::Selection;
+
+use super::options::{SiteOptions, is_ci, select};
+use super::runtime::with_executor;
+use crate::output::err;
+use crate::report::Terminal;
+use crate::store::RunFolder;
+use crate::store::snapshots::SuiteSnapshots;
+use crate::workflow::{Batch, EarlierRuns, Mode, Side, Workspace, run_batch};
+
+#[derive(Debug, clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    selection: Selection,
+    /// Where results go [default: a new folder under .warmcheck/runs]
+    #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
+    out: Option<PathBuf>,
+    /// Run on this engine instead: an engine's or a variant's name, a version, image:REFERENCE or wheel:REQUIREMENT
+    #[arg(long, value_name = "ENGINE")]
+    engine: Option<String>,
+    /// A missing snapshot is a change, and the suite is not written to [default when CI is set]
+    #[arg(long, overrides_with = "no_locked")]
+    locked: bool,
+    /// Undo --locked
+    #[arg(long)]
+    no_locked: bool,
+    /// The mildest status that exits 1
+    #[arg(long, value_name = "STATUS", default_value = "changed", env = "WARMCHECK_FAIL_ON")]
+    fail_on: FailOn,
+    /// Try a failed case again, up to N times; a pass is then shown as flaky
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: usize,
+    /// Only the cases that were not green in this run folder
+    #[arg(long, value_name = "RUN_DIR")]
+    rerun_failed: Option<PathBuf>,
+    /// Boot a server for each case, even where cases could share one
+    #[arg(long)]
+    isolate: bool,
+    /// Only the Kth of N even parts of the selected cases
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    site: SiteOptions,
+}
+
+pub fn run(args: RunArgs, suite: &Path) -> Result<Exit> {
+    let workspace = Workspace::open(suite, args.site.machine.gpus.as_deref())?;
+    let mut plan = select(&workspace, &args.selection, args.shard)?;
+    let (mut settings, mut rerun_of) = (args.site.settings(&workspace)?, Vec::new());
+    if let Some(folder) = &args.rerun_failed {
+        let earlier = EarlierRuns::read(folder)?;
+        if let (Some(engine), None) = (&earlier.engine, &args.engine) {
+            bail!(
+                "{} ran with --engine {engine}; give --engine again, or a pass would be another build's",
+                folder.display()
+            );
+        }
+        settings.cold |= earlier.needs_cold_boot;
+        plan.retain(|planned| earlier.needs_rerun(planned.name()));
+        if plan.is_empty() {
+            err(format_args!("nothing to run again: no case is red in {}", folder.display()));
+        }
+        rerun_of = earlier.references;
+    }
+    let cases = args.site.on_engine(&workspace, plan, args.engine.as_deref())?;
+    let locked = args.locked || (is_ci() && !args.no_locked);
+    let snapshots = SuiteSnapshots {
+        suite: suite.to_owned(),
+        locked,
+        other_engine: args.engine.is_some(),
+        wer: workspace.suite.tolerances.wer,
+    };
+    snapshots.verify(&cases.iter().filter(|it| it.runs_here()).map(PlannedCase::name).collect())?;
+    let mode = Mode::Run { snapshots, retries: args.retries, isolate: args.isolate };
+    let batch = Batch {
+        fail_on: args.fail_on,
+        shard: args.shard,
+        rerun_of,
+        named_gpus: workspace.named_gpus(),
+        ..args.site.batch(&workspace, mode)?
+    };
+    let terminal = Arc::new(Terminal::new(cases.len()));
+    with_executor(&workspace, settings, &terminal, async |executor| {
+        let folder = RunFolder::open(args.out)?;
+        let side = Side { cases, engine: args.engine, folder: folder.clone() };
+        let [report] = run_batch(&executor, &batch, [side]).await?;
+        terminal.finish(&report, &folder.path);
+        Ok(report.exit())
+    })
+}

@@ -1,0 +1,187 @@
+//! The overview of a comparison: the answer that an operator signs off on.
+
+use std::collections::HashSet;
+
+use model::support::text::{count, excerpts_from_word, one_line};
+use model::{
+    CaseComparison, Comparison, Conclusion, Divergence, Effect, Exit, FailOn, PackageChange,
+    PackageRole,
+};
+
+use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
+use super::text::{self, TextBuilder};
+use super::{load_text, side_by_side, wording};
+
+/// Lists the suspects one a line, then the other packages in brief.
+pub fn package_diff_text(changes: &[PackageChange]) -> String {
+    let mut lines = TextBuilder::plain();
+    text::packages(&mut lines, changes, "");
+    lines.finish()
+}
+
+pub fn of_comparison(comparison: &Comparison) -> Overview {
+    let exit = comparison.exit();
+    // A review that fails is not the cause of a worse conclusion, so it must not lead the report.
+    let fail_on = if comparison.conclusion == Conclusion::Review {
+        comparison.fail_on
+    } else {
+        FailOn::Failed
+    };
+    let problems = comparison
+        .problems
+        .iter()
+        .map(|what| ProblemGroup::without_cases("error", Attention::Fault, what));
+    let rows = comparison.cases.iter().map(|case| row(case, fail_on));
+    let mut overview = Overview::new(exit, rows.collect(), problems.collect());
+    overview.verdict = comparison.conclusion.label();
+    overview.headline = headline(comparison);
+    if exit == Exit::NothingRan {
+        overview.cause = comparison.cases.first().map(|case| case.reason.clone());
+    }
+    if comparison.conclusion == Conclusion::Review {
+        overview.attention = overview.attention.min(Attention::Notice);
+        overview.cause = overview.problems.first().map(|problem| problem.cause.clone());
+    }
+    overview.context = vec![overview.tally_text()];
+    if comparison.started != jiff::Timestamp::default() {
+        overview.context.push(wording::moment(comparison.started));
+    }
+    overview
+        .context
+        .extend(comparison.runners.iter().map(wording::runner).filter(|it| !it.is_empty()));
+    overview.differs = side_by_side::setup_lines(&comparison.cases);
+    overview.quality_summary = side_by_side::quality_lines(&comparison.cases);
+    overview.speed_summary = overview.speed_lines();
+    overview.package_diffs = package_diffs(&comparison.cases);
+    overview
+}
+
+fn headline(comparison: &Comparison) -> String {
+    let (skipped, ran): (Vec<_>, Vec<_>) =
+        comparison.cases.iter().partition(|case| case.is_skipped());
+    let concerned = ran.iter().filter(|case| case.conclusion == comparison.conclusion).count();
+    // Across runners, one case has a result on each kind of GPU.
+    let noun = if comparison.merged_from.is_some() { "result" } else { "case" };
+    let (old, new, cases) = (&comparison.old, &comparison.new, count(ran.len(), noun));
+    let mut headline = match comparison.conclusion {
+        Conclusion::NotSafe => format!("{new} is worse than {old} in {concerned} of {cases}"),
+        Conclusion::NotProven if ran.is_empty() => "no case ran".to_owned(),
+        Conclusion::NotProven if concerned == 0 => {
+            format!("{new} was not fully compared with {old}")
+        }
+        Conclusion::NotProven => {
+            format!("{new} could not be compared with {old} in {concerned} of {cases}")
+        }
+        Conclusion::Review => {
+            format!("{new} is no worse than {old}, but look at {concerned} of {cases}")
+        }
+        Conclusion::Safe => format!("{new} is no worse than {old} in {cases}"),
+    };
+    if !skipped.is_empty() {
+        headline += &format!(" ({} skipped)", skipped.len());
+    }
+    if comparison.interrupted {
+        headline += " (interrupted)";
+    }
+    headline
+}
+
+fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
+    let label = if case.is_skipped() { "skipped" } else { case.verdict.label() };
+    let attention = match case.conclusion {
+        _ if case.is_skipped() => Attention::Skipped,
+        Conclusion::NotSafe => Attention::Red,
+        Conclusion::NotProven => Attention::Fault,
+        Conclusion::Review if fail_on == FailOn::Changed => Attention::Red,
+        Conclusion::Review => Attention::Notice,
+        Conclusion::Safe => Attention::Green,
+    };
+    // What was not compared has its own list in the report.
+    let is_gap = |text: &str| {
+        case.not_checked.iter().any(|gap| text.ends_with(&format!("{} ({})", gap.what, gap.why)))
+    };
+    let others =
+        case.differences.iter().filter(|each| each.text != case.reason && !is_gap(&each.text));
+    let remarks: Vec<String> =
+        others.filter(|each| each.effect != Effect::Note).map(|each| each.text.clone()).collect();
+    let sides = || case.new.iter().chain(&case.old);
+    let hint = match &case.cause {
+        Some(fault) => fault.hint.clone(),
+        None => sides().find(|side| !side.status.is_judged()).and_then(|side| side.hint.clone()),
+    };
+    let mut text = TextBuilder::plain();
+    text.push(&format!("{label} {}: {}", case.name, case.reason));
+    for difference in case.differences.iter().filter(|each| each.text != case.reason) {
+        text.push(&format!("    {}", difference.text));
+    }
+    for answer in case.answers.iter().filter(|answer| answer.divergence != Divergence::Noise) {
+        let (old, new) = excerpts_from_word(&answer.old, &answer.new);
+        text.push(&format!("    {}, OLD: {}", answer.check, one_line(&old, 500)));
+        text.push(&format!("    {}, NEW: {}", answer.check, one_line(&new, 500)));
+    }
+    text::packages(&mut text, &case.packages, "    ");
+    CaseRow {
+        name: case.name.clone(),
+        gpu: case.gpu.clone(),
+        label,
+        attention,
+        reason: case.reason.clone(),
+        seconds: sides().map(|side| side.seconds).sum(),
+        fault: case.cause.clone(),
+        hint,
+        remarks,
+        numbers: side_by_side::numbers(case),
+        answers: case
+            .answer_summaries
+            .iter()
+            .map(|it| format!("{}: {}", it.check, it.text))
+            .collect(),
+        speed: load_text::of_comparison(case),
+        text: text.finish(),
+        not_checked: case.not_checked.clone(),
+        location: sides().next().and_then(|side| wording::location(side, case.cause.as_ref())),
+        ..Default::default()
+    }
+}
+
+/// Cases in the same two environments share a diff, and the suspects of them all.
+fn package_diffs(cases: &[CaseComparison]) -> Vec<PackageDiff> {
+    let moves = |changes: &[PackageChange]| {
+        let mut moves: Vec<_> = changes
+            .iter()
+            .map(|each| (each.name.clone(), each.old.clone(), each.new.clone()))
+            .collect();
+        moves.sort();
+        moves
+    };
+    let mut worst_first: Vec<&CaseComparison> =
+        cases.iter().filter(|case| !case.packages.is_empty()).collect();
+    worst_first.sort_by_key(|case| case.verdict);
+    let mut diffs: Vec<(_, PackageDiff)> = Vec::new();
+    for case in worst_first {
+        let key = moves(&case.packages);
+        match diffs.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, diff)) => {
+                diff.cases.push(case.name.clone());
+                let implicated =
+                    case.packages.iter().filter(|each| each.role == PackageRole::InTraceback);
+                for name in implicated.map(|each| &each.name) {
+                    for change in diff.changes.iter_mut().filter(|each| &each.name == name) {
+                        change.role = PackageRole::InTraceback;
+                    }
+                    diff.changes.sort_by_key(|each| each.role);
+                }
+            }
+            None => diffs.push((
+                key,
+                PackageDiff { cases: vec![case.name.clone()], changes: case.packages.clone() },
+            )),
+        }
+    }
+    for (_, diff) in &mut diffs {
+        // A case that ran on several kinds of GPU is named once.
+        let mut seen = HashSet::new();
+        diff.cases.retain(|name| seen.insert(name.clone()));
+    }
+    diffs.into_iter().map(|(_, diff)| diff).collect()
+}

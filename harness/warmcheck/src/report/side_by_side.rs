@@ -1,0 +1,137 @@
+//! What differs between the sides of a comparison, and their numbers beside each other.
+
+use std::collections::HashMap;
+
+use log::count_tokens_differently;
+use model::support::text::{count, duration, excerpts_from_word, listed, one_line};
+use model::{CaseComparison, CaseResult, KV_CACHE_TOKENS, MAX_CONCURRENCY, SetupChange};
+use serde::Serialize;
+
+use super::wording;
+
+const VALUE_LIMIT: usize = 120;
+const WORD_ERRORS: &str = "word errors";
+
+/// One measurement on both sides.
+#[derive(Debug, Serialize)]
+pub struct NumberPair {
+    pub what: String,
+    pub old: String,
+    pub new: String,
+}
+
+/// Returns a line for each way in which the sides were set up differently. It names the cases unless
+/// it holds for all.
+pub fn setup_lines(cases: &[CaseComparison]) -> Vec<String> {
+    let has_setups =
+        |case: &&CaseComparison| case.old.is_some() && case.new.is_some() && !case.is_skipped();
+    let compared: Vec<&CaseComparison> = cases.iter().filter(has_setups).collect();
+    let mut groups: Vec<(&SetupChange, Vec<&CaseComparison>)> = Vec::new();
+    let mut group_of = HashMap::new();
+    for case in &compared {
+        for change in &case.setup {
+            let at = *group_of.entry(change).or_insert(groups.len());
+            if at == groups.len() {
+                groups.push((change, Vec::new()));
+            }
+            groups[at].1.push(case);
+        }
+    }
+    let mut lines = Vec::new();
+    for (change, cases) in groups {
+        let [old, new] = [&change.old, &change.new].map(|it| it.as_deref().unwrap_or("not set"));
+        let (old, new) = match old.len().max(new.len()) > VALUE_LIMIT {
+            true => excerpts_from_word(old, new),
+            false => (old.to_owned(), new.to_owned()),
+        };
+        let mut line =
+            format!("{}: {} -> {}", change.what, one_line(&old, 200), one_line(&new, 200));
+        if cases.len() < compared.len() {
+            let mut names: Vec<String> = cases.iter().map(|case| case.name.clone()).collect();
+            names.dedup();
+            line += &format!(" (in {})", listed(names, 3));
+        }
+        lines.push(line);
+    }
+    if let Some(most) = cases.iter().map(|case| case.packages.len()).max().filter(|most| *most > 0)
+    {
+        lines.push(count(most, "package"));
+    }
+    let mut sides = compared.iter().flat_map(|case| case.old.iter().chain(&case.new));
+    if sides.any(|side| side.server.is_none() && side.status.is_judged()) {
+        lines.push(
+            "a side is from a warmcheck that did not record the model and the flags".to_owned(),
+        );
+    } else if lines.is_empty() && !compared.is_empty() {
+        lines.push("nothing in version, engine, model, flags, variables or packages".to_owned());
+    }
+    lines
+}
+
+pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
+    let (Some(old), Some(new)) = (&case.old, &case.new) else { return Vec::new() };
+    let mut pairs = Vec::new();
+    let mut add = |what: String, measure: &dyn Fn(&CaseResult) -> Option<String>| {
+        let (old, new) = (measure(old), measure(new));
+        if old.is_some() || new.is_some() {
+            let [old, new] = [old, new].map(|it| it.unwrap_or_else(|| "none".to_owned()));
+            pairs.push(NumberPair { what, old, new });
+        }
+    };
+    for name in new.checks.iter().map(|check| &check.name) {
+        let check = |side: &CaseResult| {
+            side.checks
+                .iter()
+                .find(|check| check.name == *name)
+                .map(|it| (it.wer, it.latency.steady_seconds))
+        };
+        add(format!("{WORD_ERRORS} in {name}"), &|side| {
+            Some(format!("{:.1}%", check(side)?.0? * 100.0))
+        });
+        add(format!("a request of {name}"), &|side| check(side)?.1.map(seconds));
+    }
+    add("first request".to_owned(), &|side| side.first_request_seconds().map(seconds));
+    add("boot".to_owned(), &|side| side.timings.boot.map(duration));
+    let [old_version, new_version] = [old, new].map(|side| side.log.as_ref()?.version.as_deref());
+    let logged = |side: &CaseResult, name: &str| {
+        Some(side.log.as_ref()?.measurements.get(name)?.to_string())
+    };
+    let mut tokens = "KV cache, tokens as logged".to_owned();
+    if count_tokens_differently(old_version, new_version) {
+        add("KV cache, requests of full length".to_owned(), &|side| logged(side, MAX_CONCURRENCY));
+        tokens += " (counted differently, so go by the row above)";
+    }
+    add(tokens, &|side| logged(side, KV_CACHE_TOKENS));
+    for change in &case.load {
+        let what = format!("{} in {} at {}", change.figure.label(), change.check, change.step);
+        pairs.push(NumberPair {
+            what,
+            old: change.figure.show(change.old),
+            new: change.figure.show(change.new),
+        });
+    }
+    pairs
+}
+
+fn seconds(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.0} ms", seconds * 1e3) } else { duration(seconds) }
+}
+
+/// Returns the lines that a terminal shows: word errors, and the answers that moved at all.
+pub fn quality_lines(cases: &[CaseComparison]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for case in cases {
+        let title = wording::title(&case.name, case.gpu.as_deref());
+        for pair in numbers(case).iter().filter(|pair| pair.what.starts_with(WORD_ERRORS)) {
+            lines.push((
+                pair.old == pair.new,
+                format!("{title}: {}: {} -> {}", pair.what, pair.old, pair.new),
+            ));
+        }
+        for summary in case.answer_summaries.iter().filter(|summary| summary.moved) {
+            lines.push((false, format!("{title}: {}: {}", summary.check, summary.text)));
+        }
+    }
+    lines.sort_by_key(|(is_unchanged, _)| *is_unchanged);
+    lines.into_iter().map(|(_, line)| line).collect()
+}

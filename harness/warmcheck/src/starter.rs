@@ -1,0 +1,69 @@
+//! The starter suite, carried inside the binary. Its files are this project's own CPU cases.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use model::support::files::write_new;
+
+/// Embeds files from `$folder`, each with its path in a starter suite.
+macro_rules! embedded {
+    ($folder:literal: $($path:literal),+ $(,)?) => {
+        [$(($path, include_bytes!(concat!("../../../", $folder, $path)) as &[u8])),+]
+    };
+}
+
+const CLIP: &str = "audio-samples/austen-0880.wav";
+const PICTURE: &str = "images/red-circle.png";
+
+const AUDIO: &[(&str, &[u8])] = &embedded!("":
+    "audio-samples/README.md",
+    "audio-samples/austen-0880.txt",
+    "audio-samples/austen-0880.wav",
+    "audio-samples/austen-0930.txt",
+    "audio-samples/austen-0930.wav",
+);
+const PICTURES: &[(&str, &[u8])] =
+    &embedded!("cases/": "images/blue-circle.png", "images/red-circle.png");
+const CASES: &[(&str, &[u8])] = &embedded!("cases/":
+    "warmcheck.toml",
+    "cpu/smolvlm.toml",
+    "cpu/whisper-tiny.toml",
+    "snapshots/cpu/smolvlm@cpu.snap",
+    "snapshots/cpu/whisper-tiny@cpu.snap",
+);
+
+/// This is a file's path, and true if it was written because none was there.
+pub type Written = (PathBuf, bool);
+
+/// Writes the starter suite, replacing nothing.
+pub fn write_suite(suite: &Path) -> Result<Vec<Written>> {
+    let mut written = write_all(suite, AUDIO.iter().chain(PICTURES))?;
+    for (name, content) in CASES {
+        // In this project the clips lie beside the suite; a new suite keeps them inside.
+        let text =
+            String::from_utf8_lossy(content).replace("../../audio-samples", "../audio-samples");
+        written.push((suite.join(name), write_new(&suite.join(name), text)?));
+    }
+    Ok(written)
+}
+
+/// These are the paths of a suite's sample clip and picture.
+pub struct SampleFiles {
+    pub clip: PathBuf,
+    pub picture: PathBuf,
+}
+
+/// Makes sure that a suite has a clip and a picture for starter checks.
+pub fn write_samples(suite: &Path) -> Result<SampleFiles> {
+    write_all(suite, AUDIO.iter().chain(PICTURES))?;
+    Ok(SampleFiles { clip: suite.join(CLIP), picture: suite.join(PICTURE) })
+}
+
+fn write_all<'a>(
+    suite: &Path,
+    files: impl Iterator<Item = &'a (&'a str, &'a [u8])>,
+) -> Result<Vec<Written>> {
+    files
+        .map(|(name, content)| Ok((suite.join(name), write_new(&suite.join(name), content)?)))
+        .collect()
+}

@@ -1,0 +1,253 @@
+//! Reading run folders back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use model::support::files::folder_of;
+use model::support::text::{read_text, sanitize};
+use model::{CaseResult, Comparison, RunReport, SCHEMA, Status, case_files};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use walkdir::{DirEntry, WalkDir};
+
+use super::files;
+
+const SIZE_LIMIT: u64 = 512 << 20;
+
+/// Reads a run folder, or its `report.json`. A run that was killed before it could write one is
+/// rebuilt from the results of the cases that ended, and marked as interrupted.
+pub fn load_run(path: &Path) -> Result<RunReport> {
+    let file = if path.is_dir() { path.join(files::JSON) } else { path.to_owned() };
+    let stored = if file.exists() || !path.is_dir() {
+        read(&file)?
+    } else if was_killed(path) {
+        rebuild(path)?
+    } else {
+        bail!(
+            "{} is not a run folder: it has no {} and no case's result",
+            path.display(),
+            files::JSON
+        );
+    };
+    match stored {
+        StoredReport::Run(report) | StoredReport::Merged(report) => Ok(report),
+        StoredReport::Comparison(_) => bail!(
+            "{} is a comparison, not a run; give the folder old or new beside it",
+            file.display()
+        ),
+    }
+}
+
+enum StoredReport {
+    Run(RunReport),
+    Merged(RunReport),
+    Comparison(Comparison),
+}
+
+/// Every field of a report has a default, so any JSON object would read as an empty run.
+#[derive(Deserialize)]
+struct ReportHeader {
+    schema: Option<u64>,
+    cases: Option<IgnoredAny>,
+    history: Option<IgnoredAny>,
+    tolerances: Option<IgnoredAny>,
+}
+
+impl ReportHeader {
+    fn is_ours(&self) -> bool {
+        self.schema.is_some() && self.cases.is_some()
+    }
+}
+
+/// Returns true if `file` is a report of any schema. Other programs write a report.json too.
+pub(super) fn is_report(file: &Path) -> bool {
+    let Ok(text) = read_text(file, SIZE_LIMIT) else { return false };
+    serde_json::from_str(&text).is_ok_and(|header: ReportHeader| header.is_ours())
+}
+
+fn read(file: &Path) -> Result<StoredReport> {
+    let text = read_text(file, SIZE_LIMIT)?;
+    let damaged = || format!("{} is damaged, or not a report of warmcheck's", file.display());
+    let header: ReportHeader = serde_json::from_str(&text).with_context(damaged)?;
+    match header.schema {
+        Some(schema) if schema > SCHEMA.into() => bail!(
+            "{} has schema {schema}, and this warmcheck reads {SCHEMA}; upgrade warmcheck",
+            file.display()
+        ),
+        _ if header.is_ours() => {}
+        _ => bail!("{}: it lacks \"schema\" or \"cases\"", damaged()),
+    }
+    if header.tolerances.is_some() {
+        return Ok(StoredReport::Comparison(serde_json::from_str(&text).with_context(damaged)?));
+    }
+    let report = serde_json::from_str(&text).with_context(damaged)?;
+    Ok(if header.history.is_some() {
+        StoredReport::Merged(report)
+    } else {
+        StoredReport::Run(report)
+    })
+}
+
+/// Returns the files of this name in the folders of the run's cases.
+fn case_files_named(folder: &Path, name: &str) -> impl Iterator<Item = PathBuf> {
+    let entries = WalkDir::new(folder.join(files::CASES)).sort_by_file_name().into_iter().flatten();
+    entries.map(DirEntry::into_path).filter(move |path| path.ends_with(name) && path.is_file())
+}
+
+fn was_killed(folder: &Path) -> bool {
+    let has = |name| case_files_named(folder, name).next().is_some();
+    // A merged report keeps copies of logs in `results/N`, with no result beside them.
+    let holds_copies = folder_of(folder).ends_with("results")
+        && folder_of(folder_of(folder)).join(files::JSON).exists();
+    folder.join(files::STARTED).is_file()
+        || has(case_files::RESULT)
+        || has(case_files::SERVER_LOG) && !holds_copies
+}
+
+/// Puts together the report of a run that was killed. A case that had not ended is an error.
+fn rebuild(folder: &Path) -> Result<StoredReport> {
+    let marker = folder.join(files::STARTED);
+    let mut report = match marker.is_file().then(|| read(&marker)).transpose()? {
+        Some(StoredReport::Run(report)) => report,
+        Some(other) => return Ok(other),
+        None => begun_in_format_1(folder),
+    };
+    let mut cases: BTreeMap<String, CaseResult> =
+        report.cases.drain(..).map(|case| (case.name.clone(), case)).collect();
+    for file in case_files_named(folder, case_files::RESULT) {
+        let case = read_text(&file, SIZE_LIMIT).and_then(|text| Ok(serde_json::from_str(&text)?));
+        let case = case.unwrap_or_else(|failure| CaseResult {
+            name: case_name(folder, &file),
+            status: Status::Error,
+            reason: format!("its result cannot be read: {failure:#}"),
+            ..Default::default()
+        });
+        cases.insert(case.name.clone(), case);
+    }
+    report.cases = cases.into_values().collect();
+    report.interrupted = true;
+    report.problems.push("the run was killed before it could report".to_owned());
+    if report.runner.gpus.is_empty() {
+        let gpus: BTreeSet<&String> =
+            report.cases.iter().filter_map(|case| case.gpu.as_ref()).collect();
+        report.runner.gpus = gpus.into_iter().cloned().collect();
+    }
+    Ok(StoredReport::Run(report))
+}
+
+/// A run of format 1 left no record of its start, so its files must tell when it ran and what.
+fn begun_in_format_1(folder: &Path) -> RunReport {
+    let logs: Vec<PathBuf> = case_files_named(folder, case_files::SERVER_LOG).collect();
+    let files = logs.iter().cloned().chain(case_files_named(folder, case_files::RESULT));
+    let earliest = files.filter_map(|file| file.metadata().and_then(|it| it.modified()).ok()).min();
+    RunReport {
+        schema: SCHEMA,
+        started: earliest.and_then(|time| time.try_into().ok()).unwrap_or_default(),
+        cases: logs.iter().map(|log| CaseResult::unfinished(&case_name(folder, log))).collect(),
+        ..Default::default()
+    }
+}
+
+fn case_name(folder: &Path, file: &Path) -> String {
+    let own = folder_of(file);
+    own.strip_prefix(folder.join(files::CASES)).unwrap_or(own).display().to_string()
+}
+
+pub struct StoredRun {
+    pub folder: PathBuf,
+    pub report: RunReport,
+}
+
+pub struct StoredComparison {
+    pub folder: PathBuf,
+    pub comparison: Comparison,
+}
+
+#[derive(Default)]
+pub struct FoundRuns {
+    pub runs: Vec<StoredRun>,
+    pub comparisons: Vec<StoredComparison>,
+    /// An error message for each run that cannot be read.
+    pub damaged: Vec<String>,
+    /// Paths that hold no run.
+    pub empty: Vec<PathBuf>,
+}
+
+/// Finds every run and every comparison at or below `paths`, once each. Merged ones are passed over.
+pub fn find_runs(paths: &[PathBuf]) -> FoundRuns {
+    let mut found = FoundRuns::default();
+    let mut seen = BTreeSet::new();
+    for path in paths {
+        let mut holds_a_run = false;
+        let mut pending = vec![path.clone()];
+        while let Some(next) = pending.pop() {
+            let (folder, file) = match next.is_file() {
+                true => (folder_of(&next).to_owned(), next.clone()),
+                false => (next.clone(), next.join(files::JSON)),
+            };
+            let stored = if file.is_file() {
+                read(&file)
+            } else if was_killed(&folder) {
+                rebuild(&folder)
+            } else {
+                pending.extend(subfolders(&folder));
+                continue;
+            };
+            // The last merge may have been written into the very folder that holds the runs.
+            let is_merged = match &stored {
+                Ok(StoredReport::Comparison(comparison)) => comparison.merged_from.is_some(),
+                other => matches!(other, Ok(StoredReport::Merged(_))),
+            };
+            if is_merged {
+                pending.extend(subfolders(&folder));
+                continue;
+            }
+            holds_a_run |= !matches!(stored, Ok(StoredReport::Comparison(_)));
+            match stored {
+                _ if !seen.insert(
+                    file.canonicalize().or_else(|_| folder.canonicalize()).unwrap_or(file),
+                ) => {}
+                Ok(StoredReport::Run(report)) => found.runs.push(StoredRun { folder, report }),
+                Ok(StoredReport::Comparison(comparison)) => {
+                    found.comparisons.push(StoredComparison { folder, comparison });
+                }
+                Ok(StoredReport::Merged(_)) => {}
+                Err(failure) => found.damaged.push(format!("{failure:#}")),
+            }
+        }
+        if !holds_a_run {
+            found.empty.push(path.clone());
+        }
+    }
+    found
+}
+
+/// Like [`find_runs`], but fails unless each of `paths` holds a run and no run is damaged.
+pub fn find_whole_runs(paths: &[PathBuf]) -> Result<Vec<StoredRun>> {
+    let found = find_runs(paths);
+    match found.damaged.first().cloned().or(found.empty.first().map(|path| holds_no_run(path))) {
+        Some(message) => bail!(message),
+        None => Ok(found.runs),
+    }
+}
+
+pub fn holds_no_run(path: &Path) -> String {
+    sanitize(&format!(
+        "{} holds no run folder; give the --out folder of `warmcheck run`",
+        path.display()
+    ))
+}
+
+/// Returns the subfolders, the last first. Links are left out, since they may lead in circles.
+fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = WalkDir::new(folder)
+        .min_depth(1)
+        .max_depth(1)
+        .sort_by(|a, b| b.file_name().cmp(a.file_name()));
+    entries
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_dir())
+        .map(|entry| entry.into_path())
+}

@@ -1,0 +1,216 @@
+//! Where a suite keeps its snapshots, and how candidates are left and become the baseline.
+
+use std::collections::HashSet;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use judge::Baseline;
+use log::snapshot::{self, KV_TOLERANCE, Snapshot};
+use model::gpu::slug;
+use model::support::files::{write_atomically, write_durably};
+use model::support::text::decode;
+use model::{CaseAnswers, SnapshotResult};
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::answers;
+
+const FOLDER: &str = "snapshots";
+
+/// Returns a snapshot's path in a suite or a run folder. `gpu` is the GPU's name, if the case used one.
+pub fn path_of(case: &str, gpu: Option<&str>) -> PathBuf {
+    let hardware = gpu.map_or("cpu".to_owned(), slug);
+    Path::new(FOLDER).join(format!("{case}@{hardware}.snap"))
+}
+
+/// Returns the path of the answers' baseline that goes with the snapshot at `path`.
+pub fn answers_path(snapshot: &Path) -> PathBuf {
+    snapshot.with_extension(answers::EXTENSION)
+}
+
+pub fn is_answers(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(answers::EXTENSION)
+}
+
+/// Returns the case that the snapshot at a relative `path` belongs to.
+pub fn case_of(path: &Path) -> Option<&str> {
+    Some(path.strip_prefix(FOLDER).ok()?.to_str()?.rsplit_once('@')?.0)
+}
+
+pub fn candidate_path(stored: &Path) -> PathBuf {
+    let mut path = stored.as_os_str().to_owned();
+    path.push(".new");
+    path.into()
+}
+
+/// Returns the relative paths of the snapshots and baselines of answers in `root`.
+pub fn stored_in(root: &Path) -> Vec<PathBuf> {
+    named(root, "")
+}
+
+/// Returns the relative paths of those for which `root` holds a candidate.
+pub fn pending_in(root: &Path) -> Vec<PathBuf> {
+    named(root, ".new").into_iter().map(|path| path.with_extension("")).collect()
+}
+
+fn named(root: &Path, suffix: &str) -> Vec<PathBuf> {
+    let endings = ["snap", answers::EXTENSION].map(|extension| format!(".{extension}{suffix}"));
+    let entries = WalkDir::new(root.join(FOLDER)).sort_by_file_name().into_iter().flatten();
+    // An editor's lock file is a link to nowhere.
+    let files = entries.filter(|entry| entry.path().is_file());
+    let paths = files
+        .filter(|entry| endings.iter().any(|it| entry.file_name().to_string_lossy().ends_with(it)));
+    paths.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_owned())).collect()
+}
+
+/// A suite's snapshots, as one run treats them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SuiteSnapshots {
+    pub suite: PathBuf,
+    /// True if a missing snapshot is a change, and no candidate is left in the suite.
+    pub locked: bool,
+    /// True if the run uses another engine than the cases name. It then leaves the suite alone.
+    pub other_engine: bool,
+    /// The share of words in which transcripts may differ from the stored ones.
+    pub wer: f64,
+}
+
+impl SuiteSnapshots {
+    /// Fails, before anything boots, if a snapshot of one of `cases` cannot be read.
+    pub fn verify(&self, cases: &HashSet<&str>) -> Result<()> {
+        for path in stored_in(&self.suite) {
+            if case_of(&path).is_some_and(|case| cases.contains(case)) {
+                match is_answers(&path) {
+                    true => drop(self.answers(&path)?),
+                    false => drop(Snapshot::load(&self.suite.join(path))?),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn baseline(&self, case: &str, gpu: Option<&str>) -> Result<Baseline> {
+        let path = path_of(case, gpu);
+        let file = self.suite.join(&path);
+        // A snapshot that cannot be reached must not pass for one that does not exist.
+        let exists =
+            file.try_exists().with_context(|| format!("cannot read {}", file.display()))?;
+        let stored = exists.then(|| Snapshot::load(&file)).transpose()?;
+        let answers_path = answers_path(&path);
+        let answers = self.answers(&answers_path)?;
+        Ok(Baseline { path, stored, locked: self.locked, answers_path, answers, wer: self.wer })
+    }
+
+    pub fn answers(&self, path: &Path) -> Result<CaseAnswers> {
+        let fix = |error| {
+            anyhow!("{error:#}; restore it from Git, or delete it and accept the next run's")
+        };
+        answers::load(&self.suite.join(path)).map_err(fix)
+    }
+
+    /// Writes `candidate` beside the baseline of answers at `path`, or else deletes a stale one. A
+    /// locked run writes none, and keeps one only if it saw the same.
+    pub fn propose_answers(&self, path: &Path, candidate: Option<&CaseAnswers>) -> Result<()> {
+        let file = self.suite.join(candidate_path(path));
+        match candidate {
+            _ if self.other_engine => Ok(()),
+            Some(candidate) if !self.locked => answers::save(&file, candidate),
+            Some(candidate) if answers::load(&file).is_ok_and(|it| it == *candidate) => Ok(()),
+            _ => remove_if_there(&file),
+        }
+    }
+
+    /// Writes `.snap.new` beside the snapshot at `path` if `candidate` is new or differs. Otherwise it
+    /// deletes a stale one. A locked run writes none, and keeps one only if it saw the same.
+    pub fn propose(
+        &self,
+        path: &Path,
+        candidate: Option<(&Snapshot, &SnapshotResult)>,
+    ) -> Result<()> {
+        if self.other_engine {
+            return Ok(());
+        }
+        let file = self.suite.join(candidate_path(path));
+        let news =
+            candidate.filter(|(_, result)| result.baseline.is_none() || !result.changes.is_empty());
+        if let Some((snapshot, _)) = news {
+            if !self.locked {
+                return write_atomically(&file, snapshot.render(case_of(path).unwrap_or_default()));
+            }
+            let is_seen_again =
+                |earlier| snapshot::diff(snapshot, &earlier, KV_TOLERANCE).is_empty();
+            if Snapshot::load(&file).is_ok_and(is_seen_again) {
+                return Ok(());
+            }
+        }
+        remove_if_there(&file)
+    }
+}
+
+fn remove_if_there(file: &Path) -> Result<()> {
+    if file.exists() {
+        std::fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
+    }
+    Ok(())
+}
+
+/// Writes a candidate into a run folder, for `accept --from`. `path` is the snapshot's.
+pub fn write_candidate(run_folder: &Path, path: &Path, candidate: &Snapshot) -> Result<()> {
+    let text = candidate.render(case_of(path).unwrap_or_default());
+    write_atomically(&run_folder.join(candidate_path(path)), text)
+}
+
+/// A candidate that has been read and found sound.
+pub struct Candidate {
+    pub path: PathBuf,
+    text: Vec<u8>,
+    /// This is `None` for a baseline of answers, which is always replaced whole.
+    snapshot: Option<Snapshot>,
+}
+
+impl Candidate {
+    /// Reads the candidate that the suite or run folder `root` holds for the snapshot at `path`.
+    pub fn read(root: &Path, path: &Path) -> Result<Self> {
+        // A run folder comes from elsewhere, and must not choose where we write.
+        let stays_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
+        let is_snapshot = case_of(path).is_some()
+            && (is_answers(path) || path.extension().is_some_and(|it| it == "snap"));
+        ensure!(stays_inside && is_snapshot, "{} is not the path of a snapshot", path.display());
+        let file = root.join(candidate_path(path));
+        let snapshot = match is_answers(path) {
+            true => answers::load(&file).map(|_| None)?,
+            false => Some(Snapshot::load(&file)?),
+        };
+        let text =
+            std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        Ok(Self { path: path.to_owned(), text, snapshot })
+    }
+
+    /// Makes it the baseline of `suite` in one step, and returns true if that changed anything.
+    pub fn accept(&self, suite: &Path) -> Result<bool> {
+        let file = suite.join(&self.path);
+        let text = self.replacement(&file);
+        if let Some(text) = &text {
+            write_durably(&file, text)?;
+        }
+        // This comes last, so that after a kill the candidate can be accepted again.
+        let _ = std::fs::remove_file(candidate_path(&file));
+        Ok(text.is_some())
+    }
+
+    /// Returns what `file` is to hold, unless it holds that already.
+    fn replacement(&self, file: &Path) -> Option<Vec<u8>> {
+        let Some(snapshot) = &self.snapshot else {
+            let is_stored =
+                std::fs::read(file).is_ok_and(|stored| decode(&stored) == decode(&self.text));
+            return (!is_stored).then(|| self.text.clone());
+        };
+        // A baseline that is missing or damaged is replaced whole.
+        let Ok(old) = Snapshot::load(file) else { return Some(self.text.clone()) };
+        match snapshot::updated(&old, snapshot) {
+            new if new == old => None,
+            new if new == *snapshot => Some(self.text.clone()),
+            new => Some(new.render(case_of(&self.path).unwrap_or_default()).into()),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Takes cases from a plan to finished run folders. Run, compare and bisect all come through here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use model::support::places;
+use model::{CaseResult, FailOn, MachineFault, RunReport, Runner, SCHEMA, Status};
+use runner::execute::Executor;
+use runner::plan::{self, Job, PlannedCase, Shard};
+
+use super::local;
+use super::mode::Mode;
+use super::slurm::{self, SlurmSettings};
+use crate::report;
+use crate::store::{Durations, RunFolder};
+
+/// The cases on one engine, and where their results go.
+pub struct Side {
+    pub cases: Vec<PlannedCase>,
+    /// The engine as the user named it, or `None` for the cases' own.
+    pub engine: Option<String>,
+    pub folder: RunFolder,
+}
+
+/// How a command runs its cases.
+#[derive(Clone)]
+pub struct Batch {
+    pub suite: PathBuf,
+    pub mode: Mode,
+    /// The cluster that gets the jobs, or `None` if they run on this machine.
+    pub slurm: Option<SlurmSettings>,
+    /// True if it is the machine's fault when no case runs on a GPU.
+    pub require_gpu: bool,
+    pub fail_on: FailOn,
+    pub shard: Option<Shard>,
+    pub rerun_of: Vec<String>,
+    pub named_gpus: BTreeMap<String, Vec<String>>,
+}
+
+impl Batch {
+    /// Describes a batch that runs on this machine, with every option at its default.
+    pub fn new(suite: PathBuf, mode: Mode) -> Self {
+        Self {
+            suite,
+            mode,
+            slurm: None,
+            require_gpu: false,
+            fail_on: FailOn::default(),
+            shard: None,
+            rerun_of: Vec::new(),
+            named_gpus: BTreeMap::new(),
+        }
+    }
+}
+
+/// Runs `sides`, which hold the same cases in the same order, and writes and returns the report of
+/// each. It fails only before anything has booted.
+pub async fn run_batch<const SIDES: usize>(
+    executor: &Arc<Executor>,
+    batch: &Batch,
+    sides: [Side; SIDES],
+) -> Result<[RunReport; SIDES]> {
+    let mut reports = sides.each_ref().map(|side| report_at_start(executor, batch, side));
+    for (side, report) in sides.iter().zip(&reports) {
+        side.folder.mark_started(report).map_err(MachineFault::of)?;
+    }
+    let runnable = sides[0].cases.iter().filter(|planned| planned.runs_here());
+    let durations = Durations::load(&batch.suite, runnable.map(PlannedCase::name));
+    // A Slurm job has one case, since its time limit and its GPUs are asked for ahead.
+    let share_boots = batch.mode.shares_boots() && batch.slurm.is_none();
+    let cases = sides.each_ref().map(|side| side.cases.as_slice());
+    let jobs = plan::jobs(&cases, share_boots, |case| durations.expected_seconds(case));
+    let folders: Arc<[RunFolder]> = sides.iter().map(|side| side.folder.clone()).collect();
+
+    let (results, runner) = match &batch.slurm {
+        None => (run_here(executor, jobs, &batch.mode, &folders).await, reports[0].runner.clone()),
+        Some(cluster) => {
+            let engines: Vec<_> = sides.iter().map(|side| side.engine.clone()).collect();
+            let submission = slurm::Submission {
+                cluster,
+                suite: &batch.suite,
+                mode: &batch.mode,
+                engines: &engines,
+                folders: &folders,
+            };
+            slurm::run_jobs(executor, &jobs, &submission).await
+        }
+    };
+    for report in &mut reports {
+        report.cases.clear();
+    }
+    for of_job in results {
+        for (report, cases) in reports.iter_mut().zip(of_job) {
+            report.cases.extend(cases);
+        }
+    }
+    durations.record(&reports[0].cases);
+    for (report, folder) in reports.iter_mut().zip(folders.iter()) {
+        // The sort is stable, so a case's repeats stay behind its main result.
+        report.cases.sort_by(|a, b| a.name.cmp(&b.name));
+        report.runner = runner.clone();
+        if executor.settings.kubernetes.is_some() {
+            let gpus: BTreeSet<String> =
+                report.cases.iter().filter_map(|case| case.gpu.clone()).collect();
+            report.runner.gpus = gpus.into_iter().collect();
+        }
+        report.seconds = Timestamp::now().duration_since(report.started).as_secs_f64();
+        report.interrupted = executor.interrupt.is_cancelled();
+        report.problems.extend(missing_gpu(executor, batch, &report.cases));
+        match report::write_run(report, &folder.path) {
+            Ok(()) => folder.mark_ended(),
+            Err(error) => report.problems.push(format!("{error:#}")),
+        }
+    }
+    Ok(reports)
+}
+
+/// Returns the report as it stands before any case has ended.
+fn report_at_start(executor: &Executor, batch: &Batch, side: &Side) -> RunReport {
+    let unfinished = |planned: &PlannedCase| {
+        let result = CaseResult {
+            file: planned.case.span.path().to_owned(),
+            ..CaseResult::unfinished(planned.name())
+        };
+        match planned.skip_reason.clone() {
+            Some(reason) => CaseResult { status: Status::Skipped, reason, ..result },
+            None => result,
+        }
+    };
+    RunReport {
+        schema: SCHEMA,
+        warmcheck: env!("CARGO_PKG_VERSION").to_owned(),
+        id: Some(executor.cache.run.clone()),
+        rerun_of: batch.rerun_of.clone(),
+        engine: side.engine.as_ref().map(|engine| executor.secrets.mask(engine)),
+        started: Timestamp::now(),
+        runner: Runner {
+            host: places::host_name(),
+            gpus: executor.inventory.gpus().iter().map(|gpu| gpu.name.clone()).collect(),
+            driver: executor.inventory.driver().map(str::to_owned),
+        },
+        shard: batch.shard.map(Shard::numbers),
+        fail_on: batch.fail_on,
+        named_gpus: batch.named_gpus.clone(),
+        cases: side.cases.iter().map(unfinished).collect(),
+        ..RunReport::default()
+    }
+}
+
+/// Starts every job at once. Each is prepared, and then boots when its hardware is free.
+async fn run_here(
+    executor: &Arc<Executor>,
+    jobs: Vec<Job>,
+    mode: &Mode,
+    folders: &Arc<[RunFolder]>,
+) -> Vec<Vec<Vec<CaseResult>>> {
+    let mut tasks = Vec::new();
+    for job in jobs.into_iter().map(Arc::new) {
+        let (executor, own_job, mode, folders) =
+            (Arc::clone(executor), Arc::clone(&job), mode.clone(), Arc::clone(folders));
+        let task = tokio::spawn(async move {
+            let results = local::run_job(&executor, &own_job, &mode, &folders).await;
+            local::announce_end(&executor, &mode, &own_job);
+            results
+        });
+        tasks.push((job, task));
+    }
+    executor.sweep().await;
+    let mut results = Vec::new();
+    for (job, task) in tasks {
+        results.push(task.await.unwrap_or_else(|panic| {
+            let fault = MachineFault(format!("warmcheck failed while running it: {panic}"));
+            local::not_run(executor, &job, mode, folders, &fault.into())
+        }));
+    }
+    results
+}
+
+fn missing_gpu(executor: &Executor, batch: &Batch, results: &[CaseResult]) -> Option<String> {
+    if !batch.require_gpu || results.iter().any(|case| case.gpu.is_some()) {
+        return None;
+    }
+    let why = match executor.inventory.absence() {
+        _ if batch.slurm.is_some() => "no GPU case ran on Slurm".to_owned(),
+        _ if executor.settings.kubernetes.is_some() => "no GPU case ran on Kubernetes".to_owned(),
+        Some(why) => format!("there is no usable GPU: {why}"),
+        None => format!("no GPU case ran on {}", executor.inventory.describe()),
+    };
+    Some(format!("a GPU is required, but {why}"))
+}

@@ -1,0 +1,217 @@
+//! Runs one job on this machine, and judges and stores each of its cases as it ends.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use judge::compare::needs_more_boots;
+use judge::{Baseline, JudgedCase};
+use model::{CaseAnswers, CaseResult, Event, MachineFault, NotRun, Observation, Status};
+use runner::execute::{Executor, Observer, Purpose, execute, observation_of};
+use runner::plan::Job;
+
+use super::mode::Mode;
+use crate::store::{RunFolder, answers, snapshots};
+
+/// Returns the results of each side. `folders` has one run folder for each.
+pub async fn run_job(
+    executor: &Executor,
+    job: &Job,
+    mode: &Mode,
+    folders: &[RunFolder],
+) -> Vec<Vec<CaseResult>> {
+    let mut recorder = Recorder::new(executor, mode, folders);
+    execute(executor, job, mode.purpose(), &mut recorder).await;
+    while let Some((judged, script)) = recorder.to_retry.pop() {
+        let CaseResult { name, reason, earlier_attempts, .. } = &judged.result;
+        let planned = job.sides[0].iter().find(|planned| planned.name() == name);
+        let Some(planned) = planned.filter(|_| !executor.interrupt.is_cancelled()) else {
+            recorder.store(0, judged, script);
+            continue;
+        };
+        recorder.earlier_attempts =
+            [earlier_attempts.as_slice(), std::slice::from_ref(reason)].concat();
+        folders[0].set_log_aside(name, recorder.earlier_attempts.len());
+        let alone = Job { rank: job.rank, sides: vec![vec![planned.clone()]] };
+        execute(executor, &alone, Purpose::Retry, &mut recorder).await;
+    }
+    recorder.results
+}
+
+/// Returns the results of a job that did not run, stored and reported like any other.
+pub fn not_run(
+    executor: &Executor,
+    job: &Job,
+    mode: &Mode,
+    folders: &[RunFolder],
+    why: &NotRun,
+) -> Vec<Vec<CaseResult>> {
+    let mut recorder = Recorder::new(executor, mode, folders);
+    for (side, cases) in job.sides.iter().enumerate() {
+        for planned in cases {
+            let observation = observation_of(&planned.case, Err(why.clone()));
+            recorder.store(
+                side,
+                judge::judge_case(&observation, None, &[], &executor.secrets),
+                None,
+            );
+        }
+    }
+    recorder.results
+}
+
+/// Reports a stored result. In a comparison only the whole is reported, at its end.
+pub fn announce(executor: &Executor, mode: &Mode, result: &CaseResult, folder: &RunFolder) {
+    if let Mode::Run { .. } = mode {
+        let (result, run_folder) = (Box::new(result.clone()), folder.path.clone());
+        executor.emit(Event::Finished { result, run_folder });
+    }
+}
+
+/// Takes a job of a comparison off the progress display, since [`announce`] has not.
+pub fn announce_end(executor: &Executor, mode: &Mode, job: &Job) {
+    if let Mode::Compare { .. } = mode {
+        executor.emit(Event::Idle { case: job.first().name().to_owned() });
+    }
+}
+
+struct Recorder<'a> {
+    executor: &'a Executor,
+    mode: &'a Mode,
+    folders: &'a [RunFolder],
+    round: usize,
+    /// Why the case that runs now was tried again, if it was.
+    earlier_attempts: Vec<String>,
+    /// The results that are not final, each with its script.
+    to_retry: Vec<(JudgedCase, Option<String>)>,
+    results: Vec<Vec<CaseResult>>,
+}
+
+impl Observer for Recorder<'_> {
+    fn log_path(&self, side: usize, case: &str) -> PathBuf {
+        self.folders[side].log_of(case, self.round)
+    }
+
+    fn earlier_answers(&self, side: usize, case: &str, gpu: Option<&str>) -> CaseAnswers {
+        let loaded = match self.mode {
+            Mode::Run { snapshots, .. } => {
+                snapshots.answers(&snapshots::answers_path(&snapshots::path_of(case, gpu)))
+            }
+            // Later rounds only measure again.
+            Mode::Compare { .. } if self.round > 0 => return CaseAnswers::new(),
+            Mode::Compare { .. } if side > 0 => answers::load(&self.folders[0].answers_of(case, 0)),
+            Mode::Compare { other_answers, .. } => match other_answers.get(case) {
+                Some(file) => answers::load(file),
+                None => return CaseAnswers::new(),
+            },
+        };
+        // The file is read again when the answers are judged, and an error is reported then.
+        loaded.unwrap_or_default()
+    }
+
+    fn finds_failures(&self, observation: &Observation) -> bool {
+        judge::has_failures(observation)
+    }
+
+    fn observe(&mut self, side: usize, mut observation: Observation) {
+        let baseline =
+            self.share_log(side, &observation).and_then(|()| self.load_baseline(&observation));
+        let baseline = baseline.unwrap_or_else(|error| {
+            observation.run = Err(MachineFault::of(error).into());
+            None
+        });
+        let judged = judge::judge_case(
+            &observation,
+            baseline.as_ref(),
+            &self.earlier_attempts,
+            &self.executor.secrets,
+        );
+        let script = observation.run.ok().map(|run| run.script);
+        let may_retry = matches!(self.mode, Mode::Run { retries, .. } if self.earlier_attempts.len() < *retries);
+        if may_retry && matches!(judged.result.status, Status::Failed | Status::Error) {
+            self.to_retry.push((judged, script));
+        } else {
+            self.store(side, judged, script);
+        }
+    }
+
+    fn wants_another_round(&mut self) -> bool {
+        let (Mode::Compare { tolerances, .. }, [old, new]) = (self.mode, &self.results[..]) else {
+            return false;
+        };
+        self.round += 1;
+        needs_more_boots(old, new, tolerances)
+    }
+}
+
+impl<'a> Recorder<'a> {
+    fn new(executor: &'a Executor, mode: &'a Mode, folders: &'a [RunFolder]) -> Self {
+        let results = vec![Vec::new(); folders.len()];
+        Self {
+            executor,
+            mode,
+            folders,
+            round: 0,
+            earlier_attempts: Vec::new(),
+            to_retry: Vec::new(),
+            results,
+        }
+    }
+
+    /// Gives a case that shared a boot the log of that boot.
+    fn share_log(&self, side: usize, observation: &Observation) -> Result<()> {
+        match observation.run.as_ref().ok().and_then(|run| run.shared_with.as_ref()) {
+            Some(first) => self.folders[side].share_log(first, &observation.name),
+            None => Ok(()),
+        }
+    }
+
+    fn load_baseline(&self, observation: &Observation) -> Result<Option<Baseline>> {
+        let (Ok(_), Mode::Run { snapshots, .. }) = (&observation.run, self.mode) else {
+            return Ok(None);
+        };
+        let gpu = observation.gpus.first().map(|gpu| gpu.name.as_str());
+        snapshots.baseline(&observation.name, gpu).map(Some)
+    }
+
+    fn store(&mut self, side: usize, judged: JudgedCase, script: Option<String>) {
+        let JudgedCase { mut result, candidate, answers, answers_candidate } = judged;
+        let folder = &self.folders[side];
+        let candidate = candidate.as_ref().zip(result.snapshot.as_ref());
+        let mut stored = match candidate {
+            Some((candidate, compared)) => {
+                snapshots::write_candidate(&folder.path, &compared.path, candidate)
+            }
+            None => Ok(()),
+        };
+        let path = snapshots::path_of(&result.name, result.gpu.as_deref());
+        let answers_path = snapshots::answers_path(&path);
+        if let Some(candidate) = &answers_candidate {
+            let file = folder.path.join(snapshots::candidate_path(&answers_path));
+            stored = stored.and(answers::save(&file, candidate));
+        }
+        if !answers.is_empty() {
+            stored =
+                stored.and(answers::save(&folder.answers_of(&result.name, self.round), &answers));
+        }
+        let differs = result.answer_baseline.as_ref().is_some_and(|it| it.candidate_differs);
+        let answers_candidate = answers_candidate.as_ref().filter(|_| differs);
+        if let Mode::Run { snapshots, .. } = self.mode
+            && result.status != Status::Skipped
+            && let Err(error) = snapshots
+                .propose(&path, candidate)
+                .and_then(|()| snapshots.propose_answers(&answers_path, answers_candidate))
+        {
+            result.notes.push(format!(
+                "{error:#}; take this run's snapshots with `warmcheck accept --from`"
+            ));
+        }
+        if result.status != Status::Skipped {
+            stored = stored.and(folder.save(&mut result, self.round, script.as_deref()));
+        }
+        if let Err(error) = stored {
+            result.mark_unsaved(format!("{error:#}"));
+        }
+        announce(self.executor, self.mode, &result, folder);
+        self.results[side].push(result);
+    }
+}

@@ -1,0 +1,56 @@
+//! What a batch's results are held against.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use judge::compare::{BOOTS_NEEDED, MOST_BOOTS};
+use model::Tolerances;
+use runner::execute::Purpose;
+use serde::{Deserialize, Serialize};
+
+use crate::store::snapshots::SuiteSnapshots;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Mode {
+    /// Each case is held against its snapshot, and reported as it ends.
+    Run {
+        snapshots: SuiteSnapshots,
+        /// How often a case that fails is tried again.
+        retries: usize,
+        /// True if every case gets a boot of its own.
+        isolate: bool,
+    },
+    /// The results are to be compared with each other, so no snapshot is read or written.
+    Compare {
+        tolerances: Tolerances,
+        /// The file of each case's answers, if the other side has run already.
+        other_answers: BTreeMap<String, PathBuf>,
+    },
+}
+
+impl Mode {
+    pub fn compare(tolerances: Tolerances) -> Self {
+        Self::Compare { tolerances, other_answers: BTreeMap::new() }
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        match self {
+            Self::Run { .. } => Purpose::Run,
+            Self::Compare { .. } => Purpose::Compare,
+        }
+    }
+
+    pub fn shares_boots(&self) -> bool {
+        matches!(self, Self::Run { isolate: false, .. })
+    }
+
+    /// Returns how often a case can boot at most, on all of its `sides` together.
+    pub fn most_boots(&self, sides: usize, has_load: bool) -> usize {
+        match self {
+            Self::Run { retries, .. } => retries.saturating_add(1),
+            Self::Compare { .. } if sides == 1 => 1,
+            Self::Compare { .. } if has_load => sides * MOST_BOOTS,
+            Self::Compare { .. } => sides * BOOTS_NEEDED,
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What is asked of a cluster, and what each job is told.
+
+use std::path::{Path, PathBuf};
+
+use runner::execute::ExecutorSettings;
+use serde::{Deserialize, Serialize};
+use suite::SlurmTable;
+
+use crate::store::RunFolder;
+use crate::workflow::mode::Mode;
+
+/// With a side's index after it, this variable names that side's engine. An engine's URL may hold a
+/// secret, so it is never written to a file.
+pub const ENGINE_VARIABLE: &str = "WARMCHECK_JOB_ENGINE_";
+
+#[derive(Clone)]
+pub struct SlurmSettings {
+    /// The path of warmcheck itself, found before an upgrade can replace the file.
+    pub program: PathBuf,
+    pub site: SlurmTable,
+    /// The only model of GPU to use, if the user named one.
+    pub only_gpu: Option<String>,
+}
+
+/// What all jobs of a batch share. `engines` and `folders` have one item for each side.
+pub struct Submission<'a> {
+    pub cluster: &'a SlurmSettings,
+    pub suite: &'a Path,
+    pub mode: &'a Mode,
+    pub engines: &'a [Option<String>],
+    pub folders: &'a [RunFolder],
+}
+
+/// The file that `warmcheck job` reads on the node.
+#[derive(Serialize, Deserialize)]
+pub struct JobSpec {
+    pub suite: PathBuf,
+    pub case: String,
+    pub mode: Mode,
+    pub settings: ExecutorSettings,
+    /// The run folder of each side.
+    pub folders: Vec<PathBuf>,
+}
