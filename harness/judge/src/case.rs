@@ -1,18 +1,23 @@
 //! Turns an observation into the case's result, complete and masked.
 
+use log::fingerprint;
 use log::snapshot::Snapshot;
 use model::support::secrets::Secrets;
 use model::support::text::one_line;
 use model::{
-    Build, CaseAnswers, CaseResult, CheckResult, Latency, NotRun, Observation, ServerRun, Status,
+    AnswerBaselineResult, Build, CaseAnswers, CaseResult, CheckResult, Expectations, Fault,
+    Latency, LogReport, NewWarnings, NotRun, Observation, Outcome, Phase, ServerRun, Severity,
+    SnapshotResult, Status,
 };
 
+use super::baseline::{self, Baseline};
 use super::evidence::not_checked;
+use super::expected;
 use super::failures::{check_results, failures};
+use super::fault_claims::{MAX_REASON_CHARS, fault_claim, passing_claims};
 use super::masking::{masked_log, masked_result};
-use super::status::{LONGEST_REASON, StatusInput};
-use super::warmup::{self, Baseline};
-use super::{baseline as answers, expected};
+use super::status::StatusInput;
+use super::warmup::warnings;
 
 #[derive(Default)]
 pub struct JudgedCase {
@@ -23,6 +28,8 @@ pub struct JudgedCase {
     pub answers: CaseAnswers,
     /// The baseline of answers that `accept` may take.
     pub answers_candidate: Option<CaseAnswers>,
+    /// True if a time is in doubt, so that the case should be booted and judged once more.
+    pub wants_second_boot: bool,
 }
 
 /// Judges one case. `baseline` is `None` in a comparison, where OLD is the baseline.
@@ -33,6 +40,7 @@ pub fn judge_case(
     earlier_attempts: &[String],
     secrets: &Secrets,
 ) -> JudgedCase {
+    let secrets = &secrets.with(observation.private_texts.clone());
     let base = CaseResult {
         name: observation.name.clone(),
         file: observation.file.clone(),
@@ -61,8 +69,8 @@ pub fn judge_case(
 fn not_run(why: &NotRun, base: CaseResult, secrets: &Secrets) -> CaseResult {
     let status = if matches!(why, NotRun::Skipped(_)) { Status::Skipped } else { Status::Error };
     let text = secrets.mask(&why.to_string());
-    let reason = one_line(&text, LONGEST_REASON);
-    let hint = reason.ends_with("...").then_some(text);
+    let reason = one_line(&text, MAX_REASON_CHARS);
+    let hint = (text.chars().count() > MAX_REASON_CHARS).then_some(text);
     CaseResult { status, reason, hint, ..base }
 }
 
@@ -76,62 +84,120 @@ fn judge_run(
     let expectations = &observation.expectations;
     let checks = check_results(run);
     let failures = failures(run, &checks, expectations);
-    let log = run.log.as_ref().map(|log| (&log.report, masked_log(&log.report, secrets)));
-    let warmup = match (baseline, &log) {
-        (Some(baseline), Some((log, masked))) if run.became_ready => {
-            Some(warmup::compare(baseline, log, masked, &expectations.allow))
-        }
-        _ => None,
+    let log = run.log.as_ref().map(|log| with_tolerated(&log.report, run, expectations));
+    let masked = log.as_ref().map(|log| masked_log(log, secrets));
+    let checks: Vec<_> = checks.into_iter().map(|it| without_spoiled_times(it, run)).collect();
+    let earlier_warnings = run.earlier_warnings.iter().map(|it| fingerprint(&secrets.mask(it)));
+    let answers = CaseAnswers {
+        checks: checks.iter().filter_map(|check| check.recorded.clone()).collect(),
+        warnings: masked.as_ref().map(|log| {
+            warnings(log, |it| it.phase == Phase::Serving)
+                .into_iter()
+                .chain(earlier_warnings)
+                .collect()
+        }),
     };
-    let all_checks_ran = run.checks.len() == expectations.check_count;
-    let answers = baseline
-        .filter(|_| run.became_ready)
-        .and_then(|it| answers::compare(it, run, all_checks_ran));
-    let locked = baseline.is_some_and(|baseline| baseline.locked);
+
+    let baseline = baseline.filter(|_| run.became_ready);
+    let mut claims = Vec::new();
+    let mut snapshot = None;
+    if let (Some(baseline), Some(log), Some(masked)) = (baseline, &log, &masked) {
+        let (compared, candidate) = baseline::snapshot::compare(baseline, log, masked);
+        claims = compared;
+        snapshot = Some((baseline, candidate));
+    }
+    let all_checks_ran = checks.len() == expectations.check_count;
+    let has_answers =
+        |it: &&Baseline| expectations.check_count > 0 || !it.answers.checks.is_empty();
+    let mut compared = baseline.filter(has_answers).map(|baseline| {
+        (
+            baseline,
+            baseline::answers::compare(
+                baseline,
+                &answers,
+                &checks,
+                masked.as_ref(),
+                all_checks_ran,
+            ),
+        )
+    });
+    claims.extend(compared.iter_mut().flat_map(|(_, it)| it.claims.drain(..)));
+
     let input = StatusInput {
         run,
         expectations,
         failures: &failures,
-        warmup: warmup.as_ref(),
-        answer_changes: answers.as_ref().map_or(&[], |it| &it.result.changes),
-        locked,
+        claims: &claims,
+        has_snapshot: snapshot.as_ref().map(|(baseline, _)| baseline.stored.is_some()),
+        locked: baseline.is_some_and(|baseline| baseline.locked),
         secrets,
     };
-    let (ruling, is_trusted) = (input.ruling(), input.trusts_warmup());
-
-    let result = CaseResult {
+    let ruling = input.ruling();
+    let mut result = CaseResult {
         flaky: !base.earlier_attempts.is_empty()
             && !matches!(ruling.status, Status::Failed | Status::Error),
         status: ruling.status,
         reason: ruling.reason,
         hint: ruling.hint,
+        cause: ruling.cause,
         engine: observation.build.as_ref().map(|build| with_version(build, run)),
-        faults: failures.into_iter().map(|failure| failure.fault).collect(),
-        checks: checks.into_iter().map(|check| without_spoiled_times(check, run)).collect(),
+        faults: failures.iter().map(|failure| failure.fault.clone()).collect(),
+        checks,
+        has_answers: !answers.checks.is_empty(),
         server_failed: run.became_ready && run.failure.is_some(),
-        log: log.map(|(_, masked)| masked),
+        log: masked,
         surface: run.surface.clone(),
-        not_checked: not_checked(run, expectations),
         notes: [notes(observation, run), base.notes.clone()].concat(),
         ..base
     };
-    let recorded = run.checks.iter().filter_map(|check| check.result.recorded.clone());
-    let mut judged = JudgedCase { result, answers: recorded.collect(), ..JudgedCase::default() };
-    judged.result.has_answers = !judged.answers.is_empty();
-    if let Some(mut warmup) = warmup {
-        warmup.result.candidate = is_trusted;
-        judged.result.snapshot = Some(warmup.result);
-        judged.result.not_checked.extend(warmup.not_checked);
-        judged.candidate = is_trusted.then_some(warmup.candidate);
+    let of_fault = |fault: &Fault| {
+        let outcome = if input.is_known(fault) { Outcome::Same } else { Outcome::Worse };
+        // A claim's text is cut short, and half of a secret could no longer be masked.
+        fault_claim(&Fault { message: secrets.mask(&fault.message), ..fault.clone() }, outcome)
+    };
+    result.claims = result.faults.iter().map(of_fault).collect();
+    result.claims.extend(passing_claims(&result, &result.faults));
+    result.claims.extend(not_checked(run, expectations).into_iter().chain(claims.clone()));
+    result.claims.sort_by_key(|claim| claim.outcome);
+
+    let mut judged = JudgedCase { result, answers, ..JudgedCase::default() };
+    if let Some((baseline, candidate)) = snapshot {
+        judged.candidate = input.trusts_warmup().then_some(candidate);
+        judged.result.snapshot = Some(SnapshotResult {
+            path: baseline.path.clone(),
+            baseline: baseline.stored.as_ref().map(Snapshot::body),
+            candidate: judged.candidate.is_some(),
+        });
     }
-    if let Some(mut answers) = answers {
-        answers.result.candidate = is_trusted;
-        judged.result.answer_baseline = Some(answers.result);
-        judged.result.not_checked.extend(answers.not_checked);
-        judged.result.notes.extend(answers.notes);
-        judged.answers_candidate = is_trusted.then_some(answers.candidate);
+    if let Some((baseline, compared)) = compared {
+        judged.result.answer_baseline = Some(AnswerBaselineResult {
+            path: baseline.answers_path.clone(),
+            candidate: input.trusts_answers(),
+            candidate_differs: compared.candidate != baseline.answers,
+        });
+        judged.result.notes.extend(compared.notes);
+        judged.answers_candidate = input.trusts_answers().then_some(compared.candidate);
+        judged.wants_second_boot = compared.wants_second_boot
+            && matches!(judged.result.status, Status::Passed | Status::KnownFailure);
     }
     judged
+}
+
+/// Marks the warnings that cannot make the case `changed`.
+fn with_tolerated(log: &LogReport, run: &ServerRun, expectations: &Expectations) -> LogReport {
+    let mut log = log.clone();
+    for finding in log.findings.iter_mut().filter(|it| it.severity == Severity::Warning) {
+        // Only one side may get a check's follow-up requests, and a running server has other clients.
+        let is_follow_up =
+            run.check_during(finding).is_some_and(|it| it.follow_up_section == finding.section);
+        let is_of_others =
+            !run.is_ours && finding.phase != Phase::Boot && finding.section.is_none();
+        finding.tolerated = is_follow_up
+            || is_of_others
+            || expectations.new_warnings == NewWarnings::Report
+            || expected::is_allowed(&expectations.allow, &finding.text());
+    }
+    log
 }
 
 /// Fills in the version of an engine whose installation does not tell it.

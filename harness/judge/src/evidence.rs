@@ -2,15 +2,10 @@
 
 use log::unread_facts;
 use model::support::text::count;
-use model::{Expectations, Fault, FaultStage, NotChecked, SPEED, ServerRun};
+use model::{Claim, Expectations, Fault, FaultStage, SPEED, ServerRun, Subject, add_distinct};
 
 use super::expected::is_allowed;
-
-/// The subjects of [`NotChecked`] that a comparison looks for.
-pub const ANSWERS: &str = "answers";
-pub const CHECKS: &str = "checks";
-pub const PRODUCTION: &str = "production itself";
-pub const WARM_UP: &str = "warm-up";
+use super::warmup::WARM_UP;
 
 const LOGGING_HINT: &str = "Let vLLM log at INFO to its standard output: check VLLM_LOGGING_LEVEL, \
                             VLLM_CONFIGURE_LOGGING and any pipe or redirection in the launcher.";
@@ -63,61 +58,61 @@ fn without_local_part(version: &str) -> &str {
     version.split('+').next().unwrap_or(version)
 }
 
-/// Returns what the case could not show, apart from what its snapshot lacks.
-pub fn not_checked(run: &ServerRun, expectations: &Expectations) -> Vec<NotChecked> {
-    let mut gaps = Vec::new();
+/// Returns what the case could not show, apart from what its baseline lacks.
+pub fn not_checked(run: &ServerRun, expectations: &Expectations) -> Vec<Claim> {
+    let mut claims = Vec::new();
     let unsent = expectations.check_count.saturating_sub(run.checks.len());
     if unsent > 0 {
-        gaps.push(NotChecked::new(
-            CHECKS,
-            format!("the server failed before {} ended", count(unsent, "check")),
-        ));
+        let cause =
+            if run.was_interrupted { "warmcheck was interrupted" } else { "the server failed" };
+        let why = format!("{cause} before {} ended", count(unsent, "check"));
+        claims.push(Claim::not_checked(Subject::Check, "checks", why));
     }
     if !run.became_ready {
-        return gaps;
+        return claims;
     }
-    for gap in run.checks.iter().flat_map(|check| &check.result.not_checked) {
-        if !gaps.contains(gap) {
-            gaps.push(gap.clone());
-        }
-    }
+    add_distinct(&mut claims, run.checks.iter().flat_map(|it| it.result.not_checked.clone()));
+    let mut leave_out = |subject, name, why| claims.push(Claim::left_out(subject, name, why));
     if expectations.check_count == 0 {
-        gaps.push(NotChecked::new(ANSWERS, "the case has no checks"));
+        leave_out(Subject::Setup, "answers", "the case has no checks");
     }
     if expectations.differs_from_source {
         let why = "the import replaced its image (--engine) or left out its GPU (--no-gpu)";
-        gaps.push(NotChecked::new(PRODUCTION, why));
+        leave_out(Subject::Setup, "production itself", why);
     }
     if !expectations.has_load {
-        gaps.push(NotChecked::new(SPEED, "the case has no [[load]]"));
+        leave_out(Subject::Setup, SPEED, "the case has no [[load]]");
     } else if run.is_forwarded {
         let why =
             "it was measured through a port-forward, which adds delay and can limit throughput";
-        gaps.push(NotChecked::new("speed inside the cluster", why));
+        leave_out(Subject::Figure, "speed inside the cluster", why);
     }
     match &run.log {
-        None => gaps.push(NotChecked::new(WARM_UP, "name the server's log in the engine's `log`")),
+        None => leave_out(Subject::Setup, WARM_UP, "name the server's log in the engine's `log`"),
         Some(log) if !run.is_ours => {
             if run.served_version.is_none() {
-                gaps.push(NotChecked::new(
+                leave_out(
+                    Subject::WarmUp,
                     "that the log is this server's",
                     "/version gave no version",
-                ));
+                );
             }
             if !log.grew_while_serving {
-                gaps.push(NotChecked::new(
+                leave_out(
+                    Subject::Serving,
                     "errors while serving",
                     "nothing was added to the server's log",
-                ));
+                );
             }
         }
         Some(_) => {}
     }
     if let Some(log) = &run.log {
-        gaps.extend(unread_facts(&log.report));
+        claims.extend(unread_facts(&log.report).into_iter().map(Claim::not_owed));
     }
     if run.was_suspended {
-        gaps.push(NotChecked::new("latency", "warmcheck was suspended during the checks"));
+        let why = "warmcheck was suspended during the checks";
+        claims.push(Claim::not_checked(Subject::Figure, "latency", why));
     }
-    gaps
+    claims
 }

@@ -28,11 +28,12 @@ pub fn check_results(run: &ServerRun) -> Vec<CheckResult> {
     for finding in run.findings() {
         if let Some(fields) = ignored_fields(finding)
             && let Some(check) =
-                checks.iter_mut().find(|check| Some(check.section) == finding.section)
+                checks.iter_mut().find(|check| finding.section.is_some_and(|it| check.holds(it)))
             && check.rejects_ignored_fields
             && check.result.passed
         {
             check.result.passed = false;
+            check.result.model_answered = false;
             check.result.problem =
                 Some(format!("the server ignored the request's field {}", fields.join(", ")));
         }
@@ -64,13 +65,16 @@ pub fn failures(
         failures.push(Failure { fault, is_consequence: false });
     }
     if let Some(why) = &run.session_error {
-        failures
-            .push(Failure { fault: plain(FaultStage::Serving, why), is_consequence: has_failed });
+        failures.push(Failure {
+            fault: fault_at(FaultStage::Serving, why),
+            is_consequence: has_failed,
+        });
     }
     for (at, check) in checks.iter().enumerate().filter(|(_, check)| !check.passed) {
         let under_failed_server = has_failed && at + 1 == checks.len();
-        let section = Some(run.checks[at].section);
-        let was_logged = errors.iter().any(|error| error.finding.section == section);
+        let was_logged = errors
+            .iter()
+            .any(|error| error.finding.section.is_some_and(|it| run.checks[at].holds(it)));
         // A wrong answer or a hang is a failure of its own, whatever was logged beside it.
         let problem = check.problem.as_deref().unwrap_or("the check failed");
         let is_cuda_fault = |error: &CountedError| cuda_fault(&error.finding.message).is_some();
@@ -87,7 +91,7 @@ pub fn failures(
             [problem].into_iter().chain(check.further_problems.iter().map(String::as_str))
         {
             let fault =
-                Fault { check: Some(check.name.clone()), ..plain(FaultStage::Check, problem) };
+                Fault { check: Some(check.name.clone()), ..fault_at(FaultStage::Check, problem) };
             failures.push(Failure { fault, is_consequence });
         }
     }
@@ -108,7 +112,7 @@ fn logged_failure(run: &ServerRun, error: &CountedError) -> Failure {
             exception: finding.exception.clone(),
             hint: finding.hint.clone(),
             packages: finding.packages.clone(),
-            ..plain(stage, &finding.message)
+            ..fault_at(stage, &finding.message)
         },
     };
     let check = run.check_during(finding).map(|check| &check.result);
@@ -143,7 +147,7 @@ fn add_server_failure(
             hint: cause.hint.clone(),
             packages: cause.packages.clone(),
             log_line,
-            ..plain(stage, &cause.message)
+            ..fault_at(stage, &cause.message)
         }));
         for text in &cause.other_errors {
             leading.push(own(Fault { log_line, ..of_exception_text(stage, text) }));
@@ -166,13 +170,15 @@ fn add_server_failure(
         }
         let fault = Fault {
             hint: failure.hint().map(str::to_owned),
-            ..plain(stage, &describe(run, failure))
+            ..fault_at(stage, &describe(run, failure))
         };
         leading.push(Failure { fault, is_consequence: why.is_some() && !failure.is_hang() });
     }
     if leading.is_empty() && run.is_ours && run.log.as_ref().is_some_and(|log| log.shows_stop) {
-        leading
-            .push(own(plain(stage, "the server began to shut down before warmcheck asked it to")));
+        leading.push(own(fault_at(
+            stage,
+            "the server began to shut down before warmcheck asked it to",
+        )));
     }
     let has_failed = !leading.is_empty();
     failures.splice(0..0, leading);
@@ -193,11 +199,11 @@ fn describe(run: &ServerRun, failure: &ServerFailure) -> String {
 fn of_exception_text(stage: FaultStage, text: &str) -> Fault {
     let (class, message) = text.split_once(": ").unwrap_or((text, ""));
     if class.contains(' ') {
-        return plain(stage, text);
+        return fault_at(stage, text);
     }
-    Fault { exception: Some(class.to_owned()), ..plain(stage, message) }
+    Fault { exception: Some(class.to_owned()), ..fault_at(stage, message) }
 }
 
-fn plain(stage: FaultStage, message: &str) -> Fault {
+fn fault_at(stage: FaultStage, message: &str) -> Fault {
     Fault { stage, message: message.to_owned(), ..Fault::default() }
 }

@@ -11,6 +11,8 @@ pub mod compare;
 mod evidence;
 mod expected;
 mod failures;
+mod fault_claims;
+pub mod ignored;
 mod logged_errors;
 mod masking;
 pub mod rules;
@@ -19,6 +21,6 @@ mod status;
 mod tests;
 mod warmup;
 
+pub use baseline::Baseline;
 pub use case::{JudgedCase, judge_case};
 pub use failures::has_failures;
-pub use warmup::Baseline;

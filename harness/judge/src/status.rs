@@ -1,24 +1,21 @@
-//! The rules that turn a case's failures and its warm-up's changes into a status.
+//! The rules that turn a case's failures and claims into a status.
 
-use log::headline;
+use log::{cuda_fault, headline};
 use model::support::secrets::Secrets;
 use model::support::text::{count, one_line};
-use model::{
-    Change, ChangeKind, Expectations, Fault, FaultStage, KV_CAPACITY, NewWarnings, ServerRun,
-    Status,
-};
+use model::{Claim, Expectations, Fault, FaultStage, NotRun, Outcome, ServerRun, Status, Subject};
 
 use super::expected;
 use super::failures::Failure;
-use super::warmup::WarmupComparison;
-
-pub const LONGEST_REASON: usize = 400;
+use super::fault_claims::MAX_REASON_CHARS;
 
 /// A status with its explanation.
 pub struct Ruling {
     pub status: Status,
     pub reason: String,
     pub hint: Option<String>,
+    /// The index of the failure that `reason` describes.
+    pub cause: usize,
 }
 
 /// Everything that a status depends on.
@@ -26,10 +23,10 @@ pub struct StatusInput<'a> {
     pub run: &'a ServerRun,
     pub expectations: &'a Expectations,
     pub failures: &'a [Failure],
-    /// `None` in a comparison, and for a server that has no warm-up to hold against a snapshot.
-    pub warmup: Option<&'a WarmupComparison>,
-    /// How the answers differ from their baseline.
-    pub answer_changes: &'a [String],
+    /// The claims that compare the run with its baseline.
+    pub claims: &'a [Claim],
+    /// It is `None` in a comparison, and for a server whose warm-up is unknown.
+    pub has_snapshot: Option<bool>,
     /// True if a missing snapshot is a change.
     pub locked: bool,
     pub secrets: &'a Secrets,
@@ -38,10 +35,13 @@ pub struct StatusInput<'a> {
 impl StatusInput<'_> {
     /// Applies the rules in order. The first that holds decides.
     pub fn ruling(&self) -> Ruling {
-        let ruled = |status, reason, hint| Ruling { status, reason, hint };
-        if let Some(fault) = self.unexpected_failure() {
+        let ruled = |status, reason, hint| Ruling { status, reason, hint, cause: 0 };
+        if let Some((cause, fault)) = self.unexpected_failure() {
             let status = if self.is_machine_fault(fault) { Status::Error } else { Status::Failed };
-            return ruled(status, self.describe(fault), fault.hint.clone());
+            return Ruling { cause, ..ruled(status, self.describe(fault), fault.hint.clone()) };
+        }
+        if self.run.was_interrupted {
+            return ruled(Status::Error, NotRun::Interrupted.to_string(), None);
         }
         let known_failure = self.expectations.known_failure.as_ref();
         if let Some(known) = known_failure
@@ -54,11 +54,9 @@ impl StatusInput<'_> {
                 Some("Remove [known_failure] from the case.".to_owned()),
             );
         }
-        let changes = self.warmup.map_or(&[][..], |warmup| &warmup.result.changes);
-        let red = changes.iter().filter(|change| self.counts_as_changed(change));
-        let red: Vec<&String> = red.map(|change| &change.text).chain(self.answer_changes).collect();
+        let red: Vec<&Claim> = self.claims.iter().filter(|claim| claim.is_a_change()).collect();
         if let Some((first, more)) = red.split_first() {
-            let mut reason = self.brief(first);
+            let mut reason = self.brief(&first.why);
             if !more.is_empty() {
                 reason += &format!(" (and {})", count(more.len(), "more change"));
             }
@@ -68,13 +66,13 @@ impl StatusInput<'_> {
             let why = known_failure.map(|known| known.reason.0.clone());
             return ruled(Status::KnownFailure, self.describe(&failure.fault), why);
         }
-        if self.locked && self.warmup.is_some_and(|warmup| warmup.result.baseline.is_none()) {
+        if self.locked && self.has_snapshot == Some(false) {
             let reason = "there is no snapshot for this case on this hardware";
             return ruled(Status::Changed, reason.to_owned(), None);
         }
         let mut checks = count(self.run.checks.len(), "check");
         let mut steps = self.run.checks.iter().flat_map(|check| &check.result.load);
-        if steps.any(|step| step.speed_not_judged.is_some()) {
+        if steps.any(|step| !step.shows_speed()) {
             checks += ", speed not judged";
         }
         ruled(Status::Passed, format!("{checks}, {}", self.warmup_summary()), None)
@@ -86,10 +84,21 @@ impl StatusInput<'_> {
         let mut at_warmup = faults.filter(|fault| fault.stage == FaultStage::Warmup);
         // A running server that could not be used may be another model's.
         let is_the_right_server = self.run.is_ours || self.run.session_error.is_none();
-        is_the_right_server && at_warmup.all(|fault| self.is_known(fault))
+        is_the_right_server
+            && !self.run.was_interrupted
+            && at_warmup.all(|fault| self.is_known(fault))
     }
 
-    fn is_known(&self, fault: &Fault) -> bool {
+    /// Returns true if these answers may become a baseline. An error can spoil those that look right.
+    pub fn trusts_answers(&self) -> bool {
+        let is_suspect = |fault: &Fault| {
+            fault.stage == FaultStage::Serving || cuda_fault(&fault.message).is_some()
+        };
+        self.trusts_warmup()
+            && self.causes().all(|(_, fault)| !is_suspect(fault) || self.is_known(fault))
+    }
+
+    pub fn is_known(&self, fault: &Fault) -> bool {
         let Some(known) = &self.expectations.known_failure else { return false };
         let text = fault.text();
         // A check's problem is masked already, so the pattern must be masked alike to match it.
@@ -99,10 +108,15 @@ impl StatusInput<'_> {
     }
 
     /// Returns the first failure that `known_failure` does not account for, the build's before the machine's.
-    fn unexpected_failure(&self) -> Option<&Fault> {
-        let causes = self.failures.iter().filter(|failure| !failure.is_consequence);
-        let unexpected = causes.map(|failure| &failure.fault).filter(|fault| !self.is_known(fault));
-        unexpected.min_by_key(|fault| self.is_machine_fault(fault))
+    fn unexpected_failure(&self) -> Option<(usize, &Fault)> {
+        let unexpected = self.causes().filter(|(_, fault)| !self.is_known(fault));
+        unexpected.min_by_key(|(_, fault)| self.is_machine_fault(fault))
+    }
+
+    /// Returns the faults that follow from no other, each with its index.
+    fn causes(&self) -> impl Iterator<Item = (usize, &Fault)> {
+        let failures = self.failures.iter().enumerate();
+        failures.filter(|(_, it)| !it.is_consequence).map(|(index, it)| (index, &it.fault))
     }
 
     /// Returns true if the machine is to blame: it lacked the network at boot, say, or lost a clip.
@@ -118,24 +132,17 @@ impl StatusInput<'_> {
         }
     }
 
-    fn counts_as_changed(&self, change: &Change) -> bool {
-        match change.kind {
-            ChangeKind::FactChanged | ChangeKind::FactVanished | ChangeKind::KvCacheShrank => true,
-            ChangeKind::NewWarning => self.expectations.new_warnings == NewWarnings::Fail,
-            // An error is judged as a failure, whatever the snapshot holds.
-            ChangeKind::NewError | ChangeKind::NewFact | ChangeKind::FindingVanished => false,
-        }
-    }
-
     fn warmup_summary(&self) -> &'static str {
-        match self.warmup {
+        let lacks_capacity =
+            |it: &Claim| it.subject == Subject::KvCapacity && it.outcome == Outcome::NotChecked;
+        match self.has_snapshot {
             _ if self.run.log.is_none() => "warm-up not checked",
             None => "clean warm-up",
-            Some(warmup) if warmup.result.baseline.is_none() => "new snapshot",
-            Some(warmup) if warmup.not_checked.iter().any(|gap| gap.what == KV_CAPACITY) => {
+            Some(false) => "new snapshot",
+            Some(true) if self.claims.iter().any(lacks_capacity) => {
                 "KV capacity not checked, no other change at warm-up"
             }
-            Some(_) => "warm-up matches its snapshot",
+            Some(true) => "warm-up matches its snapshot",
         }
     }
 
@@ -159,6 +166,6 @@ impl StatusInput<'_> {
 
     /// Masks before it shortens, or half of a secret would get out.
     fn brief(&self, text: &str) -> String {
-        headline(&self.secrets.mask(text), LONGEST_REASON)
+        headline(&self.secrets.mask(text), MAX_REASON_CHARS)
     }
 }

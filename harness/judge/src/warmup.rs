@@ -1,118 +1,95 @@
-//! Holds a warm-up against its snapshot.
+//! The claims on what a server logged. `run` and `compare` both make them here.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
-use log::snapshot::{self, KV_TOLERANCE, KvGap, Snapshot};
-use log::{fingerprint, unread_facts};
+use log::fingerprint;
+use log::snapshot::{self, Snapshot};
 use model::{
-    CaseAnswers, Change, ChangeKind, ExpectedError, KV_CAPACITY, LogReport, NotChecked,
-    SnapshotResult,
+    Claim, Facts, Finding, KV_CAPACITY, LogReport, MAX_MODEL_LEN, Outcome, Phase, Severity,
+    Subject, TASKS,
 };
 
-use super::expected::is_allowed;
+pub const WARM_UP: &str = "warm-up";
+pub const SERVING_WARNINGS: &str = "warnings while serving";
 
-/// The subjects of [`NotChecked`] that depend on a snapshot. A comparison has no use for them.
-pub const WARM_UP_CHANGES: &str = "warm-up changes";
+/// Tasks that vLLM renamed, which are not lost while a successor is there.
+const RENAMED_TASKS: [(&str, &[&str]); 3] = [
+    ("encode", &["token_embed", "token_classify"]),
+    ("reward", &["encode", "token_embed", "token_classify"]),
+    ("score", &["classify"]),
+];
 
-/// What a run holds a case against.
-#[derive(Debug, Clone, Default)]
-pub struct Baseline {
-    /// The snapshot's path in the suite.
-    pub path: PathBuf,
-    pub stored: Option<Snapshot>,
-    /// True if a missing snapshot is a change.
-    pub locked: bool,
-    /// The path of the answers' baseline in the suite.
-    pub answers_path: PathBuf,
-    /// This is empty if there is no such baseline yet.
-    pub answers: CaseAnswers,
-    /// The share of words in which transcripts may differ from the stored ones.
-    pub wer: f64,
-}
-
-pub struct WarmupComparison {
-    pub result: SnapshotResult,
-    pub not_checked: Vec<NotChecked>,
-    /// The snapshot that this warm-up would leave.
-    pub candidate: Snapshot,
-}
-
-/// `log` is judged, and `masked` is the same log with its secrets masked, from which all texts come.
-pub fn compare(
-    baseline: &Baseline,
-    log: &LogReport,
-    masked: &LogReport,
-    allow: &[ExpectedError],
-) -> WarmupComparison {
-    let mut candidate = Snapshot::of(masked);
-    let mut result = SnapshotResult { path: baseline.path.clone(), ..SnapshotResult::default() };
-    let Some(stored) = &baseline.stored else {
-        let not_checked =
-            vec![NotChecked::new(WARM_UP_CHANGES, "there is no snapshot for this hardware yet")];
-        return WarmupComparison { result, not_checked, candidate };
+/// Compares the warm-up in `log` with `old`. `kv_tolerance` is the share of the KV cache that may be lost.
+pub fn warmup_claims(old: &Snapshot, log: &LogReport, kv_tolerance: f64) -> Vec<Claim> {
+    let new = &Snapshot::of(log);
+    let (before, after) = (&old.digest_beside(new).facts, &new.digest_beside(old).facts);
+    let counted = warnings(log, |it| !it.tolerated);
+    let mut claims = snapshot::diff(old, new, kv_tolerance);
+    for claim in &mut claims {
+        match claim.subject {
+            Subject::Warning => claim.owed &= counted.contains(&claim.name),
+            Subject::Setting => {
+                if let Some(loss) = loss_in(&claim.name, before, after) {
+                    claim.outcome = Outcome::Worse;
+                    claim.why = format!("{loss}: {}", claim.why);
+                }
+            }
+            _ => {}
+        }
+    }
+    let mut add_same = |subject, name: &str, why: String| {
+        if claims.iter().all(|claim| claim.subject != subject) {
+            claims.push(Claim::new(subject, name, Outcome::Same, why));
+        }
     };
-    result.baseline = Some(stored.body());
-    result.changes = changes(stored, log, masked, allow);
-
-    let mut not_checked = Vec::new();
-    let state = snapshot::cache_state(candidate.compile_cache);
-    match snapshot::kv_gap(stored, &candidate) {
-        Some(KvGap::NoBaseline) => {
-            let why = format!(
-                "the snapshot has no baseline for boots whose compile cache is {state}; `accept` adds it"
-            );
-            not_checked.push(NotChecked::new(KV_CAPACITY, why));
-            let text = format!("KV capacity: first seen in a boot whose compile cache is {state}");
-            result.changes.push(Change { kind: ChangeKind::NewFact, text });
-        }
-        // An unknown release has a reason of its own, which the case gives already.
-        Some(KvGap::NotLogged) if unread_facts(log).iter().any(|it| it.what == KV_CAPACITY) => {}
-        Some(KvGap::NotLogged) => {
-            not_checked.push(NotChecked::new(
-                KV_CAPACITY,
-                "the log does not state it as the snapshot does",
-            ));
-        }
-        None => {}
+    add_same(Subject::Setting, "settings", "every logged setting is the same".to_owned());
+    add_same(Subject::WarmUp, WARM_UP, "its errors and warnings were compared".to_owned());
+    if let Some((unit, before, after)) = snapshot::kv_capacities(old, new) {
+        add_same(Subject::KvCapacity, KV_CAPACITY, format!("{unit}: {before} -> {after}"));
     }
-    let unknown = candidate.unknown_to(stored);
-    if !unknown.is_empty() {
-        let why = format!(
-            "the snapshot is from a warmcheck that did not read {}; `accept --from` this run adds them",
-            unknown.join(", ")
-        );
-        not_checked.push(NotChecked::new(WARM_UP_CHANGES, why));
-    }
-    // `cargo insta review` replaces the whole file, so the candidate carries the other baselines.
-    candidate.other_boots = snapshot::updated(stored, &candidate)
-        .kv_boots()
-        .filter(|(other, _)| *other != state)
-        .map(|(other, boot)| (other.to_owned(), boot.clone()))
-        .collect();
-    WarmupComparison { result, not_checked, candidate }
+    claims
 }
 
-fn changes(
-    stored: &Snapshot,
-    log: &LogReport,
-    masked: &LogReport,
-    allow: &[ExpectedError],
-) -> Vec<Change> {
-    let (mut shown, mut judged) = (masked.clone(), masked.clone());
-    judged.findings.clear();
-    for (finding, shown) in log.findings.iter().zip(&mut shown.findings) {
-        let text = finding.text();
-        // A finding that the snapshot holds is no change, whatever this machine masks in it.
-        let known = fingerprint(&text);
-        if stored.digest.warnings.contains(&known) || stored.digest.errors.contains(&known) {
-            shown.clone_from(finding);
-        }
-        if !is_allowed(allow, &text) {
-            judged.findings.push(shown.clone());
-        }
+/// Returns the fingerprints of the warnings that `is_wanted` picks.
+pub fn warnings(log: &LogReport, is_wanted: impl Fn(&Finding) -> bool) -> BTreeSet<String> {
+    let all = log.findings.iter().filter(|it| it.severity == Severity::Warning && !it.host_noise);
+    let texts = all.filter(|it| is_wanted(it)).map(|it| fingerprint(&it.text()));
+    texts.filter(|text| !text.is_empty()).collect()
+}
+
+/// Returns a claim for each warning that `log` has while serving, and that is not `known`.
+pub fn serving_claims(known: &BTreeSet<String>, log: &LogReport) -> Vec<Claim> {
+    let logged = warnings(log, |it| it.phase == Phase::Serving && !it.tolerated);
+    let mut claims =
+        snapshot::finding_changes(Subject::Warning, "warning while serving", known, &logged);
+    claims.retain(|claim| claim.new.is_some());
+    if claims.is_empty() {
+        claims.push(Claim::new(Subject::Warning, SERVING_WARNINGS, Outcome::Same, "none is new"));
     }
-    let not_allowed = snapshot::diff(stored, &Snapshot::of(&judged), KV_TOLERANCE);
-    let mut changes = snapshot::diff(stored, &Snapshot::of(&shown), KV_TOLERANCE);
-    changes.retain(|change| change.kind != ChangeKind::NewWarning || not_allowed.contains(change));
-    changes
+    claims
+}
+
+/// Says what clients have lost, if the change in `setting` takes anything from them.
+fn loss_in(setting: &str, old: &Facts, new: &Facts) -> Option<String> {
+    match setting {
+        TASKS => lost_tasks(old, new).first().map(|task| format!("lost the task {task}")),
+        MAX_MODEL_LEN if context_length(new)? < context_length(old)? => {
+            Some("a shorter context".to_owned())
+        }
+        _ => None,
+    }
+}
+
+fn lost_tasks<'a>(old: &'a Facts, new: &Facts) -> Vec<&'a String> {
+    let (Some(old), Some(new)) = (old.get(TASKS), new.get(TASKS)) else { return Vec::new() };
+    let has_successor = |task: &str| {
+        let renamed = RENAMED_TASKS.iter().find(|(was, _)| *was == task);
+        renamed.is_some_and(|(_, successors)| successors.iter().any(|it| new.contains(*it)))
+    };
+    old.iter().filter(|task| !new.contains(*task) && !has_successor(task)).collect()
+}
+
+/// Returns the shortest length that the log states, since a request must fit into each.
+fn context_length(facts: &Facts) -> Option<u64> {
+    facts.get(MAX_MODEL_LEN)?.iter().filter_map(|length| length.parse().ok()).min()
 }

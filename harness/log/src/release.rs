@@ -1,6 +1,8 @@
 //! What depends on the release of vLLM that wrote a log.
 
-use model::{KV_CACHE_BLOCKS, KV_CACHE_TOKENS, KV_CAPACITY, LogReport, MAX_MODEL_LEN, NotChecked};
+use model::{
+    Claim, KV_CACHE_BLOCKS, KV_CACHE_TOKENS, KV_CAPACITY, LogReport, MAX_MODEL_LEN, Subject,
+};
 use pep440_rs::Version;
 
 use super::wording::facts::{ATTENTION, LINEAR, MOE, NEWEST_KNOWN_RELEASE};
@@ -39,7 +41,7 @@ pub fn has_only_v2_runner(version: &str) -> bool {
 }
 
 /// Lists the important facts that a boot's log lacks, if its release may word them in a new way.
-pub fn unread_facts(report: &LogReport) -> Vec<NotChecked> {
+pub fn unread_facts(report: &LogReport) -> Vec<Claim> {
     // A log with no version at all fails its case.
     let Some(version) = &report.version else { return Vec::new() };
     let [major, minor, patch] = NEWEST_KNOWN_RELEASE;
@@ -55,14 +57,14 @@ pub fn unread_facts(report: &LogReport) -> Vec<NotChecked> {
     let has_capacity =
         [KV_CACHE_TOKENS, KV_CACHE_BLOCKS].iter().any(|it| report.measurements.contains_key(*it));
     let mut unread = Vec::new();
-    for (what, is_read) in [
-        ("kernels", has_kernels),
-        (KV_CAPACITY, has_capacity),
-        ("context length", has(MAX_MODEL_LEN)),
+    for (subject, what, is_read) in [
+        (Subject::Setting, "kernels", has_kernels),
+        (Subject::KvCapacity, KV_CAPACITY, has_capacity),
+        (Subject::Setting, "context length", has(MAX_MODEL_LEN)),
     ] {
         if !is_read {
             let why = format!("{reason}, and its log does not state this in known words");
-            unread.push(NotChecked::new(what, why));
+            unread.push(Claim::not_checked(subject, what, why));
         }
     }
     unread

@@ -5,12 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-/// The subject of a `NotChecked` about answers that could not be held against others.
-pub const ANSWER_CHANGES: &str = "answer changes";
+use crate::support::json::Packed;
 
-/// The answers of each check of a case that passed.
-pub type CaseAnswers = Vec<Arc<CheckAnswers>>;
+/// What a server did once it was ready.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct CaseAnswers {
+    pub checks: Vec<Arc<CheckAnswers>>,
+    /// The fingerprints of the warnings that it logged meanwhile. Format 1 does not have them.
+    pub warnings: Option<BTreeSet<String>>,
+}
 
 /// The JSON types that were seen at each path of a reply, such as `choices[].index`.
 pub type ReplyShape = BTreeMap<String, BTreeSet<String>>;
@@ -21,37 +26,67 @@ pub struct CheckAnswers {
     pub name: String,
     /// The hash of what all of the check's requests have in common.
     pub request: String,
-    /// True if the same request may rightly get another answer. Only the shape is kept then.
+    /// True if the same request may rightly get another text, so that no text is kept.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_sampled: bool,
-    /// True if the reply holds generated text that is not among `answers`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub has_other_text: bool,
+    /// The fields of the reply that the check's `ignore` names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignored: Vec<String>,
+    /// In a baseline, the time of the first request after boot, if this check sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_request_seconds: Option<f64>,
     /// The check's `min_same`, `min_cosine` or `same_top`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<f64>,
-    /// How many answers differed from the earlier ones at first, and not when asked for again.
-    #[serde(skip_serializing_if = "is_zero")]
+    /// How many answers a run of format 1 threw away, because they came right when asked again.
+    #[serde(skip_serializing)]
     pub unrepeated: usize,
     #[serde(skip)]
     pub shape: ReplyShape,
+    /// Every attempt, with those for one request next to each other.
     #[serde(skip)]
     pub answers: Vec<RecordedAnswer>,
+    /// How the server scored whole texts, by the hash of the request and the text.
+    #[serde(skip)]
+    pub scored_texts: BTreeMap<String, Tokens>,
 }
 
-fn is_zero(number: &usize) -> bool {
-    *number == 0
+impl CheckAnswers {
+    /// Returns the attempts for each request.
+    pub fn by_request(&self) -> impl Iterator<Item = &[RecordedAnswer]> {
+        self.answers.chunk_by(|a, b| a.id == b.id)
+    }
 }
 
+/// One attempt, or several that got the very same reply.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RecordedAnswer {
-    /// This names the prompt, the clip or the input for a reader.
+    /// Names the prompt, the clip or the input for a reader.
     pub to: String,
     /// The hash of the request. Answers are compared only if it is equal.
     pub id: String,
     #[serde(flatten)]
     pub content: AnswerContent,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streamed: bool,
+    /// True if the same reply came more than once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeated: bool,
+    /// True if the answer broke its check's rules.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_wrong: bool,
+    /// True if the texts in `reply` are hashes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
+    /// The whole reply, without what is ignored by name. Format 1 does not have it.
+    #[serde(skip)]
+    pub reply: Option<Packed<Value>>,
+    /// The generated tokens, if logprobs were asked for and given.
+    #[serde(skip)]
+    pub tokens: Option<Tokens>,
 }
+
+pub type Tokens = Packed<Vec<ScoredToken>>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -59,14 +94,16 @@ pub enum AnswerContent {
     Text(TextAnswer),
     Transcript(Transcript),
     Vector {
-        #[serde(with = "packed")]
-        values: Vec<f32>,
+        #[serde(with = "base64_floats")]
+        values: Arc<[f32]>,
     },
     /// The scores are in the order of the documents. `best` lists the top ones, counted from 1.
     Ranking {
         best: Vec<usize>,
         scores: Vec<f64>,
     },
+    /// The reply has nothing but its fields.
+    Fields,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -79,34 +116,17 @@ pub struct TextAnswer {
     pub finish_reason: Option<String>,
     /// The hash of the text and the tool calls, before masking.
     pub hash: String,
-    /// True if the server answered the same request in more than one way.
+    /// True if a run of format 1 got more than one answer, and kept only this one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub varies: bool,
-    /// True if `tokens` holds only numbers, since the text is private or has a secret.
+    /// True if the tokens are only numbers, since the text is private or has a secret.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub hides_tokens: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rescored: Option<Rescored>,
-    #[serde(skip)]
-    pub tokens: Vec<ScoredToken>,
 }
 
 /// A generated token and its logprob, and the same for each of the model's top choices there.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScoredToken(pub String, pub f64, pub Vec<(String, f64)>);
-
-/// How this server scores another server's answer, token by token.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Rescored {
-    /// The hash of that answer.
-    pub hash: String,
-    pub tokens: usize,
-    /// The mean distance between the two servers' logprobs of those tokens.
-    pub mean_shift: f64,
-    /// The most by which this server prefers another token to one of those.
-    pub largest_lead: f64,
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -128,8 +148,6 @@ pub struct Transcript {
 pub struct AnswerBaselineResult {
     /// The path in the suite. A candidate has the same path in the run folder, with `.new` added.
     pub path: PathBuf,
-    /// Each of these differences makes the case `changed`.
-    pub changes: Vec<String>,
     /// True if the run folder holds a candidate that `accept` may take.
     pub candidate: bool,
     /// True if accepting the candidate would change the baseline.
@@ -137,7 +155,7 @@ pub struct AnswerBaselineResult {
 }
 
 /// A vector is stored as OpenAI's API packs it: little-endian 32-bit floats, in base64.
-pub mod packed {
+pub mod base64_floats {
     use base64::prelude::{BASE64_STANDARD, Engine};
     use serde::de::Error;
     use serde::{Deserialize, Deserializer, Serializer};
@@ -153,19 +171,12 @@ pub mod packed {
         out.serialize_str(&BASE64_STANDARD.encode(bytes))
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<f32>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<std::sync::Arc<[f32]>, D::Error> {
         let values = unpack(&String::deserialize(input)?);
-        values.ok_or_else(|| Error::custom("a vector is not 32-bit floats in base64"))
-    }
-}
-
-impl ScoredToken {
-    /// Returns by how much this token was preferred to `other`, if that is among the top choices.
-    pub fn lead_over(&self, other: &str) -> Option<f64> {
-        self.2.iter().find(|(token, _)| token == other).map(|(_, logprob)| self.1 - logprob)
-    }
-
-    pub fn is_unreadable(&self) -> bool {
-        self.0.is_empty() || self.0.contains('\u{fffd}')
+        values
+            .map(Into::into)
+            .ok_or_else(|| Error::custom("a vector is not 32-bit floats in base64"))
     }
 }

@@ -1,65 +1,62 @@
 //! The file of answers: JSON Lines, with one fact a line, so that a diff shows what changed.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{AnswerContent, CaseAnswers, CheckAnswers, RecordedAnswer, ScoredToken};
+use crate::support::json::Packed;
+use crate::{CaseAnswers, CheckAnswers, RecordedAnswer, Tokens};
 
-const VERSION: u32 = 1;
+/// Format 2 only adds to format 1: further attempts, whole replies, scored texts and warnings.
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line {
+enum Line<'a> {
     /// The first line gives the version of the format.
     WarmcheckAnswers(u32),
+    Warnings(BTreeSet<String>),
     /// The lines that follow belong to this check.
-    Check(CheckAnswers),
+    Check(Cow<'a, CheckAnswers>),
     Field(String, BTreeSet<String>),
-    Answer(RecordedAnswer),
-    /// These belong to the answer on the line before.
-    Tokens(Vec<ScoredToken>),
+    Answer(Cow<'a, RecordedAnswer>),
+    /// This and the tokens belong to the answer before them.
+    Reply(Packed<Value>),
+    Tokens(Tokens),
+    Scored(String, Tokens),
     /// Without this last line, the file was cut short.
     End(bool),
 }
 
-pub fn render(checks: &CaseAnswers) -> Result<Vec<u8>> {
+pub fn render(record: &CaseAnswers) -> Result<Vec<u8>> {
+    let mut lines = vec![Line::WarmcheckAnswers(VERSION)];
+    lines.extend(record.warnings.clone().map(Line::Warnings));
+    for check in &record.checks {
+        lines.push(Line::Check(Cow::Borrowed(check)));
+        lines.extend(check.shape.clone().into_iter().map(|(path, types)| Line::Field(path, types)));
+        for answer in &check.answers {
+            lines.push(Line::Answer(Cow::Borrowed(answer)));
+            lines.extend(answer.reply.clone().map(Line::Reply));
+            lines.extend(answer.tokens.clone().map(Line::Tokens));
+        }
+        let scored = check.scored_texts.clone().into_iter();
+        lines.extend(scored.map(|(key, tokens)| Line::Scored(key, tokens)));
+    }
+    lines.push(Line::End(true));
     let mut text = Vec::new();
-    let mut write = |line: Line| {
+    for line in lines {
         serde_json::to_writer(&mut text, &line)?;
         text.push(b'\n');
-        anyhow::Ok(())
-    };
-    write(Line::WarmcheckAnswers(VERSION))?;
-    for check in checks {
-        let (name, request) = (check.name.clone(), check.request.clone());
-        write(Line::Check(CheckAnswers {
-            name,
-            request,
-            shape: Default::default(),
-            answers: Vec::new(),
-            ..**check
-        }))?;
-        for (path, types) in &check.shape {
-            write(Line::Field(path.clone(), types.clone()))?;
-        }
-        for answer in &check.answers {
-            write(Line::Answer(answer.clone()))?;
-            if let AnswerContent::Text(text) = &answer.content
-                && !text.tokens.is_empty()
-            {
-                write(Line::Tokens(text.tokens.clone()))?;
-            }
-        }
     }
-    write(Line::End(true))?;
     Ok(text)
 }
 
 pub fn parse(text: &str) -> Result<CaseAnswers> {
-    let mut checks: Vec<CheckAnswers> = Vec::new();
+    let (mut checks, mut warnings) = (Vec::<CheckAnswers>::new(), None);
     let (mut has_begun, mut has_ended) = (false, false);
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         let damaged = || format!("line {number} is damaged");
@@ -72,21 +69,25 @@ pub fn parse(text: &str) -> Result<CaseAnswers> {
             }
             (Line::WarmcheckAnswers(_), _) if !has_begun => has_begun = true,
             _ if !has_begun || has_ended => bail!(damaged()),
-            (Line::Check(check), _) => checks.push(check),
+            (Line::Warnings(logged), _) => warnings = Some(logged),
+            (Line::Check(check), _) => checks.push(check.into_owned()),
             (Line::Field(path, types), Some(check)) => drop(check.shape.insert(path, types)),
-            (Line::Answer(answer), Some(check)) => check.answers.push(answer),
+            (Line::Answer(answer), Some(check)) => check.answers.push(answer.into_owned()),
+            (Line::Reply(reply), Some(check)) => {
+                let answer = check.answers.last_mut().with_context(damaged)?;
+                ensure!(answer.reply.replace(reply).is_none(), damaged());
+            }
             (Line::Tokens(tokens), Some(check)) => {
-                match check.answers.last_mut().map(|answer| &mut answer.content) {
-                    Some(AnswerContent::Text(text)) if text.tokens.is_empty() => {
-                        text.tokens = tokens
-                    }
-                    _ => bail!(damaged()),
-                }
+                let answer = check.answers.last_mut().with_context(damaged)?;
+                ensure!(answer.tokens.replace(tokens).is_none(), damaged());
+            }
+            (Line::Scored(key, tokens), Some(check)) => {
+                drop(check.scored_texts.insert(key, tokens))
             }
             (Line::End(_), _) => has_ended = true,
             _ => bail!(damaged()),
         }
     }
     ensure!(has_ended, "its end is missing");
-    Ok(checks.into_iter().map(Arc::new).collect())
+    Ok(CaseAnswers { checks: checks.into_iter().map(Arc::new).collect(), warnings })
 }

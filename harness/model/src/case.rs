@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{AnswerBaselineResult, CheckResult, LogReport, ServerSetup, cause_text};
+use crate::{BaselineFile, Claim};
 
 /// How a case ended. The status that needs most attention comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,13 +42,14 @@ impl Status {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct CaseResult {
     pub name: String,
     pub status: Status,
     /// One line, the cause first.
     pub reason: String,
     pub hint: Option<String>,
+    pub claims: Vec<Claim>,
     /// The case file, as reached from the folder that warmcheck ran in.
     pub file: PathBuf,
     /// The case's own folder, relative to the run folder; `None` if it has none.
@@ -60,6 +62,8 @@ pub struct CaseResult {
     pub server: Option<ServerSetup>,
     /// Everything that went wrong, the cause first, whatever `known_failure` says.
     pub faults: Vec<Fault>,
+    /// The index of the fault that `reason` describes. It is the first, unless that one is known.
+    pub cause: usize,
     /// True if the server died or hung after it had become ready.
     pub server_failed: bool,
     pub log: Option<LogReport>,
@@ -68,8 +72,6 @@ pub struct CaseResult {
     /// True if the case's folder holds its answers.
     pub has_answers: bool,
     pub answer_baseline: Option<AnswerBaselineResult>,
-    /// What warmcheck could not judge, and why.
-    pub not_checked: Vec<NotChecked>,
     /// Remarks that never make a case red, such as an unused `allow`.
     pub notes: Vec<String>,
     pub surface: ApiSurface,
@@ -80,20 +82,6 @@ pub struct CaseResult {
     pub earlier_attempts: Vec<String>,
     /// True if the case passed only on a retry.
     pub flaky: bool,
-}
-
-/// Something that warmcheck could not judge. It counts as neither a pass nor a failure.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
-pub struct NotChecked {
-    pub what: String,
-    pub why: String,
-}
-
-impl NotChecked {
-    pub fn new(what: impl Into<String>, why: impl Into<String>) -> Self {
-        Self { what: what.into(), why: why.into() }
-    }
 }
 
 /// The files in a case's folder.
@@ -123,6 +111,26 @@ impl CaseResult {
                 self.reason = why;
             }
         }
+    }
+
+    /// Returns the claims in which the run differs from one of its baseline's files.
+    pub fn differences_from(&self, file: BaselineFile) -> impl Iterator<Item = &Claim> {
+        self.claims.iter().filter(move |it| it.baseline == Some(file) && it.is_a_difference())
+    }
+
+    /// Returns true if accepting the case's snapshot would change the suite.
+    pub fn has_new_snapshot(&self) -> bool {
+        let differs = self.differences_from(BaselineFile::Snapshot).next().is_some();
+        self.snapshot.as_ref().is_some_and(|it| it.candidate && (differs || it.baseline.is_none()))
+    }
+
+    /// Returns true if accepting the case's answers would change the suite.
+    pub fn has_new_answers(&self) -> bool {
+        self.answer_baseline.as_ref().is_some_and(|it| it.candidate && it.candidate_differs)
+    }
+
+    pub fn check(&self, name: &str) -> Option<&CheckResult> {
+        self.checks.iter().find(|check| check.name == name)
     }
 
     /// Returns the time of the first request after boot.
@@ -193,29 +201,8 @@ pub struct SnapshotResult {
     pub path: PathBuf,
     /// The stored body; `None` when there is no snapshot yet.
     pub baseline: Option<String>,
-    pub changes: Vec<Change>,
     /// Whether the run folder holds a candidate that `accept` may take.
     pub candidate: bool,
-}
-
-/// One difference between two warm-ups.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    pub kind: ChangeKind,
-    /// One line, such as `attention_backend: FLASH_ATTN -> FLASHINFER`.
-    pub text: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ChangeKind {
-    FactChanged,
-    FactVanished,
-    KvCacheShrank,
-    NewError,
-    NewWarning,
-    NewFact,
-    FindingVanished,
 }
 
 /// What a server offers to its clients and to monitoring.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CheckAnswers, LoadStep, NotChecked};
+use super::{CheckAnswers, LoadStep};
+use crate::Claim;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,6 +14,11 @@ pub struct CheckResult {
     /// The name is unique within its case, and stable from run to run.
     pub name: String,
     pub passed: bool,
+    /// True if the model gave a good answer, which a passing `GET /health` does not show.
+    pub model_answered: bool,
+    /// The hash of what a load sent. Two loads are compared only if it is equal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<String>,
     /// The word error rate is pooled over the clips. Scripts without spaces count characters.
     pub wer: Option<f64>,
     pub seconds: f64,
@@ -41,9 +47,12 @@ pub struct CheckResult {
     /// server logs meanwhile is then only a symptom.
     #[serde(skip)]
     pub cut_off: bool,
+    /// The prompts, clips or inputs that failed or changed, by their indexes.
+    #[serde(skip)]
+    pub items_to_show: Vec<usize>,
     /// What the check could not verify. It is stored with the case, not here.
     #[serde(skip)]
-    pub not_checked: Vec<NotChecked>,
+    pub not_checked: Vec<Claim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected: Option<String>,
     /// The answer is kept for passes too, so that two builds can be compared.
@@ -61,7 +70,7 @@ pub struct CheckResult {
     pub latency: Latency,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tokens: Vec<TokenChoice>,
-    /// The answers of a check that passed. They can be large, so they have a file of their own.
+    /// The answers. They can be large, so they have a file of their own.
     #[serde(skip)]
     pub recorded: Option<Arc<CheckAnswers>>,
     /// These are the steps of a `[[load]]`, as far as they ran.

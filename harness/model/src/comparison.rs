@@ -7,9 +7,8 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{
-    CaseResult, Exit, FailOn, Fault, FigureChange, NotChecked, Runner, SetupChange, Status,
-};
+use super::{CaseResult, Exit, FailOn, Fault, FigureChange, Runner, SetupChange, Status};
+use crate::Claim;
 
 /// How much worse NEW may measure before `compare` calls it a regression.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,7 +87,7 @@ pub enum Conclusion {
     /// Something was not put to the test.
     #[default]
     NotProven,
-    /// Nothing is worse, but something changed, still fails or could be read on one side only.
+    /// Nothing is worse, but something changed, still fails or was owed and not checked.
     Review,
     Safe,
 }
@@ -130,7 +129,7 @@ pub struct Comparison {
     pub merged_from: Option<usize>,
     /// The worst conclusion of any case that ran.
     pub conclusion: Conclusion,
-    /// With `changed`, the conclusion `review` exits 1 too.
+    /// With `failed`, the conclusion `review` exits 0.
     pub fail_on: FailOn,
     pub tolerances: Tolerances,
     pub interrupted: bool,
@@ -140,7 +139,7 @@ pub struct Comparison {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct CaseComparison {
     pub name: String,
     pub verdict: Verdict,
@@ -151,8 +150,8 @@ pub struct CaseComparison {
     pub gpu: Option<String>,
     /// The fault of NEW's that the verdict rests on, if one does.
     pub cause: Option<Fault>,
-    /// The differences, the worst first.
-    pub differences: Vec<Difference>,
+    /// The worst claim comes first.
+    pub claims: Vec<Claim>,
     /// How the two servers were set up differently.
     pub setup: Vec<SetupChange>,
     /// These are the first few answers of each check that differ.
@@ -160,32 +159,11 @@ pub struct CaseComparison {
     pub answer_summaries: Vec<AnswerSummary>,
     /// Every figure of the case's loads that was compared.
     pub load: Vec<FigureChange>,
-    /// What could not be compared, and why.
-    pub not_checked: Vec<NotChecked>,
     /// The likely suspects come first.
     pub packages: Vec<PackageChange>,
     /// Each side's main attempt; `None` where that side lacks the case.
     pub old: Option<CaseResult>,
     pub new: Option<CaseResult>,
-}
-
-/// One way in which NEW differs from OLD.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Difference {
-    pub effect: Effect,
-    pub text: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    /// It makes the case `regressed`.
-    Worse,
-    /// It makes the case `changed`, for a person to review.
-    Changed,
-    Better,
-    /// It is shown, but is no part of the verdict.
-    Note,
 }
 
 /// A check that the two builds answered in other words.

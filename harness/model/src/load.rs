@@ -1,9 +1,11 @@
 //! What a `[[load]]` measured, and how two builds compare in it.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The subject of a `NotChecked` that says that no speed was judged.
+/// The name of a claim which says that no speed was judged.
 pub const SPEED: &str = "speed";
 
 /// One step of a load, in the names of `vllm bench serve`. Warm-up requests are no part of it.
@@ -33,9 +35,18 @@ pub struct LoadStep {
     pub output_tokens: Option<f64>,
     /// The length that each synthetic answer was to have.
     pub asked_output_tokens: Option<usize>,
+    /// How many answers were read, and how many of those were empty, a loop or garbage.
+    pub answers_read: u64,
+    pub defective_answers: u64,
+    /// The length of the answer to each of the first requests of a replay or a mix, by its number.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub output_tokens_by_request: BTreeMap<String, u64>,
     pub most_in_flight: usize,
     /// How far the server's memory got above where it began, whether or not it then settled.
     pub memory_rise_bytes: Option<u64>,
+    /// How far memory, and GPU memory, rose in the second half of the step and stayed up.
+    pub late_rise_bytes: Option<u64>,
+    pub late_gpu_rise_bytes: Option<u64>,
     pub peak_memory_bytes: Option<u64>,
     pub peak_gpu_memory_bytes: Option<u64>,
     pub engine: EngineFigures,
@@ -52,6 +63,13 @@ impl LoadStep {
         pace_label(self.concurrency, self.rate)
     }
 
+    /// Returns true if the times are the server's own, for the work that was asked of it.
+    pub fn shows_speed(&self) -> bool {
+        let lengths = self.output_tokens.zip(self.asked_output_tokens);
+        self.speed_not_judged.is_none()
+            && lengths.is_none_or(|(sent, asked)| is_same_length(asked as f64, sent))
+    }
+
     /// Returns the figure that says best how much work the server did.
     pub fn throughput_figure(&self) -> Figure {
         match (self.output_tokens_per_second, self.audio_seconds_per_second) {
@@ -60,6 +78,11 @@ impl LoadStep {
             _ => Figure::RequestsPerSecond,
         }
     }
+}
+
+/// Returns false if two lengths in tokens are too far apart to be the same work.
+pub fn is_same_length(expected: f64, found: f64) -> bool {
+    (found - expected).abs() <= 0.05 * expected
 }
 
 pub fn pace_label(concurrency: Option<usize>, rate: Option<f64>) -> String {
@@ -125,6 +148,8 @@ pub enum Figure {
     TpotP99,
     MemoryGrowth,
     GpuMemoryGrowth,
+    PeakMemory,
+    PeakGpuMemory,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -152,6 +177,8 @@ impl Figure {
             Self::TpotP95 => step.tpot_seconds.p95,
             Self::TpotP99 => step.tpot_seconds.p99,
             Self::MemoryGrowth => step.memory_growth_bytes.map(|bytes| bytes as f64),
+            Self::PeakMemory => step.peak_memory_bytes.map(|bytes| bytes as f64),
+            Self::PeakGpuMemory => step.peak_gpu_memory_bytes.map(|bytes| bytes as f64),
             Self::GpuMemoryGrowth => step.gpu_memory_growth_bytes.map(|bytes| bytes as f64),
         }
     }
@@ -161,7 +188,9 @@ impl Figure {
             Self::OutputTokensPerSecond | Self::AudioSecondsPerSecond | Self::RequestsPerSecond => {
                 FigureUnit::PerSecond
             }
-            Self::MemoryGrowth | Self::GpuMemoryGrowth => FigureUnit::Bytes,
+            Self::MemoryGrowth | Self::GpuMemoryGrowth | Self::PeakMemory | Self::PeakGpuMemory => {
+                FigureUnit::Bytes
+            }
             _ => FigureUnit::Seconds,
         }
     }
@@ -188,6 +217,8 @@ impl Figure {
             Self::TpotP99 => "p99 time per token",
             Self::MemoryGrowth => "memory growth",
             Self::GpuMemoryGrowth => "GPU memory growth",
+            Self::PeakMemory => "memory at its peak",
+            Self::PeakGpuMemory => "GPU memory at its peak",
         }
     }
 

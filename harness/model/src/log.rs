@@ -128,6 +128,9 @@ pub struct Finding {
     pub hint: Option<String>,
     /// True if the finding is about the host, not the build. It is then never stored or judged.
     pub host_noise: bool,
+    /// True if the case does not mind this warning, by its `allow` or its `new_warnings`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tolerated: bool,
     /// The traceback passes through these Python packages, innermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,

@@ -21,6 +21,8 @@ pub struct Observation {
     pub timings: Timings,
     /// Remarks that bear on no verdict, such as GPU memory that did not return.
     pub notes: Vec<String>,
+    /// The private prompts that the server repeated in its log.
+    pub private_texts: Vec<String>,
     pub run: Result<ServerRun, NotRun>,
 }
 
@@ -47,6 +49,8 @@ pub struct ServerRun {
     pub failure: Option<ServerFailure>,
     /// The log of the boot and of this case's requests, unless warmcheck cannot see the log.
     pub log: Option<CapturedLog>,
+    /// What the server warned of while it served earlier cases. Many a warning comes only once.
+    pub earlier_warnings: Vec<String>,
     /// Why no check could be sent, if none could.
     pub session_error: Option<String>,
     pub checks: Vec<CheckRun>,
@@ -55,6 +59,8 @@ pub struct ServerRun {
     pub surface: ApiSurface,
     /// True if warmcheck was suspended during the checks, so that their times mean nothing.
     pub was_suspended: bool,
+    /// True if the user stopped warmcheck before all checks had ended.
+    pub was_interrupted: bool,
     /// The case that came first on this boot, if that was another.
     pub shared_with: Option<String>,
     /// A shell script that repeats the boot and the requests.
@@ -82,6 +88,8 @@ pub struct CheckRun {
     pub result: CheckResult,
     /// The section of the log that was written while the check ran.
     pub section: usize,
+    /// The next section, if the check went on to ask again. Only one side may get those requests.
+    pub follow_up_section: Option<usize>,
     /// True if the check fails when the server logs that it ignored a field of the request.
     pub rejects_ignored_fields: bool,
 }
@@ -93,7 +101,14 @@ impl ServerRun {
 
     /// Returns the check during which `finding` was logged.
     pub fn check_during(&self, finding: &Finding) -> Option<&CheckRun> {
-        let at = self.checks.binary_search_by_key(&finding.section?, |check| check.section);
-        self.checks.get(at.ok()?)
+        let section = finding.section?;
+        let at = self.checks.partition_point(|check| check.section <= section).checked_sub(1)?;
+        Some(&self.checks[at]).filter(|check| check.holds(section))
+    }
+}
+
+impl CheckRun {
+    pub fn holds(&self, section: usize) -> bool {
+        self.section == section || self.follow_up_section == Some(section)
     }
 }

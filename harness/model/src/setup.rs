@@ -14,6 +14,9 @@ pub struct ServerSetup {
     pub flags: Vec<String>,
     /// The variables that the case sets.
     pub variables: BTreeMap<String, String>,
+    /// The hash of the engine's commands, mounts and packages, which no other field shows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launcher: Option<String>,
 }
 
 /// One way in which the two sides of a comparison were set up differently.

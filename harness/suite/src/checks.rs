@@ -1,4 +1,4 @@
-//! The checks of a case, as written. `checks::prepare` judges their values and their files.
+//! The checks of a case, as written. The runner checks their values and their files.
 
 use std::path::PathBuf;
 
@@ -213,6 +213,9 @@ pub struct Request {
     /// JSON Pointer.
     #[serde(default)]
     pub json: Map<String, Value>,
+    /// These fields of the reply may change, such as `"uptime"` or `"data.loaded_at"`.
+    #[serde(default)]
+    pub ignore: OneOrMany<String>,
     /// The answer must obey this JSON Schema. Write a table, JSON text, or a file's name.
     pub json_schema: Option<Value>,
     /// The answer must hold these whole words or phrases, in any letter case.

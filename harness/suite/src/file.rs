@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::checks::{Chat, Embed, Realtime, Request, Rerank, Transcribe, Translate};
+use super::checks::{Chat, CheckSpec, Embed, Realtime, Request, Rerank, Transcribe, Translate};
 use super::engine_table::EngineTable;
 use super::gpu::GpuNeed;
 use super::load_table::{Load, LoadLimits};
@@ -73,6 +73,32 @@ pub struct CaseFile {
     /// Send many requests at once, and measure speed and memory.
     #[schemars(with = "Vec<Load>")]
     pub load: Vec<Spanned<Load>>,
+}
+
+impl CaseFile {
+    /// Returns the tables of every kind of check.
+    pub fn check_tables(&self) -> Vec<Spanned<CheckSpec>> {
+        fn tagged<T: Clone>(
+            tables: &[Spanned<T>],
+            tag: fn(T) -> CheckSpec,
+        ) -> Vec<Spanned<CheckSpec>> {
+            tables
+                .iter()
+                .map(|table| Spanned::new(table.span(), tag(table.get_ref().clone())))
+                .collect()
+        }
+        [
+            tagged(&self.transcribe, CheckSpec::Transcribe),
+            tagged(&self.translate, CheckSpec::Translate),
+            tagged(&self.realtime, CheckSpec::Realtime),
+            tagged(&self.chat, CheckSpec::Chat),
+            tagged(&self.embed, CheckSpec::Embed),
+            tagged(&self.rerank, CheckSpec::Rerank),
+            tagged(&self.request, CheckSpec::Request),
+            tagged(&self.load, CheckSpec::Load),
+        ]
+        .concat()
+    }
 }
 
 /// Says where an imported case came from.

@@ -247,23 +247,7 @@ fn anchor_model(model: &str, span: &Span) -> String {
 
 /// Returns the file's checks in the order in which they are written.
 fn checks_of(file: &CaseFile, source: &Arc<Source>) -> Vec<Check> {
-    fn tagged<T: Clone>(tables: &[Spanned<T>], tag: fn(T) -> CheckSpec) -> Vec<Spanned<CheckSpec>> {
-        tables
-            .iter()
-            .map(|table| Spanned::new(table.span(), tag(table.get_ref().clone())))
-            .collect()
-    }
-    let mut specs = [
-        tagged(&file.transcribe, CheckSpec::Transcribe),
-        tagged(&file.translate, CheckSpec::Translate),
-        tagged(&file.realtime, CheckSpec::Realtime),
-        tagged(&file.chat, CheckSpec::Chat),
-        tagged(&file.embed, CheckSpec::Embed),
-        tagged(&file.rerank, CheckSpec::Rerank),
-        tagged(&file.request, CheckSpec::Request),
-        tagged(&file.load, CheckSpec::Load),
-    ]
-    .concat();
+    let mut specs = file.check_tables();
     specs.sort_by_key(|spec| spec.span().start);
     let check =
         |spec: Spanned<_>| Check { span: Span::new(source, spec.span()), spec: spec.into_inner() };

@@ -105,7 +105,7 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
         suite: suite.to_owned(),
         locked: is_ci(),
         other_engine: false,
-        wer: workspace.suite.tolerances.wer,
+        tolerances: workspace.suite.tolerances,
     };
     snapshots
         .verify(&chosen.iter().filter(|it| it.runs_here()).map(PlannedCase::name).collect())?;

@@ -1,13 +1,24 @@
-//! Holds two sets of answers against each other, and reads and writes their file. Pure.
+//! Records what a server answered, and compares two such records.
+//!
+//! A check keeps every attempt, as `record` makes it. `consistency` compares the attempts of one server
+//! with each other, and `compare` with those of OLD or of the baseline. Both go by `likeness`.
 
-mod diff;
+mod compare;
+mod consistency;
+mod fields;
+mod likeness;
+mod noise;
+mod record;
+mod scoring;
 pub mod shape;
 #[cfg(test)]
 mod tests;
-pub mod text;
+mod ties;
 mod transcripts;
 mod vectors;
 
-pub use diff::{CheckDiff, counterpart, diff, is_within_noise};
-pub use transcripts::word_distance;
-pub use vectors::ranked;
+pub use compare::{CheckDiff, counterpart, diff};
+pub use consistency::{Inconsistency, inconsistencies, text_varies};
+pub use record::{Recorder, merge_attempts};
+pub use scoring::scoring_key;
+pub use vectors::{DEFAULT_MIN_COSINE, ranked};

@@ -6,8 +6,8 @@ use serde_json::Value;
 /// The frames of a stream have their paths under this one.
 pub const STREAM: &str = "stream";
 /// An object with more keys than this is a table of data, and its keys are no part of the shape.
-const MOST_KEYS: usize = 64;
-const MOST_LEVELS: usize = 8;
+const MAX_KEYS: usize = 64;
+const MAX_LEVELS: usize = 8;
 /// What the model says decides whether a reply has these fields.
 const CONTENT_FIELDS: [&str; 7] = [
     "content",
@@ -22,7 +22,7 @@ const NULL: &str = "null";
 
 /// Adds `json` to `shape`, at `path`. A whole reply has the empty path.
 pub fn add(shape: &mut ReplyShape, path: &str, json: &Value) {
-    add_within(shape, &mut path.to_owned(), json, MOST_LEVELS);
+    add_within(shape, &mut path.to_owned(), json, MAX_LEVELS);
 }
 
 fn add_within(shape: &mut ReplyShape, path: &mut String, json: &Value, levels: usize) {
@@ -52,7 +52,7 @@ fn add_within(shape: &mut ReplyShape, path: &mut String, json: &Value, levels: u
                     && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
                 path.truncate(length);
                 path.push_str(if length == 0 { "" } else { "." });
-                path.push_str(if is_name && fields.len() <= MOST_KEYS { key } else { "*" });
+                path.push_str(if is_name && fields.len() <= MAX_KEYS { key } else { "*" });
                 add_within(shape, path, field, levels - 1);
             }
         }
@@ -77,9 +77,10 @@ fn holds_parent(shape: &ReplyShape, path: &str) -> bool {
     path == STREAM || shape.get(parent(path)).is_some_and(|types| types.contains(holder))
 }
 
-/// Returns what a client of `old` may miss in `new`. An added key is no change. Unless both have
+/// Returns each path that a client of `old` may miss in `new`, with a line on it.
+/// An added key is no change. Unless both have
 /// `the_same_answers`, what depends on the answer is left out.
-pub fn losses(old: &ReplyShape, new: &ReplyShape, the_same_answers: bool) -> Vec<String> {
+pub fn losses(old: &ReplyShape, new: &ReplyShape, the_same_answers: bool) -> Vec<(String, String)> {
     let mut losses = Vec::new();
     for (path, before) in old {
         let name = if path.is_empty() { "the whole reply" } else { path };
@@ -90,10 +91,12 @@ pub fn losses(old: &ReplyShape, new: &ReplyShape, the_same_answers: bool) -> Vec
             if (path.is_empty() || holds_parent(new, path))
                 && (the_same_answers || !depends_on_answer)
             {
-                losses.push(match is_items {
-                    true => format!("{} is empty", parent(path)),
-                    false => format!("{name} is gone"),
-                });
+                let loss = if is_items {
+                    format!("{} is empty", parent(path))
+                } else {
+                    format!("{name} is gone")
+                };
+                losses.push((path.clone(), loss));
             }
             continue;
         };
@@ -103,10 +106,9 @@ pub fn losses(old: &ReplyShape, new: &ReplyShape, the_same_answers: bool) -> Vec
         if before.is_empty() || before.iter().any(|kind| after.contains(kind)) {
             continue;
         }
-        if !after.is_empty() {
-            losses.push(format!("{name}: {} -> {}", before.join(" or "), after.join(" or ")));
-        } else if !may_be_null {
-            losses.push(format!("{name}: {} -> {NULL}", before.join(" or ")));
+        if !after.is_empty() || !may_be_null {
+            let after = if after.is_empty() { NULL.to_owned() } else { after.join(" or ") };
+            losses.push((path.clone(), format!("{name}: {} -> {after}", before.join(" or "))));
         }
     }
     losses

@@ -1,73 +1,62 @@
-//! How far two sets of transcripts are apart, in normalised words.
+//! How far two transcripts are apart. They have no logprobs, so a tolerance stands in for near ties.
 
-use model::support::text::count;
-use model::{AnswerChange, Divergence, Effect, Transcript};
+use model::{AnswerContent, Transcript};
 
-use super::diff::{CheckDiff, Pair};
+use super::likeness::Attempt;
 
-/// Returns how many words differ. For private transcripts that is only the least that it can be.
-pub fn word_distance(old: &Transcript, new: &Transcript) -> usize {
-    if old.hash == new.hash {
-        return 0;
-    }
-    let known = match (&old.words, &new.words) {
-        (Some(old), Some(new)) => {
-            let [old, new] = [old, new].map(|words| words.split_whitespace().collect::<Vec<_>>());
-            strsim::generic_levenshtein(&old, &new)
-        }
-        _ => {
-            let errors = old.errors.zip(new.errors).map_or(0, |(old, new)| old.abs_diff(new));
-            errors.max(old.length.abs_diff(new.length))
-        }
-    };
-    known.max(1)
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Distance {
+    /// The words that differ as they are written, with their letter case and punctuation.
+    pub written: usize,
+    /// The words that differ once they are normalised.
+    pub spoken: usize,
+    /// True if the words are private and have no reference, so that these are only the least it can be.
+    pub is_unmeasured: bool,
 }
 
-pub(super) fn judge(pairs: &[Pair<Transcript>], tolerance: f64, diff: &mut CheckDiff) {
-    let (mut distance, mut length, mut unmeasured) = (0, 0, 0);
-    let mut moved = Vec::new();
-    for pair in pairs {
-        let apart = word_distance(pair.old, pair.new);
-        distance += apart;
-        length += pair.old.length;
-        if apart > 0 {
-            moved.push((apart, pair));
-            let has_words = pair.old.words.is_some() && pair.new.words.is_some();
-            unmeasured += usize::from(!has_words && pair.new.errors.is_none());
-        }
-    }
-    moved.sort_by_key(|(apart, _)| std::cmp::Reverse(*apart));
-    let share = distance as f64 / length.max(1) as f64;
-    let summary = match moved.len() {
-        0 => format!("the same words in {}", count(pairs.len(), "clip")),
-        clips => format!(
-            "{:.1}% of the words differ, in {clips} of {}",
-            share * 100.0,
-            count(pairs.len(), "clip")
-        ),
+pub fn transcript<'a>(attempt: &Attempt<'a>) -> Option<&'a Transcript> {
+    if let AnswerContent::Transcript(it) = &attempt.recorded.content { Some(it) } else { None }
+}
+
+/// Returns the text as the server wrote it, or its hash if it is private. Format 1 has neither.
+fn written<'a>(attempt: &'a Attempt) -> Option<&'a str> {
+    let reply = attempt.reply.as_ref()?;
+    reply["text"].as_str().or(reply["choices"][0]["message"]["content"].as_str())
+}
+
+/// Returns the two texts in the fullest form that both have, unless one is private.
+pub fn shown(old: &Attempt, new: &Attempt) -> Option<(String, String)> {
+    let words = transcript(old)?.words.as_deref().zip(transcript(new)?.words.as_deref())?;
+    let (old, new) = written(old).zip(written(new)).unwrap_or(words);
+    Some((old.trim().to_owned(), new.trim().to_owned()))
+}
+
+fn word_distance(old: &str, new: &str) -> usize {
+    let [old, new] = [old, new].map(|text| text.split_whitespace().collect::<Vec<_>>());
+    if old == new { 0 } else { strsim::generic_levenshtein(&old, &new) }
+}
+
+pub fn distance(old: &Attempt, new: &Attempt) -> Distance {
+    let Some((before, after)) = transcript(old).zip(transcript(new)) else {
+        return Distance::default();
     };
-    let is_changed = share > tolerance;
-    let divergence = if is_changed { Divergence::Unknown } else { Divergence::Noise };
-    for (_, pair) in &moved {
-        if let (Some(old), Some(new)) = (pair.old.words.clone(), pair.new.words.clone()) {
-            diff.add_example(
-                pair.to,
-                pairs.len(),
-                AnswerChange { check: String::new(), old, new, divergence },
-            );
+    let words = before.words.as_ref().zip(after.words.as_ref());
+    let spoken = match words {
+        _ if before.hash == after.hash => 0,
+        Some((before, after)) => word_distance(before, after),
+        None => {
+            let errors = before.errors.zip(after.errors).map_or(0, |(a, b)| a.abs_diff(b));
+            errors.max(before.length.abs_diff(after.length)).max(1)
         }
-    }
-    if is_changed {
-        let text = format!("other words in {}: {summary}{}", diff.check, diff.first_example());
-        diff.add_change(Effect::Changed, text, moved.iter().map(|(_, pair)| pair.id));
-    } else if unmeasured > 0 {
-        let clips = count(unmeasured, "private clip");
-        diff.unclear = Some(format!("the words of {clips} differ, and no reference says how far"));
-    }
-    let verdict = match (moved.is_empty(), is_changed) {
-        (true, _) => "",
-        (false, true) => ", beyond the tolerance",
-        (false, false) => ", within the tolerance",
     };
-    diff.summarise(summary + verdict, !moved.is_empty());
+    // A stream joins the windows of a long clip with other spaces, which a hash would show.
+    let is_comparable = words.is_some()
+        || old.recorded.streamed == new.recorded.streamed && old.has_a_reply_like(new);
+    let texts = if is_comparable { written(old).zip(written(new)) } else { None };
+    let written = texts.map_or(0, |(old, new)| word_distance(old, new)).max(spoken);
+    Distance {
+        written,
+        spoken,
+        is_unmeasured: words.is_none() && spoken > 0 && after.errors.is_none(),
+    }
 }

@@ -1,115 +1,98 @@
-//! Answers that differ, and whether rounding alone can explain it.
+//! Compares the answers of two sides, over all of their boots.
 
-use model::support::text::{count, short_excerpts};
+use std::collections::HashMap;
+
+use model::support::text::short_excerpts;
 use model::{
-    ANSWER_CHANGES, AnswerChange, AnswerSummary, CaseResult, CheckResult, Difference, Divergence,
-    Effect, TokenChoice,
+    AnswerChange, CaseComparison, CaseResult, CheckAnswers, CheckResult, Claim, Divergence,
+    Outcome, Subject,
 };
 
-use super::gaps::Gap;
-use crate::answers;
+use crate::answers::{self, merge_attempts, shape};
 
-#[derive(Default)]
-pub struct ComparedAnswers {
-    pub differences: Vec<Difference>,
-    pub gaps: Vec<Gap>,
-    pub examples: Vec<AnswerChange>,
-    pub summaries: Vec<AnswerSummary>,
-}
-
-/// `wer` is the share of words in which transcripts may differ.
-pub fn compare_answers(old: &CaseResult, new: &CaseResult, wer: f64) -> ComparedAnswers {
-    let mut compared = ComparedAnswers::default();
-    let has_format_1 = old.server.is_none() || new.server.is_none();
-    for after in &new.checks {
-        let records = old.checks.iter().filter_map(|check| check.recorded.as_deref());
-        let record = after.recorded.as_ref().and_then(|new| answers::counterpart(records, new));
-        let name = record.map_or(&after.name, |record| &record.name);
-        let Some(before) = old.checks.iter().find(|check| check.name == *name) else {
-            continue;
-        };
-        let what = format!("{ANSWER_CHANGES} of {}", after.name);
-        let (Some(old), Some(new)) = (&before.recorded, &after.recorded) else {
-            let side = if before.recorded.is_some() { "OLD" } else { "NEW" };
-            if before.recorded.is_some() != after.recorded.is_some()
-                && before.passed
-                && after.passed
-            {
-                let gap = Gap::for_review(&what, format!("only {side} has a record of the reply"));
-                compared.gaps.push(Gap { needs_review: !has_format_1, ..gap });
+/// Returns the claims, and adds examples and summaries to `case`. `wer` is the share of words in which
+/// transcripts may differ.
+pub fn answer_claims(
+    old: &[&CaseResult],
+    new: &[&CaseResult],
+    wer: f64,
+    case: &mut CaseComparison,
+) -> Vec<Claim> {
+    let (old_records, new_records, mut claims) = (records(old), records(new), Vec::new());
+    for after in &new[0].checks {
+        let record = new_records.iter().find(|it| it.name == after.name);
+        let pair =
+            record.and_then(|new| Some((answers::counterpart(old_records.iter(), new)?, new)));
+        let before = old[0].check(pair.map_or(&after.name, |(old, _)| &old.name));
+        if let Some((old, new)) = pair {
+            let diff = answers::diff(old, new, wer);
+            if diff.claims.is_empty() && after.passed && before.is_some_and(|it| !it.passed) {
+                let why = format!("only NEW answers {} rightly", after.name);
+                claims.push(Claim::new(Subject::Answer, &after.name, Outcome::Better, why));
             }
-            compared.add_shown_text(before, after);
-            continue;
-        };
-        let diff = answers::diff(old, new, wer);
-        if diff.unmatched > 0 {
-            let why = format!("OLD was not asked for {}", count(diff.unmatched, "answer"));
-            compared.gaps.push(Gap::for_review(&what, why));
-        } else if old.request != new.request {
-            compared.gaps.push(Gap::for_review(&what, "OLD was sent another request"));
+            claims.extend(diff.claims);
+            case.answers.extend(diff.examples);
+            case.answer_summaries.extend(diff.summaries);
         }
-        compared.gaps.extend(diff.unclear.map(|why| Gap::for_review(&what, why)));
-        compared.differences.extend(diff.changes);
-        let noise = diff
-            .examples
-            .iter()
-            .filter(|it| it.divergence == Divergence::Noise && new.answers.len() == 1);
-        compared.differences.extend(noise.map(difference));
-        compared.examples.extend(diff.examples);
-        compared.summaries.extend(diff.summaries);
-        // Only the text that a `[[request]]` shows can tell whether it was answered alike.
-        if new.answers.is_empty() && !new.is_sampled {
-            compared.add_shown_text(before, after);
+        let Some(before) = before else { continue };
+        let example = shown_texts(before, after);
+        if before.passed != after.passed {
+            case.answers.extend(example);
+        } else if pair.is_none() && after.passed && after.load.is_empty() {
+            claims.push(by_shown_text(after, example.as_ref()));
+            case.answers.extend(example);
         }
     }
-    compared
+    claims
 }
 
-impl ComparedAnswers {
-    /// Compares the texts in the results themselves, which is all that a run of format 1 has.
-    fn add_shown_text(&mut self, before: &CheckResult, after: &CheckResult) {
-        let (Some(old), Some(new)) = (&before.actual, &after.actual) else { return };
-        // Two error bodies differ in their ids alone.
-        if old.trim() == new.trim() || !before.passed && !after.passed {
-            return;
-        }
-        let change = AnswerChange {
-            check: after.name.clone(),
-            old: old.trim().to_owned(),
-            new: new.trim().to_owned(),
-            divergence: divergence(&before.tokens, &after.tokens),
-        };
-        // A check that one side fails is reported as a fault.
-        if before.passed && after.passed {
-            self.differences.push(difference(&change));
-        }
-        self.examples.push(change);
-    }
-}
-
-fn difference(answer: &AnswerChange) -> Difference {
-    let (effect, how) = match answer.divergence {
-        Divergence::Noise => (Effect::Note, " (numeric noise)"),
-        Divergence::Real => (Effect::Changed, " (not numeric noise)"),
-        Divergence::Unknown => (Effect::Changed, ""),
-    };
-    let (old, new) = short_excerpts(&answer.old, &answer.new);
-    Difference {
-        effect,
-        text: format!("another answer{how} to {}: \"{old}\" -> \"{new}\"", answer.check),
-    }
-}
-
-/// Only the first differing token counts: after it the two builds continue different texts.
-fn divergence(old: &[TokenChoice], new: &[TokenChoice]) -> Divergence {
-    match old.iter().zip(new).find(|(before, after)| before.token != after.token) {
-        Some((before, after)) if !before.top.is_empty() && !after.top.is_empty() => {
-            if after.top.contains(&before.token) && before.top.contains(&after.token) {
-                Divergence::Noise
-            } else {
-                Divergence::Real
+/// Returns a record for each check, with the attempts of all `boots`.
+fn records(boots: &[&CaseResult]) -> Vec<CheckAnswers> {
+    let mut merged = Vec::new();
+    for main in boots[0].checks.iter().filter_map(|check| check.recorded.as_deref()) {
+        let mut record = main.clone();
+        for later in
+            boots[1..].iter().filter_map(|boot| boot.check(&main.name)?.recorded.as_deref())
+        {
+            let more: HashMap<_, _> = later.by_request().map(|it| (&it[0].id, it)).collect();
+            let mut answers = Vec::new();
+            for known in record.by_request() {
+                let mut attempts = known.to_vec();
+                for attempt in more.get(&known[0].id).copied().unwrap_or_default() {
+                    merge_attempts(&mut attempts, attempt.clone());
+                }
+                answers.extend(attempts);
             }
+            record.answers = answers;
+            record.is_sampled |= later.is_sampled;
+            record.scored_texts.extend(later.scored_texts.clone());
+            shape::merge(&mut record.shape, later.shape.clone());
         }
-        _ => Divergence::Unknown,
+        merged.push(record);
     }
+    merged
+}
+
+/// Returns the texts in the results themselves, if they differ.
+fn shown_texts(before: &CheckResult, after: &CheckResult) -> Option<AnswerChange> {
+    let [old, new] = [before, after].map(|it| Some(it.actual.as_ref()?.trim().to_owned()));
+    let (old, new) = old.zip(new).filter(|(old, new)| old != new)?;
+    Some(AnswerChange { check: after.name.clone(), old, new, divergence: Divergence::Unknown })
+}
+
+/// A run of format 1 has no record of its answers but the text that it shows.
+fn by_shown_text(check: &CheckResult, change: Option<&AnswerChange>) -> Claim {
+    let name = &check.name;
+    match change {
+        Some(AnswerChange { old, new, .. }) => {
+            let (before, after) = short_excerpts(old, new);
+            let why = format!("another answer to {name}: \"{before}\" -> \"{after}\"");
+            Claim::new(Subject::Answer, name, Outcome::Changed, why).between(old, new)
+        }
+        None if check.actual.is_some() => {
+            Claim::new(Subject::Answer, name, Outcome::Same, "the same text")
+        }
+        None => Claim::not_checked(Subject::Answer, name, "its answers were not recorded"),
+    }
+    .of_check(name)
 }

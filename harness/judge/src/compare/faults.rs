@@ -54,8 +54,8 @@ pub fn all_faults(case: &CaseResult) -> Vec<Fault> {
     faults
 }
 
-/// Holds each of `new`'s faults against every attempt of OLD's.
-pub fn classify(old: &[&CaseResult], new: &CaseResult) -> Vec<(Novelty, Fault)> {
+/// Compares each of `new`'s faults with those of every attempt of OLD's.
+fn classify(old: &[&CaseResult], new: &CaseResult) -> Vec<(Novelty, Fault)> {
     let old_faults: Vec<Fault> = old.iter().flat_map(|attempt| all_faults(attempt)).collect();
     let new_faults = all_faults(new);
     let mut vanished: Vec<Fault> = old.first().map(|main| all_faults(main)).unwrap_or_default();
@@ -98,6 +98,18 @@ pub fn classify(old: &[&CaseResult], new: &CaseResult) -> Vec<(Novelty, Fault)> 
         }
     };
     new_faults.iter().map(|fault| (novelty(fault), fault.clone())).collect()
+}
+
+/// Classifies the faults of all of NEW's boots. A crash on one boot in three is a crash.
+pub fn classify_boots(old: &[&CaseResult], new: &[&CaseResult]) -> Vec<(Novelty, Fault)> {
+    let mut faults = classify(old, new[0]);
+    for (novelty, fault) in new[1..].iter().flat_map(|repeat| classify(old, repeat)) {
+        if faults.iter().all(|(earlier, _)| *earlier != novelty) {
+            let message = format!("{} (on a repeated boot)", fault.message);
+            faults.push((novelty, Fault { message, log_line: None, ..fault }));
+        }
+    }
+    faults
 }
 
 fn is_among(fault: &Fault, others: &[Fault]) -> bool {

@@ -1,37 +1,33 @@
-//! Holds the throughput, the times and the memory growth of NEW's loads against OLD's.
+//! The claims on a case's loads: their speed, their memory, their answers and the engine's counters.
 
 use model::{
-    CaseResult, Difference, Effect, Figure, FigureChange, FigureUnit, LoadStep, SPEED, Tolerances,
-    Trend,
+    CaseResult, Claim, Figure, FigureChange, FigureUnit, LoadStep, Outcome, SPEED, Subject,
+    Tolerances, Trend, add_distinct, is_same_length,
 };
 use statrs::statistics::Statistics;
 
-use super::gaps::Gap;
-use super::noise::{MOST_BOOTS, estimate};
+use super::load_figures::{self, MIN_GROWTH_BYTES};
+use super::noise::MAX_BOOTS;
 
-/// Smaller losses than these are nothing that a user would notice, whatever their share.
-const LEAST_SECONDS: f64 = 0.005;
-const LEAST_SECONDS_A_TOKEN: f64 = 0.001;
-const LEAST_BYTES: f64 = 32e6;
-/// A p95 of fewer requests is that of a handful.
-const FEWEST_FOR_A_TAIL: u64 = 100;
-/// Steps whose prompts or answers differ in length by a larger share did not do the same work.
-const SAME_LENGTH: f64 = 0.05;
+/// How many standard errors more defective answers NEW must have for another boot, for a doubt, and
+/// for a loss.
+const DEFECT_ERRORS: [f64; 3] = [1.4, 2.3, 3.3];
+/// A share of requests that are preempted, or served from a cache, has changed if it moves this far.
+const MAX_SHARE_CHANGE: f64 = 0.2;
 
 #[derive(Default)]
 pub struct LoadComparison {
     pub changes: Vec<FigureChange>,
-    /// The steps that could not be compared.
-    gaps: Vec<Gap>,
-    /// Losses that are certain without any statistics.
-    plain_losses: Vec<String>,
+    /// The claims that need no statistics over boots.
+    plain_claims: Vec<Claim>,
+    may_have_more_defects: bool,
 }
 
 /// One step, as each boot of each side ran it to its end. Neither side is empty.
-struct StepPair<'a> {
-    check: &'a str,
-    old: Vec<&'a LoadStep>,
-    new: Vec<&'a LoadStep>,
+pub struct StepPair<'a> {
+    pub check: &'a str,
+    pub old: Vec<&'a LoadStep>,
+    pub new: Vec<&'a LoadStep>,
 }
 
 /// Each slice holds one side's boots, the main one first.
@@ -41,9 +37,9 @@ pub fn compare_loads(
     tolerances: &Tolerances,
 ) -> LoadComparison {
     let mut compared = LoadComparison::default();
-    let mains = || old.first().into_iter().chain(new.first());
     let mut seen = Vec::new();
-    for check in mains().flat_map(|main| &main.checks) {
+    for check in old[0].checks.iter().chain(&new[0].checks) {
+        let sides = || [old[0], new[0]].into_iter().filter_map(|side| side.check(&check.name));
         for label in check.load.iter().map(LoadStep::label) {
             if seen.contains(&(&check.name, label.clone())) {
                 continue;
@@ -54,17 +50,24 @@ pub fn compare_loads(
                 new: runs_of(new, &check.name, &label),
             };
             // A step that failed is reported as a fault, and ends its load.
-            let has_failed = mains()
-                .flat_map(|main| &main.checks)
-                .any(|it| it.name == check.name && it.load.iter().any(|step| !step.complete));
-            if !pair.old.is_empty() && !pair.new.is_empty() {
+            let has_failed = sides().any(|it| it.load.iter().any(|step| !step.complete));
+            if sides().any(|it| {
+                it.traffic.as_ref().zip(check.traffic.as_ref()).is_some_and(|(a, b)| a != b)
+            }) {
+                compared.add_doubt(
+                    pair.check,
+                    SPEED,
+                    format!("the two sides of {} sent other traffic", check.name),
+                );
+            } else if !pair.old.is_empty() && !pair.new.is_empty() {
                 compared.add(&pair, tolerances);
             } else if !has_failed {
                 let side = if pair.new.is_empty() { "OLD" } else { "NEW" };
-                compared.gaps.push(Gap::for_review(
+                compared.add_doubt(
+                    pair.check,
                     SPEED,
                     format!("only {side} ran {} at {label}", check.name),
-                ));
+                );
             }
             seen.push((&check.name, label));
         }
@@ -87,25 +90,56 @@ fn runs_of<'a>(boots: &[&'a CaseResult], check: &str, label: &str) -> Vec<&'a Lo
 
 impl LoadComparison {
     fn add(&mut self, pair: &StepPair, tolerances: &Tolerances) {
-        if let Some(loss) = pair.cut_answers() {
-            self.plain_losses.push(loss);
-            return;
+        if let Some(claim) = pair.cut_answers() {
+            return self.plain_claims.push(claim);
         }
         match pair.with_comparable_times() {
-            Ok(timed) => {
-                let figures = timed.speed_figures();
-                self.changes.extend(
-                    figures.into_iter().filter_map(|figure| timed.change(figure, tolerances.speed)),
-                );
-            }
-            Err(why) => self.gaps.push(Gap::for_review(SPEED, why)),
+            Ok(timed) => self.changes.extend(load_figures::speed(&timed, tolerances.speed)),
+            Err(why) => self.add_doubt(pair.check, SPEED, why),
         }
-        let growths = [Figure::MemoryGrowth, Figure::GpuMemoryGrowth];
-        self.changes
-            .extend(growths.into_iter().filter_map(|figure| pair.change(figure, tolerances.speed)));
-        if !self.has(Trend::Worse) {
-            self.gaps.extend(pair.unexplained_memory());
+        self.changes.extend(load_figures::memory(pair, tolerances.speed));
+        if let Some(why) = pair.unexplained_memory().filter(|_| !self.has(Trend::Worse)) {
+            self.add_doubt(pair.check, Figure::MemoryGrowth.label(), why);
         }
+        self.add_defects(pair);
+        self.plain_claims.extend(pair.engine_claims());
+    }
+
+    /// Random prompts make a healthy model loop now and then, so only a larger share counts.
+    fn add_defects(&mut self, pair: &StepPair) {
+        let totals = |steps: &[&LoadStep]| {
+            let sum = |of: fn(&&LoadStep) -> u64| steps.iter().map(of).sum::<u64>() as f64;
+            (sum(|it| it.defective_answers), sum(|it| it.answers_read))
+        };
+        let ((old, old_read), (new, new_read)) = (totals(&pair.old), totals(&pair.new));
+        if old_read == 0.0 || new_read == 0.0 {
+            return;
+        }
+        let share = (old + new) / (old_read + new_read);
+        let error = (share * (1.0 - share) * (1.0 / old_read + 1.0 / new_read)).sqrt();
+        let [may_be, is_in_doubt, is_certain] =
+            DEFECT_ERRORS.map(|it| new / new_read - old / old_read > it * error);
+        self.may_have_more_defects |= may_be;
+        let outcome = if is_certain {
+            Outcome::Worse
+        } else if is_in_doubt {
+            Outcome::NotChecked
+        } else {
+            Outcome::Same
+        };
+        let values = (format!("{old} of {old_read}"), format!("{new} of {new_read}"));
+        self.plain_claims.push(pair.claim(
+            "answers that are empty, a loop or garbage",
+            outcome,
+            values,
+        ));
+    }
+
+    fn add_doubt(&mut self, check: &str, name: &str, why: String) {
+        add_distinct(
+            &mut self.plain_claims,
+            [Claim::not_checked(Subject::Figure, name, why).of_check(check)],
+        );
     }
 
     fn has(&self, trend: Trend) -> bool {
@@ -115,86 +149,98 @@ impl LoadComparison {
     /// Returns true if another boot of each side could settle a doubt. `boots` have been made so far.
     pub fn needs_more_boots(&self, boots: usize) -> bool {
         let is_settled =
-            self.changes.iter().any(|it| it.trend == Trend::Worse && it.noise.is_some());
-        boots < MOST_BOOTS
-            && !is_settled
-            && self.plain_losses.is_empty()
-            && (self.has(Trend::Unclear) || self.has(Trend::Worse))
+            self.changes.iter().any(|it| it.trend == Trend::Worse && it.noise.is_some())
+                || self.plain_claims.iter().any(|claim| claim.outcome == Outcome::Worse);
+        let is_in_doubt =
+            self.has(Trend::Unclear) || self.has(Trend::Worse) || self.may_have_more_defects;
+        boots < MAX_BOOTS && is_in_doubt && !is_settled
     }
 
-    /// Returns the figures that are worse or better, the largest loss of throughput first.
-    pub fn differences(&self) -> Vec<Difference> {
+    /// Returns a claim for every figure, the largest loss of throughput first.
+    pub fn claims(&self) -> Vec<Claim> {
         let mut changes: Vec<&FigureChange> = self.changes.iter().collect();
-        let kept = |change: &FigureChange| {
-            if change.figure.unit() == FigureUnit::PerSecond {
-                change.new / change.old
-            } else {
-                f64::MAX
-            }
+        let kept = |it: &FigureChange| {
+            if it.figure.unit() == FigureUnit::PerSecond { it.new / it.old } else { f64::MAX }
         };
         changes.sort_by(|a, b| kept(a).total_cmp(&kept(b)));
-        let difference = |change: &FigureChange| {
-            let effect = match change.trend {
-                Trend::Worse => Effect::Worse,
-                Trend::Better => Effect::Better,
-                Trend::Unclear | Trend::NoWorse => return None,
+        let mut claims = self.plain_claims.clone();
+        for change in changes {
+            let FigureChange { check, step, figure, .. } = change;
+            let name = format!("{} in {check} at {step}", figure.label());
+            let claim = match change.trend {
+                Trend::Worse => Claim::new(Subject::Figure, name, Outcome::Worse, change.text()),
+                Trend::Better => Claim::new(Subject::Figure, name, Outcome::Better, change.text()),
+                Trend::NoWorse => Claim::new(Subject::Figure, name, Outcome::Same, change.text()),
+                // A figure that is too noisy to judge is left out if another has clearly regressed.
+                Trend::Unclear if self.has(Trend::Worse) => continue,
+                Trend::Unclear => {
+                    let name = if figure.unit() == FigureUnit::Bytes { "memory" } else { SPEED };
+                    let why =
+                        if change.noise.is_some() { "too noisy" } else { "measured too few times" };
+                    Claim::not_checked(
+                        Subject::Figure,
+                        name,
+                        format!("{why} to tell: {}", change.text()),
+                    )
+                }
             };
-            Some(Difference { effect, text: change.text() })
-        };
-        let plain = self
-            .plain_losses
-            .iter()
-            .map(|text| Difference { effect: Effect::Worse, text: text.clone() });
-        plain.chain(changes.into_iter().filter_map(difference)).collect()
-    }
-
-    /// Returns what could not be told. Beside a certain loss, a doubtful one is not worth a line.
-    pub fn take_gaps(&mut self) -> Vec<Gap> {
-        let mut gaps = std::mem::take(&mut self.gaps);
-        gaps.dedup_by(|a, b| a.not_checked == b.not_checked);
-        for change in
-            self.changes.iter().filter(|it| it.trend == Trend::Unclear && !self.has(Trend::Worse))
-        {
-            let what = if change.figure.unit() == FigureUnit::Bytes {
-                change.figure.label()
-            } else {
-                SPEED
-            };
-            let why = if change.noise.is_some() {
-                "too noisy to tell"
-            } else {
-                "measured too few times to tell"
-            };
-            gaps.push(Gap::for_review(what, format!("{why}: {}", change.text())));
+            claims.push(
+                claim.between(figure.show(change.old), figure.show(change.new)).of_check(check),
+            );
         }
-        gaps
+        claims
     }
 }
 
 impl<'a> StepPair<'a> {
-    /// Describes synthetic answers that NEW ends sooner than OLD, although both were told their length.
-    fn cut_answers(&self) -> Option<String> {
+    fn claim(&self, what: &str, outcome: Outcome, (old, new): (String, String)) -> Claim {
+        let place = format!("{} at {}", self.check, self.old[0].label());
+        let why = format!("{what}: {old} -> {new} ({place})");
+        Claim::new(Subject::Figure, format!("{what} in {place}"), outcome, why)
+            .between(old, new)
+            .of_check(self.check)
+    }
+
+    /// Finds synthetic answers that NEW ends sooner than OLD, although both were told their length.
+    fn cut_answers(&self) -> Option<Claim> {
         let (old, new) = (self.old[0], self.new[0]);
-        let (before, after) = (old.output_tokens?, new.output_tokens?);
-        let was_told_the_same =
-            old.asked_output_tokens.is_some() && old.asked_output_tokens == new.asked_output_tokens;
-        let were_whole = old.asked_output_tokens.is_some_and(|asked| before >= asked as f64);
-        (was_told_the_same && were_whole && after < (1.0 - SAME_LENGTH) * before).then(|| {
-            format!("answers end too soon: {after:.0} tokens of {before:.0}, despite ignore_eos ({} at {})", self.check, old.label())
-        })
+        let (before, after, asked) =
+            (old.output_tokens?, new.output_tokens?, old.asked_output_tokens?);
+        let is_cut = new.asked_output_tokens == Some(asked)
+            && before >= asked as f64
+            && after < before
+            && !is_same_length(before, after);
+        let values = (format!("{before:.0} tokens"), format!("{after:.0}"));
+        is_cut
+            .then(|| self.claim("answers end too soon, despite ignore_eos", Outcome::Worse, values))
+    }
+
+    fn engine_claims(&self) -> Vec<Claim> {
+        type Share = fn(&LoadStep) -> Option<f64>;
+        // More is worse where the sign is 1.
+        let shares: [(&str, Share, f64); 3] = [
+            ("preemptions a request", |it| Some(it.engine.preemptions? / it.requests as f64), 1.0),
+            ("prefix cache hit rate", |it| it.engine.prefix_cache_hit_rate, -1.0),
+            ("media cache hit rate", |it| it.engine.media_cache_hit_rate, -1.0),
+        ];
+        let claim = |(what, share, sign): (&str, Share, f64)| {
+            let (before, after) = (share(self.old[0])?, share(self.new[0])?);
+            let is_changed = sign * (after - before) > MAX_SHARE_CHANGE * before.max(1.0);
+            let outcome = if is_changed { Outcome::Changed } else { Outcome::Same };
+            Some(self.claim(what, outcome, (format!("{before:.2}"), format!("{after:.2}"))))
+        };
+        shares.into_iter().filter_map(claim).collect()
     }
 
     /// Describes memory that rose much further on every boot of NEW, but too unevenly to be called a leak.
-    fn unexplained_memory(&self) -> Option<Gap> {
+    fn unexplained_memory(&self) -> Option<String> {
         let old = self.old.iter().filter_map(|step| step.memory_rise_bytes).max()? as f64;
         let new = self.new.iter().filter_map(|step| step.memory_rise_bytes).min()? as f64;
         let more_requests =
             (self.new[0].requests as f64 / self.old[0].requests.max(1) as f64).max(1.0);
-        let figure = Figure::MemoryGrowth;
-        (new > 2.0 * (old * more_requests + LEAST_BYTES)).then(|| {
-            let (old, new, step) = (figure.show(old), figure.show(new), self.old[0].label());
-            let why = format!("memory rose {old} on OLD and {new} on NEW, but not steadily; a longer {} at {step} may tell", self.check);
-            Gap::for_review(figure.label(), why)
+        (new > 2.0 * (old * more_requests + MIN_GROWTH_BYTES)).then(|| {
+            let ([old, new], step) = ([old, new].map(|it| Figure::MemoryGrowth.show(it)), self.old[0].label());
+            format!("memory rose {old} on OLD and {new} on NEW, but not steadily; a longer {} at {step} may tell", self.check)
         })
     }
 
@@ -214,87 +260,33 @@ impl<'a> StepPair<'a> {
         // Under a duration a slower side gets less far into a file, so its mean lengths differ by themselves.
         let sent_the_same = old.requests == new.requests
             || old.asked_output_tokens.and(new.asked_output_tokens).is_some();
-        for (what, before, after) in [
-            ("prompts", old.input_tokens, new.input_tokens),
-            ("answers", old.output_tokens, new.output_tokens),
+        for (what, lengths) in [
+            ("prompts", old.input_tokens.zip(new.input_tokens).filter(|_| sent_the_same)),
+            ("answers", old.output_tokens.zip(new.output_tokens).filter(|_| sent_the_same)),
+            ("answers", lengths_that_moved(old, new)),
         ] {
-            if let (Some(before), Some(after), true) = (before, after, sent_the_same)
-                && (after - before).abs() > SAME_LENGTH * before
+            if let Some((before, after)) = lengths
+                && !is_same_length(before, after)
             {
+                let check = self.check;
                 return Err(format!(
-                    "the {what} of {} had {before:.0} tokens on OLD and {after:.0} on NEW",
-                    self.check
+                    "the {what} of {check} had {before:.0} tokens on OLD and {after:.0} on NEW"
                 ));
             }
         }
         Ok(pair)
     }
+}
 
-    fn speed_figures(&self) -> Vec<Figure> {
-        let mut figures = Vec::new();
-        // At a rate, the throughput is that rate, and a slower server shows in its times.
-        if self.old[0].concurrency.is_some() {
-            let figure = self.old[0].throughput_figure();
-            figures.push(if figure == self.new[0].throughput_figure() {
-                figure
-            } else {
-                Figure::RequestsPerSecond
-            });
-        }
-        figures.extend([Figure::LatencyP50, Figure::TtftP50, Figure::TpotP50]);
-        // A few requests that stall move no median.
-        figures.push(Figure::MeanRequest);
-        if self.old.iter().chain(&self.new).all(|step| step.requests >= FEWEST_FOR_A_TAIL) {
-            figures.extend([Figure::LatencyP95, Figure::TtftP95]);
-        }
-        figures
-    }
-
-    fn change(&self, figure: Figure, tolerance: f64) -> Option<FigureChange> {
-        // A faster side sends more requests in the same time, so growth is taken over as many as NEW's.
-        let requests = self.new.iter().map(|step| step.requests as f64).mean();
-        let value = |step: &&LoadStep| match figure.unit() {
-            FigureUnit::Bytes => Some(figure.of(step)? * requests / step.requests.max(1) as f64),
-            _ => figure.of(step).filter(|value| *value > 0.0),
-        };
-        let values = |steps: &[&LoadStep]| {
-            Some(steps.iter().filter_map(value).collect::<Vec<_>>()).filter(|it| !it.is_empty())
-        };
-        let (old, new) = (values(&self.old)?, values(&self.new)?);
-        let (before, after) = (old.iter().mean(), new.iter().mean());
-
-        let tolerance_of_memory = tolerance.max(0.01);
-        let cost = |value: &f64| match figure.unit() {
-            FigureUnit::PerSecond => 1.0 / value,
-            FigureUnit::Seconds => *value,
-            // Growth is often zero. With this added, the tolerance of zero is the least that counts.
-            FigureUnit::Bytes => value + LEAST_BYTES / tolerance_of_memory,
-        };
-        let allowed = match figure.unit() {
-            FigureUnit::PerSecond => {
-                let seconds_a_request =
-                    self.old[0].concurrency.unwrap_or(1) as f64 / self.old[0].requests_per_second;
-                (1.0 / (1.0 - tolerance)).max(1.0 + LEAST_SECONDS / seconds_a_request)
-            }
-            FigureUnit::Seconds if figure == Figure::TpotP50 => {
-                1.0 + tolerance.max(LEAST_SECONDS_A_TOKEN / before)
-            }
-            FigureUnit::Seconds => 1.0 + tolerance.max(LEAST_SECONDS / before),
-            FigureUnit::Bytes => 1.0 + tolerance_of_memory,
-        };
-        let costs = |values: &[f64]| values.iter().map(cost).collect::<Vec<_>>();
-        let is_steady =
-            ![Figure::LatencyP95, Figure::TtftP95, Figure::MeanRequest].contains(&figure);
-        let found = estimate(&costs(&old), &costs(&new), allowed, is_steady);
-        Some(FigureChange {
-            check: self.check.to_owned(),
-            step: self.old[0].label(),
-            figure,
-            old: before,
-            new: after,
-            noise: found.noise,
-            boots: old.len().min(new.len()),
-            trend: found.trend,
-        })
-    }
+/// Returns the mean lengths of the answers to the requests that both steps sent, unless they differ
+/// only as sampled answers do.
+fn lengths_that_moved(old: &LoadStep, new: &LoadStep) -> Option<(f64, f64)> {
+    let both = |(request, before): (_, &u64)| {
+        Some((*before as f64, *new.output_tokens_by_request.get(request)? as f64))
+    };
+    let lengths: Vec<(f64, f64)> = old.output_tokens_by_request.iter().filter_map(both).collect();
+    let moves = || lengths.iter().map(|(before, after)| after - before);
+    let error = moves().population_std_dev() / (lengths.len() as f64).sqrt();
+    let before = lengths.iter().map(|it| it.0).mean();
+    (moves().mean().abs() > 3.0 * error).then(|| (before, before + moves().mean()))
 }

@@ -1,114 +1,138 @@
-//! Word errors and the times of requests, held against their tolerances.
+//! The claims on a case's single figures: times, word errors, and the memory that its log states.
 
 use model::support::text::duration;
-use model::{CaseResult, Difference, Effect, Tolerances};
+use model::{CaseResult, Claim, Outcome, Subject, Tolerances};
 
-use super::gaps::Gap;
+use crate::ignored::{IGNORED_FIGURES, is_named};
+use crate::rules::median;
 
-/// A timing is judged only if each side has been measured on this many boots.
+/// A time is judged only if each side has been measured on this many boots.
 pub const BOOTS_NEEDED: usize = 3;
 /// A busy machine alone makes a request this much slower.
 const JITTER_SECONDS: f64 = 1.0;
+/// A boot is slower if it takes this many times as long, and this many seconds more.
+const SLOWER_BOOT: (f64, f64) = (2.0, 20.0);
+/// An amount of memory has changed if it is this many times as large, and this many GiB more.
+const MORE_MEMORY: (f64, f64) = (1.1, 0.25);
 /// This keeps a rise of exactly the tolerance within it, whatever the rounding.
 const ROUNDING: f64 = 1e-9;
 
-/// Returns true if a request of NEW looks so much slower that both sides should be booted again.
-/// Each slice holds one side's attempts so far.
+/// One time that both sides have.
+struct Timing {
+    name: String,
+    old: Samples,
+    new: Samples,
+    /// The factor and the seconds by which a time must rise to count.
+    limit: (f64, f64),
+}
+
+/// Returns true if a time of NEW's looks so much longer that both sides should be booted again.
 pub fn timing_needs_repeats(
-    old: &[CaseResult],
-    new: &[CaseResult],
+    old: &[&CaseResult],
+    new: &[&CaseResult],
     tolerances: &Tolerances,
 ) -> bool {
-    let (Some(before), Some(after)) = (old.first(), new.first()) else { return false };
-    let mut timings = timings(&[before], &[after]).into_iter();
-    new.len() < BOOTS_NEEDED
-        && timings.any(|(_, old, new)| is_slower(old.median, new.median, tolerances))
+    let mut timings = timings(&old[..1], &new[..1], tolerances).into_iter();
+    timings.any(|it| exceeds(it.old.median, it.new.median, it.limit))
 }
 
-fn is_slower(before: f64, after: f64, tolerances: &Tolerances) -> bool {
-    after > before * tolerances.first_request && after - before > JITTER_SECONDS
+/// Returns true if a request that took `before` seconds has become too slow at `after`.
+pub fn is_slower(before: f64, after: f64, tolerances: &Tolerances) -> bool {
+    exceeds(before, after, (tolerances.first_request, JITTER_SECONDS))
 }
 
-/// Returns each timing that both sides have: the first request, and each check's steady requests.
-fn timings(old: &[&CaseResult], new: &[&CaseResult]) -> Vec<(String, Samples, Samples)> {
+fn exceeds(before: f64, after: f64, (factor, amount): (f64, f64)) -> bool {
+    after > before * factor && after - before > amount
+}
+
+fn timings(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances) -> Vec<Timing> {
     let mut timings = Vec::new();
-    let mut add = |name: String, measure: &dyn Fn(&CaseResult) -> Option<f64>| {
+    let mut add = |name: String, limit, measure: &dyn Fn(&CaseResult) -> Option<f64>| {
         if let (Some(old), Some(new)) = (Samples::of(old, measure), Samples::of(new, measure)) {
-            timings.push((name, old, new));
+            timings.push(Timing { name, old, new, limit });
         }
     };
-    add("first request".to_owned(), &CaseResult::first_request_seconds);
+    let limit = (tolerances.first_request, JITTER_SECONDS);
+    add("first request".to_owned(), limit, &CaseResult::first_request_seconds);
     for name in new[0].checks.iter().map(|check| &check.name) {
-        let steady = |case: &CaseResult| {
-            case.checks.iter().find(|it| it.name == *name)?.latency.steady_seconds
-        };
-        add(format!("requests of {name}"), &steady);
+        add(format!("requests of {name}"), limit, &|it| it.check(name)?.latency.steady_seconds);
+        add(format!("first token of {name}"), limit, &|it| {
+            it.check(name)?.latency.first_token_seconds
+        });
     }
+    add("boot time".to_owned(), SLOWER_BOOT, &|it| it.timings.boot);
     timings
 }
 
-/// Returns the timings that are clearly worse or better, and those that look worse but prove nothing.
-pub fn request_times(
+pub fn time_claims(
     old: &[&CaseResult],
     new: &[&CaseResult],
     tolerances: &Tolerances,
-) -> (Vec<Difference>, Vec<Gap>) {
-    let (mut differences, mut gaps) = (Vec::new(), Vec::new());
-    for (name, old, new) in timings(old, new) {
-        let times = format!("{} -> {}", duration(old.median), duration(new.median));
+) -> Vec<Claim> {
+    let claim = |Timing { name, old, new, limit }| {
+        let (before, after) = (duration(old.median), duration(new.median));
+        let times = format!("{before} -> {after}");
         let is_repeated = old.count.min(new.count) >= BOOTS_NEEDED;
-        if is_slower(old.median, new.median, tolerances) {
-            if !is_repeated {
-                gaps.push(Gap::for_review(
-                    &name,
-                    format!("{times}, measured too few times to judge"),
-                ));
-            } else if new.least <= old.most {
-                gaps.push(Gap::for_review(&name, format!("{times}, but the measurements overlap")));
+        let (outcome, why) = if !exceeds(old.median, new.median, limit) {
+            if is_repeated && exceeds(new.median, old.median, limit) && new.most < old.least {
+                (Outcome::Better, format!("{name}: {times} (on every boot)"))
             } else {
-                let text =
-                    format!("{name}: {times} (medians of {} and {} boots)", old.count, new.count);
-                differences.push(Difference { effect: Effect::Worse, text });
+                (Outcome::Same, format!("{name}: {times}"))
             }
-        } else if is_repeated
-            && is_slower(new.median, old.median, tolerances)
-            && new.most < old.least
-        {
-            differences.push(Difference {
-                effect: Effect::Better,
-                text: format!("{name}: {times} (on every boot)"),
-            });
-        }
-    }
-    (differences, gaps)
+        } else if !is_repeated {
+            (Outcome::NotChecked, format!("{times}, measured too few times to judge"))
+        } else if new.least <= old.most {
+            (Outcome::NotChecked, format!("{times}, but the measurements overlap"))
+        } else {
+            (
+                Outcome::Worse,
+                format!("{name}: {times} (medians of {} and {} boots)", old.count, new.count),
+            )
+        };
+        Claim::new(Subject::Figure, name, outcome, why).between(before, after)
+    };
+    timings(old, new, tolerances).into_iter().map(claim).collect()
 }
 
-pub fn word_errors(
+pub fn word_error_claims(
     old: &[&CaseResult],
     new: &[&CaseResult],
     tolerances: &Tolerances,
-) -> Vec<Difference> {
-    let difference = |name: &str| {
-        let wer = |case: &CaseResult| case.checks.iter().find(|check| check.name == name)?.wer;
+) -> Vec<Claim> {
+    let claim = |check: &str| {
+        let wer = |case: &CaseResult| case.check(check)?.wer;
         let (old, new) = (Samples::of(old, wer)?, Samples::of(new, wer)?);
-        let effect = if new.least - old.most > tolerances.wer + ROUNDING {
-            Effect::Worse
+        let outcome = if new.least - old.most > tolerances.wer + ROUNDING {
+            Outcome::Worse
         } else if old.least - new.most > tolerances.wer + ROUNDING {
-            Effect::Better
+            Outcome::Better
         } else {
-            return None;
+            Outcome::Same
         };
-        let (before, after) = (old.median * 100.0, new.median * 100.0);
-        Some(Difference {
-            effect,
-            text: format!("word errors in {name}: {before:.1}% -> {after:.1}%"),
-        })
+        let [before, after] = [old, new].map(|it| format!("{:.1}%", it.median * 100.0));
+        let name = format!("word errors in {check}");
+        let why = format!("{name}: {before} -> {after}");
+        Some(Claim::new(Subject::Figure, name, outcome, why).between(before, after))
     };
-    new.iter()
-        .take(1)
-        .flat_map(|main| &main.checks)
-        .filter_map(|check| difference(&check.name))
-        .collect()
+    new[0].checks.iter().filter_map(|check| claim(&check.name)).collect()
+}
+
+/// Compares each amount of memory that both logs state, such as that of the weights.
+pub fn memory_claims(old: &CaseResult, new: &CaseResult) -> Vec<Claim> {
+    let (Some(old), Some(new)) = (&old.log, &new.log) else { return Vec::new() };
+    let is_ignored = |name: &str| is_named(name, IGNORED_FIGURES.iter().map(|it| it.0));
+    let amounts =
+        new.measurements.iter().filter(|(name, _)| name.ends_with("_gib") && !is_ignored(name));
+    let claim = |(name, after): (&String, &f64)| {
+        let before = old.measurements.get(name)?;
+        let outcome =
+            if exceeds(*before, *after, MORE_MEMORY) { Outcome::Changed } else { Outcome::Same };
+        Some(
+            Claim::new(Subject::Figure, name, outcome, format!("{name}: {before} -> {after}"))
+                .between(before, after),
+        )
+    };
+    amounts.filter_map(claim).collect()
 }
 
 struct Samples {
@@ -120,14 +144,12 @@ struct Samples {
 
 impl Samples {
     fn of(attempts: &[&CaseResult], measure: impl Fn(&CaseResult) -> Option<f64>) -> Option<Self> {
-        let mut values: Vec<f64> = attempts.iter().filter_map(|attempt| measure(attempt)).collect();
-        values.sort_by(f64::total_cmp);
-        let (least, most, count) = (*values.first()?, *values.last()?, values.len());
+        let values = || attempts.iter().filter_map(|attempt| measure(attempt));
         Some(Self {
-            count,
-            least,
-            median: values[(count - 1) / 2].midpoint(values[count / 2]),
-            most,
+            count: values().count(),
+            least: values().reduce(f64::min)?,
+            median: median(values())?,
+            most: values().reduce(f64::max)?,
         })
     }
 }

@@ -1,25 +1,27 @@
 //! Decides whether one build is worse than another, from their stored results.
 
 mod answers;
-mod differences;
+mod claims;
 mod faults;
-mod gaps;
 mod load;
+mod load_figures;
 #[cfg(test)]
 mod load_tests;
 mod measurements;
 mod noise;
+mod owed;
 mod packages;
 mod pairing;
 mod setup;
 mod sign_off;
+mod surface;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 pub use faults::{cause_key, same_cause};
-pub use measurements::BOOTS_NEEDED;
-pub use noise::MOST_BOOTS;
-pub use pairing::compare_runs;
+pub use measurements::{BOOTS_NEEDED, is_slower};
+pub use noise::MAX_BOOTS;
+pub use pairing::{compare_runs, doubt_one_setup};
 pub use sign_off::merge_comparisons;
 pub use verdict::{compare_case, needs_more_boots};

@@ -7,7 +7,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
 /// A case with a load is booted at most this often on each side.
-pub const MOST_BOOTS: usize = 5;
+pub const MAX_BOOTS: usize = 5;
 /// A loss must be this certain, since a comparison tests many figures after each of several boots.
 const CERTAINTY_OF_LOSS: f64 = 0.995;
 /// It must be this certain that a loss is within the tolerance.

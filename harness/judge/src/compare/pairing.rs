@@ -2,9 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{CaseComparison, CaseResult, Comparison, FailOn, RunReport, SCHEMA, Tolerances};
+use model::{
+    CaseComparison, CaseResult, Claim, Comparison, FailOn, Outcome, RunReport, SCHEMA, Subject,
+    Tolerances, Verdict,
+};
 
-use super::verdict::compare_case;
+use super::setup::is_one_setup;
+use super::verdict::{compare_case, with_claim};
 
 #[derive(Default)]
 struct Attempts {
@@ -80,6 +84,22 @@ fn pairs(mut by_gpu: BTreeMap<Option<&str>, Attempts>) -> Vec<Attempts> {
         }
     }
     by_gpu.into_values().collect()
+}
+
+/// Asks for a review of a comparison whose sides have different names and are the same server. It
+/// would be SAFE whatever the upgrade does.
+pub fn doubt_one_setup(mut comparison: Comparison) -> Comparison {
+    let is_judged = |case: &CaseComparison| case.verdict != Verdict::NotJudged;
+    let has_one_driver =
+        comparison.runners.iter().all(|it| it.driver == comparison.runners[0].driver);
+    if has_one_driver && comparison.cases.iter().filter(|case| is_judged(case)).all(is_one_setup) {
+        let why = "OLD and NEW are two names for one setup, so this proves nothing about a change";
+        let claim = Claim::new(Subject::Setup, "setup", Outcome::Changed, why);
+        let doubted = |case| if is_judged(&case) { with_claim(case, claim.clone()) } else { case };
+        comparison.cases = comparison.cases.into_iter().map(doubted).collect();
+        comparison.conclusion = comparison.worst_conclusion();
+    }
+    comparison
 }
 
 type Naming = fn(&CaseResult) -> Option<String>;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{CaseResult, ServerSetup, SetupChange};
+use model::{CaseComparison, CaseResult, ServerSetup, SetupChange};
 
 pub fn setup_changes(old: &CaseResult, new: &CaseResult) -> Vec<SetupChange> {
     let mut changes = Vec::new();
@@ -34,6 +34,22 @@ pub fn setup_changes(old: &CaseResult, new: &CaseResult) -> Vec<SetupChange> {
         }
     }
     changes
+}
+
+/// Returns true if both sides of `case` ran the very same server, whatever they were called.
+pub fn is_one_setup(case: &CaseComparison) -> bool {
+    let (Some(old), Some(new)) = (&case.old, &case.new) else { return false };
+    let launchers = [old, new].map(|side| side.server.as_ref()?.launcher.as_ref());
+    // Two tags of one image are one build, but two commands of one version need not be.
+    let is_one_build = old.engine.as_ref().zip(new.engine.as_ref()).is_some_and(|(old, new)| {
+        old.requested == new.requested
+            || old.resolved == new.resolved && old.resolved != old.version
+    });
+    is_one_build
+        && launchers[0].zip(launchers[1]).is_none_or(|(old, new)| old == new)
+        && case.setup.iter().all(|change| change.what == "engine")
+        && case.packages.is_empty()
+        && (&old.gpu, old.gpu_uuids.len()) == (&new.gpu, new.gpu_uuids.len())
 }
 
 /// Returns each flag's value, which is `on` for a switch. The values of a repeated flag are joined.

@@ -79,9 +79,13 @@ impl AnswerSchema {
     }
 
     pub fn judge(&self, answer: &str) -> Result<(), Problem> {
-        self.validator.validate(&parse(answer)?).map_err(|error| {
-            Problem::wrong_answer("the answer breaks its JSON Schema").quoting(located(&error))
-        })
+        let broken = Problem::wrong_answer("the answer breaks its JSON Schema");
+        self.complaint(&parse(answer)?).map_or(Ok(()), |complaint| Err(broken.quoting(complaint)))
+    }
+
+    /// Says how `json` breaks the schema, if it does.
+    pub fn complaint(&self, json: &Value) -> Option<String> {
+        self.validator.validate(json).err().map(|error| located(&error))
     }
 
     pub fn describe(&self) -> String {

@@ -1,21 +1,31 @@
-//! Judging answers. Nothing here touches a file, a clock or the network.
+//! The rules that one answer, or the answers of one check, must keep without any baseline.
 
+mod answer;
+pub mod chat;
 mod english;
 mod error_rate;
-pub mod fields;
 pub mod json;
+pub mod known_fields;
+pub mod limits;
 mod numbers;
 mod phrases;
+pub mod pooling;
 mod problem;
+pub mod request;
 pub mod sanity;
+mod shared;
 mod spelling;
 mod timing;
+mod transcripts;
 mod units;
 
+pub use answer::Answer;
 pub use error_rate::{WordErrors, align};
-pub use phrases::Phrases;
+pub use phrases::{Pattern, Phrases};
 pub use problem::Problem;
-pub use timing::{LatencyLimits, Timing, latency};
+pub use shared::AnswerRules;
+pub use timing::{LatencyLimits, Timing, latency, median};
+pub use transcripts::{Pooling, Transcripts, WordLimits, is_far};
 pub use units::TextStyle;
 
 #[cfg(test)]

@@ -10,7 +10,34 @@ use super::units::{APOSTROPHES, is_unspaced};
 pub struct Phrases {
     pub contains: Vec<String>,
     pub not_contains: Vec<String>,
-    pub matches: Vec<Regex>,
+    pub matches: Vec<Pattern>,
+}
+
+/// A regular expression. A compiled one can take a megabyte, so those of a file's rows are not kept.
+#[derive(Debug, Clone)]
+pub enum Pattern {
+    Compiled(Regex),
+    Source(String),
+}
+
+impl Pattern {
+    fn source(&self) -> &str {
+        match self {
+            Self::Compiled(regex) => regex.as_str(),
+            Self::Source(source) => source,
+        }
+    }
+
+    fn is_in(&self, answer: &str) -> Result<bool, Problem> {
+        // Models begin with a space and end with a line feed, which `^` and `$` should not mind.
+        let is_match = |regex: &Regex| regex.is_match(answer) || regex.is_match(answer.trim());
+        match self {
+            Self::Compiled(regex) => Ok(is_match(regex)),
+            Self::Source(source) => Regex::new(source).map(|it| is_match(&it)).map_err(|error| {
+                Problem::machine_fault("a row's `matches` is too large").quoting(error.to_string())
+            }),
+        }
+    }
 }
 
 impl Phrases {
@@ -27,11 +54,11 @@ impl Phrases {
         if let Some(phrase) = self.not_contains.iter().find(held) {
             return Err(problem("the answer has a forbidden word", format!("\"{phrase}\" is in")));
         }
-        // Models begin with a space and end with a line feed, which `^` and `$` should not mind.
-        let matched = |pattern: &Regex| pattern.is_match(answer) || pattern.is_match(answer.trim());
-        if let Some(pattern) = self.matches.iter().find(|pattern| !matched(pattern)) {
-            let subject = format!("/{pattern}/ is not in");
-            return Err(problem("the answer does not match", subject).incomplete());
+        for pattern in &self.matches {
+            if !pattern.is_in(answer)? {
+                let subject = format!("/{}/ is not in", pattern.source());
+                return Err(problem("the answer does not match", subject).incomplete());
+            }
         }
         Ok(())
     }
@@ -40,7 +67,7 @@ impl Phrases {
     pub fn describe(&self) -> Vec<String> {
         let contains = self.contains.iter().map(|phrase| format!("contains \"{phrase}\""));
         let lacks = self.not_contains.iter().map(|phrase| format!("does not contain \"{phrase}\""));
-        let matches = self.matches.iter().map(|pattern| format!("matches /{pattern}/"));
+        let matches = self.matches.iter().map(|pattern| format!("matches /{}/", pattern.source()));
         contains.chain(lacks).chain(matches).collect()
     }
 }

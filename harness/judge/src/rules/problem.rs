@@ -13,6 +13,8 @@ pub struct Problem {
     pub unanswered: bool,
     /// True if the server replied with an error in place of an answer.
     pub server_error: bool,
+    /// True if that error has a status from 400 to 499.
+    pub refused: bool,
     /// True if this machine failed, so that nothing is known about the server.
     pub machine_fault: bool,
     /// True if the answer lacks something that a longer one might have had.
@@ -29,6 +31,7 @@ impl Problem {
             kind,
             unanswered: false,
             server_error: false,
+            refused: false,
             machine_fault: false,
             incomplete: false,
             cut_off: false,
@@ -93,9 +96,7 @@ impl Problem {
 
     /// Returns the server's own words, if it replied with an error.
     pub fn server_message(&self) -> Option<String> {
-        let in_summary =
-            self.summary.split_once(": ").map_or(&*self.summary, |(_, message)| message);
-        self.server_error.then(|| self.quote.as_deref().unwrap_or(in_summary).to_owned())
+        self.server_error.then(|| self.quote.clone().unwrap_or_default())
     }
 
     pub fn describe(&self, private: bool) -> String {

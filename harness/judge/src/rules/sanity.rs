@@ -44,6 +44,18 @@ pub fn judge(answer: &str, spoken: Spoken, allowed: &[AnswerDefect]) -> Result<(
     Ok(())
 }
 
+/// Fails if `text` is nothing but the token that a model picks when its logits are NaN. Unlike a loop,
+/// no healthy model gives this, whatever the prompt.
+pub fn judge_stuck(text: &str) -> Result<(), Problem> {
+    let text = text.trim();
+    let is_only = |stuck: char| text.len() >= 8 && text.chars().all(|it| it == stuck);
+    if ['!', '\u{fffd}', '\0'].into_iter().any(is_only) {
+        let summary = "the answer is one character over and over, as when logits are NaN";
+        return Err(Problem::garbage(summary).quoting(format!("\"{text}\"")));
+    }
+    Ok(())
+}
+
 fn garbage(answer: &str) -> Option<&'static str> {
     static SPECIAL_TOKEN: LazyLock<Regex> =
         pattern!(r"<\|[\w.]+\|>|<0x[0-9A-F]{2}>|<unk>|<pad>|\p{Ll}[Ġ▁]\w+[Ġ▁]");

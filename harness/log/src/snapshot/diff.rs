@@ -3,16 +3,13 @@
 use std::collections::BTreeSet;
 
 use model::support::secrets::MASK;
-use model::{Change, ChangeKind, MAX_MODEL_LEN};
+use model::{Claim, KV_CAPACITY, MAX_MODEL_LEN, Outcome, Subject};
 
 use super::capacity::{count_differently, is_same_fitted_length, kv_capacities};
 use super::warmup::{Snapshot, states_kv_capacity};
 
-/// The share of the KV cache's capacity that a run may lose against its snapshot.
-pub const KV_TOLERANCE: f64 = 0.10;
-
-/// Returns the changes, sorted by kind. `kv_tolerance` is the share of the KV cache that may be lost: 0.1 for 10%.
-pub fn diff(old: &Snapshot, new: &Snapshot, kv_tolerance: f64) -> Vec<Change> {
+/// Returns a claim for each difference. `kv_tolerance` is the share of the KV cache that may be lost: 0.1 for 10%.
+pub fn diff(old: &Snapshot, new: &Snapshot, kv_tolerance: f64) -> Vec<Claim> {
     let (before, after) = (old.digest_beside(new), new.digest_beside(old));
     let facts: BTreeSet<_> = before.facts.keys().chain(after.facts.keys()).collect();
     let ignores_length = is_same_fitted_length(old, new, kv_tolerance);
@@ -22,31 +19,43 @@ pub fn diff(old: &Snapshot, new: &Snapshot, kv_tolerance: f64) -> Vec<Change> {
         .filter_map(|fact| fact_change(fact, before.values(fact), after.values(fact)))
         .chain(kv_cache_change(old, new, kv_tolerance))
         .collect();
-    for (kind, label, these, those) in [
-        (ChangeKind::NewError, "new error", &after.errors, &before.errors),
-        (ChangeKind::NewWarning, "new warning", &after.warnings, &before.warnings),
-        (ChangeKind::FindingVanished, "error gone", &before.errors, &after.errors),
-        (ChangeKind::FindingVanished, "warning gone", &before.warnings, &after.warnings),
-    ] {
-        let is_only_here =
-            |text: &&String| !those.iter().any(|other| are_same_if_unmasked(text, other));
-        let only_here = these.difference(those).filter(is_only_here);
-        changes.extend(only_here.map(|text| Change { kind, text: format!("{label}: {text}") }));
-    }
-    changes.sort_by_key(|change| change.kind);
+    changes.extend(finding_changes(Subject::Error, "error", &before.errors, &after.errors));
+    changes.extend(finding_changes(Subject::Warning, "warning", &before.warnings, &after.warnings));
+    changes.sort_by_key(|claim| (claim.outcome == Outcome::Better, claim.old.is_none()));
     changes
 }
 
-fn fact_change(fact: &str, old: Option<String>, new: Option<String>) -> Option<Change> {
-    let (kind, text) = match (old, new) {
-        (Some(old), Some(new)) if old != new => {
-            (ChangeKind::FactChanged, format!("{old} -> {new}"))
-        }
-        (Some(old), None) => (ChangeKind::FactVanished, format!("{old} -> (not logged)")),
-        (None, Some(new)) => (ChangeKind::NewFact, format!("(not logged) -> {new}")),
-        _ => return None,
+/// Returns a claim for each fingerprint that only one side logged. `noun` is what a reader calls one.
+pub fn finding_changes(
+    subject: Subject,
+    noun: &str,
+    old: &BTreeSet<String>,
+    new: &BTreeSet<String>,
+) -> Vec<Claim> {
+    let only_in = |these: &BTreeSet<String>, those: &BTreeSet<String>| -> Vec<String> {
+        let is_only_here =
+            |text: &&String| !those.iter().any(|other| are_same_if_unmasked(text, other));
+        these.difference(those).filter(is_only_here).cloned().collect()
     };
-    Some(Change { kind, text: format!("{fact}: {text}") })
+    let added = only_in(new, old).into_iter().map(|text| Claim {
+        new: Some(text.clone()),
+        ..Claim::new(subject, &text, Outcome::Changed, format!("new {noun}: {text}"))
+    });
+    let gone = only_in(old, new).into_iter().map(|text| Claim {
+        old: Some(text.clone()),
+        ..Claim::new(subject, &text, Outcome::Better, format!("{noun} gone: {text}")).not_owed()
+    });
+    added.chain(gone).collect()
+}
+
+fn fact_change(fact: &str, old: Option<String>, new: Option<String>) -> Option<Claim> {
+    let [before, after] = [&old, &new].map(|value| value.as_deref().unwrap_or("(not logged)"));
+    let why = format!("{fact}: {before} -> {after}");
+    (old != new).then(|| Claim {
+        old,
+        new,
+        ..Claim::new(Subject::Setting, fact, Outcome::Changed, why)
+    })
 }
 
 /// Returns true if two texts differ only in words that one of them has masked. Which words are masked
@@ -63,13 +72,12 @@ fn are_same_if_unmasked(a: &str, b: &str) -> bool {
     a.clone().zip(b.clone()).all(is_same_word) && a.clone().count() == b.count() && a.count() > 1
 }
 
-fn kv_cache_change(old: &Snapshot, new: &Snapshot, tolerance: f64) -> Option<Change> {
+fn kv_cache_change(old: &Snapshot, new: &Snapshot, tolerance: f64) -> Option<Claim> {
     let (name, before, after) = kv_capacities(old, new)?;
     let lost = (before - after) / before;
-    (lost > tolerance).then(|| Change {
-        kind: ChangeKind::KvCacheShrank,
-        text: format!("{name}: {before} -> {after} (-{:.1}%)", 100.0 * lost),
-    })
+    let why = format!("{name}: {before} -> {after} (-{:.1}%)", 100.0 * lost);
+    let claim = Claim::new(Subject::KvCapacity, KV_CAPACITY, Outcome::Worse, why);
+    (lost > tolerance).then(|| claim.between(before, after))
 }
 
 /// Why the KV capacity of two warm-ups cannot be compared.
@@ -92,8 +100,8 @@ pub fn kv_gap(old: &Snapshot, new: &Snapshot) -> Option<KvGap> {
 
 /// Returns what `baseline` becomes when `candidate` is accepted. An unchanged warm-up leaves the
 /// stored measurements as they are, so that they neither churn in git nor creep downwards.
-pub fn updated(baseline: &Snapshot, candidate: &Snapshot) -> Snapshot {
-    let changes = diff(baseline, candidate, KV_TOLERANCE);
+pub fn updated(baseline: &Snapshot, candidate: &Snapshot, kv_tolerance: f64) -> Snapshot {
+    let changes = diff(baseline, candidate, kv_tolerance);
     let knows_more =
         baseline.digest_version < candidate.digest_version && baseline.digest != candidate.digest;
     let changed_unit = kv_gap(baseline, candidate) == Some(KvGap::NotLogged)
@@ -103,7 +111,7 @@ pub fn updated(baseline: &Snapshot, candidate: &Snapshot) -> Snapshot {
     let (mut kept, other) =
         if is_same { (baseline.clone(), candidate) } else { (candidate.clone(), baseline) };
     // Once a loss is accepted, the other states' baselines would report it a second time.
-    let has_shrunk = changes.iter().any(|change| change.kind == ChangeKind::KvCacheShrank);
+    let has_shrunk = changes.iter().any(|change| change.subject == Subject::KvCapacity);
     if !has_shrunk && !changed_count {
         kept.add_missing_boots(other);
     }

@@ -5,6 +5,6 @@ mod diff;
 mod format;
 mod warmup;
 
-pub use capacity::is_same_fitted_length;
-pub use diff::{KV_TOLERANCE, KvGap, diff, kv_gap, updated};
+pub use capacity::{is_same_fitted_length, kv_capacities};
+pub use diff::{KvGap, diff, finding_changes, kv_gap, updated};
 pub use warmup::{BOOT_SECONDS, Snapshot, cache_state};

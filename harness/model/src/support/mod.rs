@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod hash;
+pub mod json;
 pub mod litter;
 mod pattern;
 pub mod places;

@@ -8,9 +8,9 @@ use suite::{Case, CheckSpec};
 
 use super::executor::Executor;
 use super::load::run_load;
-use super::observer::Purpose;
 use super::server::Server;
-use crate::checks::{PreparedCheck, Session, SessionConfig};
+use super::stop::{Stop, unless_stopped};
+use crate::checks::{Begun, PreparedCheck, Session, SessionConfig};
 use crate::support::clock::{self, Stopwatch};
 
 /// vLLM logs some errors only after it has answered.
@@ -32,6 +32,7 @@ pub struct CaseChecks {
     pub first_section: usize,
     pub seconds: f64,
     pub was_suspended: bool,
+    pub was_interrupted: bool,
 }
 
 /// A case that is about to be checked on a ready server.
@@ -42,8 +43,8 @@ pub struct CaseToCheck<'a> {
     /// There is one for each of the case's checks.
     pub checks: &'a [PreparedCheck],
     pub gpus: &'a [Gpu],
-    pub purpose: Purpose,
     pub earlier_answers: CaseAnswers,
+    pub wer: f64,
 }
 
 /// Runs the checks, each in a section of the log of its own. It ends early if the server fails.
@@ -51,8 +52,13 @@ pub async fn run_checks(to_check: &CaseToCheck<'_>, server: &mut Server) -> Case
     let stopwatch = Stopwatch::start();
     let mut seen =
         CaseChecks { first_section: server.begin_section().await, ..CaseChecks::default() };
-    seen.failure = seen.send_and_settle(to_check, server).await.err();
+    match seen.send_and_settle(to_check, server).await {
+        Ok(()) => {}
+        Err(Stop::Failed(failure)) => seen.failure = Some(failure),
+        Err(Stop::Interrupted) => seen.was_interrupted = true,
+    }
     server.has_failed_request |= seen.failure.is_some()
+        || seen.was_interrupted
         || seen.session_error.is_some()
         || seen.checks.iter().any(|check| !check.result.passed);
     seen.seconds = stopwatch.seconds();
@@ -65,8 +71,8 @@ impl CaseChecks {
         &mut self,
         to_check: &CaseToCheck<'_>,
         server: &mut Server,
-    ) -> Result<(), ServerFailure> {
-        let CaseToCheck { executor, case, checks, purpose, .. } = *to_check;
+    ) -> Result<(), Stop> {
+        let CaseToCheck { executor, case, checks, .. } = *to_check;
         // A server that someone else started may serve another model, even to a case with no checks.
         let must_serve_model = !server.is_ours() && case.model.is_some();
         if must_serve_model || !checks.is_empty() {
@@ -76,11 +82,12 @@ impl CaseChecks {
                 model: case.model.clone(),
                 required_aliases: must_serve_model.then(|| served_names(case)),
                 request_timeout: case.timeouts.request,
-                logprobs: purpose == Purpose::Compare,
+                has_dummy_weights: case.args.value(&["--load-format"]) == Some("dummy"),
+                wer: to_check.wer,
                 earlier_answers: to_check.earlier_answers.clone(),
                 secrets: executor.secrets.clone(),
             };
-            match server.while_alive(Session::open(config)).await? {
+            match unless_stopped(executor, server, Session::open(config)).await? {
                 Ok(session) => self.send(to_check, server, &session).await?,
                 Err(error) => self.session_error = Some(format!("{error:#}")),
             }
@@ -90,10 +97,10 @@ impl CaseChecks {
         let settle = clock::sleep(case.timeouts.settle);
         let describe = server.describe();
         let ((), (version, surface)) =
-            server.while_alive(async { tokio::join!(settle, describe) }).await?;
+            unless_stopped(executor, server, async { tokio::join!(settle, describe) }).await?;
         self.version = version;
         self.surface = surface;
-        server.verify_alive(false).await
+        Ok(server.verify_alive(false).await?)
     }
 
     async fn send(
@@ -101,33 +108,50 @@ impl CaseChecks {
         to_check: &CaseToCheck<'_>,
         server: &mut Server,
         session: &Session,
-    ) -> Result<(), ServerFailure> {
+    ) -> Result<(), Stop> {
         let CaseToCheck { executor, case, checks, gpus, .. } = *to_check;
         self.model = Some(session.model().to_owned());
         let progress = executor.progress(&case.name);
         for (check, written) in checks.iter().zip(&case.checks) {
             progress(Activity::Checking(check.name().to_owned()));
             let section = server.begin_section().await;
-            let (result, failure, is_engine_moving) =
-                match (session.begin_load(check), &written.spec) {
-                    (Some(load), CheckSpec::Load(spec)) => {
-                        // Boxed, since thousands of waiting cases would each have room for it.
-                        let end =
-                            Box::pin(run_load(executor, server, case, gpus, spec, load)).await;
-                        (end.result, end.failure, end.is_engine_moving)
+            let mut follow_up_section = None;
+            let (result, stop, is_engine_moving) = match (session.begin(check), &written.spec) {
+                (Begun::Asking(mut asking), _) => {
+                    // Boxed, since thousands of waiting cases would each have room for these futures.
+                    if unless_stopped(executor, server, Box::pin(asking.ask())).await? {
+                        follow_up_section = Some(server.begin_section().await);
+                        unless_stopped(executor, server, Box::pin(asking.follow_up())).await?;
                     }
-                    _ => (server.while_alive(Box::pin(session.run(check))).await?, None, false),
-                };
+                    (
+                        unless_stopped(executor, server, Box::pin(asking.finish())).await?,
+                        None,
+                        false,
+                    )
+                }
+                (Begun::Load(load), CheckSpec::Load(spec)) => {
+                    let end = Box::pin(run_load(executor, server, case, gpus, spec, *load)).await;
+                    (end.result, end.stop, end.is_engine_moving)
+                }
+                (Begun::Load(_), _) => unreachable!("a load is prepared from a load's table"),
+            };
             let may_be_frozen = result.unanswered && !is_engine_moving;
             let may_log_an_error = !result.passed || result.refusal.is_some();
             let rejects_ignored_fields = check.rejects_ignored_fields();
-            self.checks.push(CheckRun { result, section, rejects_ignored_fields });
-            if let Some(failure) = failure {
-                return Err(failure);
+            self.checks.push(CheckRun {
+                result,
+                section,
+                follow_up_section,
+                rejects_ignored_fields,
+            });
+            if let Some(stop) = stop {
+                return Err(stop);
             }
             if may_log_an_error {
                 server.read_log_until_quiet(AFTER_AN_ERROR).await;
-                server.verify_alive(may_be_frozen).await?;
+                let verified =
+                    executor.interrupt.run_until_cancelled(server.verify_alive(may_be_frozen));
+                verified.await.ok_or(Stop::Interrupted)??;
             }
         }
         Ok(())
@@ -135,7 +159,7 @@ impl CaseChecks {
 }
 
 /// Returns the names that the case gives its model with `--served-model-name`.
-fn served_names(case: &Case) -> Vec<String> {
+pub fn served_names(case: &Case) -> Vec<String> {
     let mut names = Vec::new();
     for (flag, values) in case.args.flags() {
         if flag == "--served-model-name" {

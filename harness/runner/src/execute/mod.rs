@@ -10,6 +10,7 @@ mod reproduce;
 mod server;
 mod shared_boot;
 mod side;
+mod stop;
 
 pub use executor::{Executor, ExecutorSettings};
 pub use job::execute;

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
+use model::support::hash;
 use model::support::secrets::{MASK, is_secret_name};
-use model::{CaseAnswers, Expectations, NotRun, Observation, ServerRun, ServerSetup, Timings};
-use suite::Case;
+use model::{
+    CaseAnswers, Expectations, NotRun, Observation, ServerRun, ServerSetup, Timings, Tolerances,
+};
+use suite::{Case, Engine, ImageSource, Kind};
 
 /// What a job's boots are for.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -12,7 +15,7 @@ pub enum Purpose {
     Run,
     /// A case that failed is tried again. With `--cold`, each such boot starts with no compiled graphs.
     Retry,
-    /// Each boot starts with no compiled graphs, and chat requests ask for logprobs.
+    /// Each boot starts with no compiled graphs.
     Compare,
 }
 
@@ -21,8 +24,13 @@ pub trait Observer: Send {
     /// Returns where to write the log of a boot whose first case is `case`.
     fn log_path(&self, side: usize, case: &str) -> PathBuf;
 
-    /// Returns the answers that those of `case` will be held against: the baseline's, or the other side's.
+    /// Returns the answers that those of `case` will be compared with: the baseline's, or the other side's.
     fn earlier_answers(&self, side: usize, case: &str, gpu: Option<&str>) -> CaseAnswers;
+
+    /// Returns OLD or NEW, if the side is one of a comparison.
+    fn side_name(&self, side: usize) -> Option<&'static str>;
+
+    fn tolerances(&self) -> Tolerances;
 
     /// Returns true if anything went wrong in `observation`, expected or not.
     fn finds_failures(&self, observation: &Observation) -> bool;
@@ -52,13 +60,25 @@ pub fn observation_of(case: &Case, run: Result<ServerRun, NotRun>) -> Observatio
             model: case.model.clone(),
             revision: case.args.value(&["--revision"]).map(str::to_owned),
             flags: case.args.described(),
+            launcher: Some(launcher_hash(&case.engine)),
             variables: case.env.iter().map(without_secret).collect(),
         },
         seconds: 0.0,
         timings: Timings::default(),
         notes: Vec::new(),
+        private_texts: Vec::new(),
         run,
     }
+}
+
+/// Hashes all of `engine` but the name of its image or wheel, of which one build can have several.
+fn launcher_hash(engine: &Engine) -> String {
+    let mut engine = Engine { api_key: None, ..engine.clone() };
+    engine.install.wheel = None;
+    if let Kind::Container(image) = &mut engine.kind {
+        image.source = ImageSource::Reference(String::new());
+    }
+    hash::key([serde_json::to_string(&engine).unwrap_or_default()])
 }
 
 fn without_secret((name, value): (&String, &String)) -> (String, String) {

@@ -1,5 +1,6 @@
 //! A shell script that repeats a case's boot and requests without warmcheck. Pure.
 
+use model::CheckRun;
 use model::support::secrets::Secrets;
 use model::support::text::one_line;
 use suite::Case;
@@ -13,6 +14,7 @@ const NO_PROXY: &str = r#"export no_proxy="127.0.0.1,localhost,${no_proxy:-${NO_
 pub fn script(
     case: &Case,
     checks: &[PreparedCheck],
+    results: &[CheckRun],
     launch: &[String],
     model: &str,
     secrets: &Secrets,
@@ -28,9 +30,12 @@ pub fn script(
         lines.push(r#": "${API_KEY:?set it to any key}""#.to_owned());
     }
     lines.extend_from_slice(launch);
-    for check in checks {
+    for (at, check) in checks.iter().enumerate() {
+        let first = results.get(at).map_or(&[][..], |it| &it.result.items_to_show);
         lines.push(format!("\n# {}", one_line(&secrets.mask(check.name()), 200)));
-        for command in check.reproduce(model, case.model.as_deref().unwrap_or(model), has_api_key) {
+        for command in
+            check.reproduce(first, model, case.model.as_deref().unwrap_or(model), has_api_key)
+        {
             lines.push(secrets.mask(&command) + "\necho");
         }
     }

@@ -24,7 +24,7 @@ impl SharedBoot {
     }
 
     /// Records how the current case went, and returns true if `next` may run on the same server.
-    pub fn admits(
+    pub fn accepts(
         &mut self,
         current: &PlannedCase,
         run: &ServerRun,

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use model::gpu::Gpu;
 use model::{
-    Activity, Build, CapturedLog, CheckRun, MachineFault, NotRun, Observation, ServerExit,
-    ServerFailure, ServerRun, Timings,
+    Activity, Build, CapturedLog, CheckRun, Finding, MachineFault, NotRun, Observation, ServerExit,
+    ServerFailure, ServerRun, Severity, Timings,
 };
 use suite::Case;
 
-use super::case_checks::{CaseChecks, CaseToCheck, run_checks};
+use super::case_checks::{CaseChecks, CaseToCheck, run_checks, served_names};
 use super::executor::{Executor, PreparedServer};
 use super::observer::{Observer, Purpose, observation_of};
 use super::reproduce;
@@ -117,8 +117,7 @@ impl<'a> SideRunner<'a> {
     ) -> Result<(), NotRun> {
         let (executor, launched) = (self.executor, Stopwatch::start());
         let mut server = self.start(boot, allocation, observer).await?;
-        let served = executor.unless_interrupted(self.serve(&mut server, boot, observer)).await;
-        let served = served.and_then(|served| served);
+        let served = self.serve(&mut server, boot, observer).await;
         let before_launch = boot.discovered.as_ref().map_or(0.0, |it| it.waited + it.preparation);
         let life = launched.seconds() - before_launch;
 
@@ -127,7 +126,9 @@ impl<'a> SideRunner<'a> {
         let log = match &served {
             Ok(StopReason::BootFailed(failure)) => server.stop(Some(failure), false).await,
             Ok(StopReason::CaseEnded(seen)) => {
-                server.stop(seen.failure.as_ref(), is_idle(&seen.checks)).await
+                server
+                    .stop(seen.failure.as_ref(), is_idle(&seen.checks) && !seen.was_interrupted)
+                    .await
             }
             Ok(StopReason::NeedsNewBoot(observation)) => {
                 server
@@ -186,8 +187,7 @@ impl<'a> SideRunner<'a> {
             return Err(NotRun::Interrupted);
         }
         let (case, backend) = (&self.current_case(boot), &*self.prepared.backend);
-        if self.purpose == Purpose::Compare {
-            let side = if self.side == 0 { "OLD" } else { "NEW" };
+        if let Some(side) = observer.side_name(self.side) {
             let engine = &backend.engine().build.requested;
             executor.notice(&format!("{} on {engine}, as {side}", case.name));
         }
@@ -248,7 +248,8 @@ impl<'a> SideRunner<'a> {
         let repository = weights::repository_folder(&first);
         let downloaded = || weights::downloaded_bytes(&repository);
         let progress = self.executor.progress(&first.name);
-        if let Err(failure) = server.until_ready(first.timeouts, downloaded, &progress).await {
+        let ready = server.until_ready(first.timeouts, downloaded, &progress);
+        if let Err(failure) = self.executor.unless_interrupted(ready).await? {
             return Ok(StopReason::BootFailed(failure));
         }
         boot.seconds = Some(booting.seconds());
@@ -261,18 +262,19 @@ impl<'a> SideRunner<'a> {
                 case: &case,
                 checks: &planned.checks,
                 gpus: &boot.gpus,
-                purpose: self.purpose,
+                wer: observer.tolerances().wer,
                 earlier_answers: observer.earlier_answers(self.side, &case.name, gpu),
             };
             let seen = run_checks(&to_check, server).await;
-            let Some(next) = self.remaining.get(1).filter(|_| seen.failure.is_none()) else {
+            let may_go_on = seen.failure.is_none() && !seen.was_interrupted;
+            let (Some(next), true) = (self.remaining.get(1), may_go_on) else {
                 return Ok(StopReason::CaseEnded(seen));
             };
             let log = server.log_so_far().await.map_err(MachineFault::of)?;
             let observation = self.observe_case(boot, seen, log);
             let has_failures = observer.finds_failures(&observation);
-            let admits = |run| boot.shared.admits(planned, run, has_failures, next);
-            if !observation.run.as_ref().is_ok_and(admits) {
+            let accepts = |run| boot.shared.accepts(planned, run, has_failures, next);
+            if !observation.run.as_ref().is_ok_and(accepts) {
                 return Ok(StopReason::NeedsNewBoot(Box::new(observation)));
             }
             self.end_case(observation, observer);
@@ -298,16 +300,29 @@ impl<'a> SideRunner<'a> {
         mut log: Option<CapturedLog>,
     ) -> Observation {
         let planned = &self.remaining[0];
-        if let Some(log) = &mut log {
-            log.report.findings.retain(|it| it.section.is_none_or(|at| at >= seen.first_section));
+        let (mut earlier_warnings, mut logged) = (Vec::new(), String::new());
+        if let Some(CapturedLog { report, .. }) = &mut log {
+            let is_earlier =
+                |it: &mut Finding| it.section.is_some_and(|at| at < seen.first_section);
+            let earlier = report.findings.extract_if(.., is_earlier);
+            earlier_warnings
+                .extend(earlier.filter(|it| it.severity == Severity::Warning).map(|it| it.text()));
+            logged.extend(
+                report
+                    .findings
+                    .iter()
+                    .map(Finding::text)
+                    .chain(report.root_cause.iter().map(|it| it.text())),
+            );
         }
         let case = self.current_case(boot);
-        let model = seen.model.as_deref().or(case.model.as_deref()).unwrap_or_default();
+        let model = seen.model.or(served_names(&case).into_iter().next()).or(case.model.clone());
         let script = reproduce::script(
             &case,
             &planned.checks,
+            &seen.checks,
             &boot.launch_script,
-            model,
+            &model.unwrap_or_default(),
             &self.executor.secrets,
         );
         let run = ServerRun {
@@ -320,11 +335,15 @@ impl<'a> SideRunner<'a> {
             checks: seen.checks,
             served_version: seen.version,
             surface: seen.surface,
+            earlier_warnings,
             was_suspended: seen.was_suspended,
+            was_interrupted: seen.was_interrupted,
             shared_with: (case.name != boot.first_case).then(|| boot.first_case.clone()),
             script,
         };
         let mut observation = self.observation(boot, Ok(run));
+        observation.private_texts =
+            planned.checks.iter().flat_map(|it| it.private_texts_in(&logged)).collect();
         observation.timings.checks = seen.seconds;
         observation.seconds += seen.seconds;
         observation

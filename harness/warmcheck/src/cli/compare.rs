@@ -26,8 +26,8 @@ pub struct CompareArgs {
     /// Where results go [default: a new folder under .warmcheck/runs]
     #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
     out: Option<PathBuf>,
-    /// With `changed`, REVIEW exits 1 too
-    #[arg(long, value_name = "STATUS", default_value = "failed", hide_possible_values = true)]
+    /// With `failed`, REVIEW exits 0
+    #[arg(long, value_name = "STATUS", default_value = "changed", hide_possible_values = true)]
     fail_on: FailOn,
     /// Only the Kth of N even parts of the selected cases
     #[arg(long, value_name = "K/N")]
@@ -86,6 +86,9 @@ fn boot(
                 return Ok((compared.await?, folder));
             }
         };
-        workflow::compare_with_stored(&executor, batch, booted, stored, &tolerances, out).await
+        let named = workspace.suite.engines.get(&booted.0);
+        let is_own = plan.iter().all(|planned| named == Some(&planned.case.engine));
+        workflow::compare_with_stored(&executor, batch, booted, stored, is_own, &tolerances, out)
+            .await
     })
 }

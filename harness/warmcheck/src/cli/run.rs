@@ -76,7 +76,7 @@ pub fn run(args: RunArgs, suite: &Path) -> Result<Exit> {
         suite: suite.to_owned(),
         locked,
         other_engine: args.engine.is_some(),
-        wer: workspace.suite.tolerances.wer,
+        tolerances: workspace.suite.tolerances,
     };
     snapshots.verify(&cases.iter().filter(|it| it.runs_here()).map(PlannedCase::name).collect())?;
     let mode = Mode::Run { snapshots, retries: args.retries, isolate: args.isolate };

@@ -1,51 +1,51 @@
 //! Folds warnings that vLLM repeats for each tensor or layer, so that they crowd out nothing else.
 
-const PREFIX: &str = "new warning: ";
-const FEWEST_FOLDED: usize = 4;
+use model::{Claim, Subject};
 
-/// Shortens each long run of warnings that differ in one word to its first line and a count.
-pub fn fold(lines: &[String]) -> Vec<String> {
-    let mut folded = Vec::new();
-    for run in lines.chunk_by(|a, b| are_alike(a, b)) {
-        if run.len() < FEWEST_FOLDED {
-            folded.extend_from_slice(run);
+const MIN_FOLDED: usize = 4;
+
+/// Returns a line for each claim. A long run of new warnings that differ in one word gets one, with a count.
+pub fn lines(claims: &[&Claim]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for run in claims.chunk_by(|a, b| are_alike(a, b)) {
+        if run.len() < MIN_FOLDED {
+            lines.extend(run.iter().map(|claim| claim.text()));
         } else {
             // The count goes first, since a long line is cut at its end.
-            folded.push(run[0].replacen(PREFIX, &format!("{} new warnings like: ", run.len()), 1));
+            lines.push(format!("{} new warnings like: {}", run.len(), run[0].name));
         }
     }
-    folded
+    lines
 }
 
-fn are_alike(a: &str, b: &str) -> bool {
-    let [Some(a), Some(b)] = [a, b].map(|line| line.trim_start().strip_prefix(PREFIX)) else {
-        return false;
-    };
-    let (a, b): (Vec<_>, Vec<_>) = (a.split(' ').collect(), b.split(' ').collect());
-    let differing = a.iter().zip(&b).filter(|(a, b)| a != b).count();
-    a.len() == b.len() && a.len() > 2 && differing == 1
+fn are_alike(a: &Claim, b: &Claim) -> bool {
+    let is_new_warning = |claim: &Claim| claim.subject == Subject::Warning && claim.new.is_some();
+    let [left, right] = [a, b].map(|claim| claim.name.split(' ').collect::<Vec<_>>());
+    let differing = left.iter().zip(&right).filter(|(a, b)| a != b).count();
+    is_new_warning(a)
+        && is_new_warning(b)
+        && left.len() == right.len()
+        && left.len() > 2
+        && differing == 1
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use model::Outcome;
 
-    fn numbered(line: &str, count: usize) -> Vec<String> {
-        (0..count).map(|number| line.replace('N', &number.to_string())).collect()
-    }
+    use super::*;
 
     #[test]
     fn only_a_long_run_of_warnings_is_folded() {
-        let kept = [
-            numbered("new error: cannot load layers.N at all", 5),
-            numbered("new warning: rank N is slow", 3),
-            numbered("new warning: rank N waits for rank N", 5),
-            numbered("factN: 1 -> 2", 5),
-        ]
-        .concat();
-        let all = [numbered("new warning: cast layers.N to bfloat16", 115), kept.clone()].concat();
-        let folded = fold(&all);
-        assert_eq!(folded[0], "115 new warnings like: cast layers.0 to bfloat16");
-        assert_eq!(folded[1..], kept);
+        let lines_of = |subject, count: usize| {
+            let claim = |layer| {
+                let text = format!("no kernel for layer{layer}");
+                Claim::new(subject, &text, Outcome::Changed, &text).between("", &text)
+            };
+            lines(&Vec::from_iter(&Vec::from_iter((0..count).map(claim))))
+        };
+        assert_eq!(lines_of(Subject::Warning, 4), ["4 new warnings like: no kernel for layer0"]);
+        assert_eq!(lines_of(Subject::Warning, 3).len(), 3);
+        assert_eq!(lines_of(Subject::Setting, 4).len(), 4);
     }
 }

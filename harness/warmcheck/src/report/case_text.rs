@@ -4,7 +4,9 @@ use std::path::Path;
 
 use console::{Alignment as Padding, Style, measure_text_width, pad_str};
 use model::support::text::{duration, one_line};
-use model::{Alignment, CaseResult, CheckResult, FailOn, FaultStage, Status, case_files};
+use model::{
+    Alignment, BaselineFile, CaseResult, CheckResult, FailOn, FaultStage, Status, case_files,
+};
 
 use super::overview::{Attention, attention, label};
 use super::text::{LINE_LIMIT, TextBuilder, more, style};
@@ -154,19 +156,17 @@ fn changes(lines: &mut TextBuilder, case: &CaseResult, run_folder: &Path) {
         }
         more(lines, "      ", changes.len(), ITEMS_SHOWN);
     };
+    let changes = |file| case.differences_from(file).map(|claim| &claim.why).collect::<Vec<_>>();
     let mut can_accept = false;
     if let Some(snapshot) = &case.snapshot {
-        let changes = snapshot.changes.iter().map(|change| &change.text);
-        list(format!("the warm-up differs from {}", snapshot.path.display()), changes.collect());
-        can_accept |=
-            snapshot.candidate && (case.status == Status::Changed || !snapshot.changes.is_empty());
+        let changes = changes(BaselineFile::Snapshot);
+        can_accept |= snapshot.candidate && (case.status == Status::Changed || !changes.is_empty());
+        list(format!("the warm-up differs from {}", snapshot.path.display()), changes);
     }
     if let Some(answers) = &case.answer_baseline {
-        list(
-            format!("the answers differ from {}", answers.path.display()),
-            answers.changes.iter().collect(),
-        );
-        can_accept |= answers.candidate && !answers.changes.is_empty();
+        let changes = changes(BaselineFile::Answers);
+        can_accept |= answers.candidate && !changes.is_empty();
+        list(format!("the answers differ from {}", answers.path.display()), changes);
     }
     if can_accept {
         lines.push(&format!("    if that is right: {}", wording::accept_command(run_folder)));

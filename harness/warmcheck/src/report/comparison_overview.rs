@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use model::support::text::{count, excerpts_from_word, one_line};
 use model::{
-    CaseComparison, Comparison, Conclusion, Divergence, Effect, Exit, FailOn, PackageChange,
-    PackageRole,
+    CaseComparison, Claim, Comparison, Conclusion, Divergence, Exit, FailOn, PackageChange,
+    PackageRole, not_checked,
 };
 
 use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
 use super::text::{self, TextBuilder};
-use super::{load_text, side_by_side, wording};
+use super::{alike, load_text, side_by_side, wording};
 
 /// Lists the suspects one a line, then the other packages in brief.
 pub fn package_diff_text(changes: &[PackageChange]) -> String {
@@ -96,14 +96,13 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
         Conclusion::Review => Attention::Notice,
         Conclusion::Safe => Attention::Green,
     };
-    // What was not compared has its own list in the report.
-    let is_gap = |text: &str| {
-        case.not_checked.iter().any(|gap| text.ends_with(&format!("{} ({})", gap.what, gap.why)))
-    };
-    let others =
-        case.differences.iter().filter(|each| each.text != case.reason && !is_gap(&each.text));
-    let remarks: Vec<String> =
-        others.filter(|each| each.effect != Effect::Note).map(|each| each.text.clone()).collect();
+    let is_shown = |claim: &&Claim| claim.is_a_difference() || claim.needs_review();
+    let others: Vec<&Claim> =
+        case.claims.iter().filter(is_shown).filter(|it| it.text() != case.reason).collect();
+    // What was not checked has its own list in the report.
+    let owed: Vec<&Claim> =
+        others.iter().copied().filter(|it| it.owed && it.is_a_difference()).collect();
+    let remarks = alike::lines(&owed);
     let sides = || case.new.iter().chain(&case.old);
     let hint = match &case.cause {
         Some(fault) => fault.hint.clone(),
@@ -111,8 +110,8 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
     };
     let mut text = TextBuilder::plain();
     text.push(&format!("{label} {}: {}", case.name, case.reason));
-    for difference in case.differences.iter().filter(|each| each.text != case.reason) {
-        text.push(&format!("    {}", difference.text));
+    for line in alike::lines(&others) {
+        text.push(&format!("    {line}"));
     }
     for answer in case.answers.iter().filter(|answer| answer.divergence != Divergence::Noise) {
         let (old, new) = excerpts_from_word(&answer.old, &answer.new);
@@ -138,7 +137,7 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
             .collect(),
         speed: load_text::of_comparison(case),
         text: text.finish(),
-        not_checked: case.not_checked.clone(),
+        not_checked: not_checked(&case.claims).cloned().collect(),
         location: sides().next().and_then(|side| wording::location(side, case.cause.as_ref())),
         ..Default::default()
     }

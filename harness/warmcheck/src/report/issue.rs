@@ -7,7 +7,7 @@ use model::support::files::folder_of;
 use model::support::places;
 use model::support::secrets::Secrets;
 use model::support::text::{one_line, sanitize};
-use model::{CaseComparison, CaseResult, CheckResult, Runner, pattern};
+use model::{CaseComparison, CaseResult, CheckResult, Claim, Runner, pattern};
 use regex::Regex;
 
 use super::attachments::traceback;
@@ -23,7 +23,7 @@ const PACKAGES: [&str; 7] = [
     "flashinfer-python",
     "mistral-common",
 ];
-const LONGEST_BLOCK: usize = 16_000;
+const MAX_BLOCK_CHARS: usize = 16_000;
 
 /// What a bug report is written from.
 pub struct BugReport<'a> {
@@ -106,21 +106,12 @@ fn environment(case: &CaseResult, runner: Option<&Runner>) -> String {
 }
 
 fn description(case: &CaseResult, comparison: Option<&CaseComparison>) -> String {
-    let mut lines = vec![comparison.map_or(&case.reason, |it| &it.reason).clone()];
-    let Some(comparison) = comparison else {
-        lines.extend(
-            case.snapshot.iter().flat_map(|it| &it.changes).map(|change| change.text.clone()),
-        );
-        lines.extend(case.answer_baseline.iter().flat_map(|it| &it.changes).cloned());
-        return lines.join("\n");
-    };
-    lines.extend(
-        comparison
-            .differences
-            .iter()
-            .map(|it| it.text.clone())
-            .filter(|it| *it != comparison.reason),
-    );
+    let (reason, claims) =
+        comparison.map_or((&case.reason, &case.claims), |it| (&it.reason, &it.claims));
+    let others = claims.iter().filter(|it| it.is_a_difference() && !it.fails).map(Claim::text);
+    let mut lines: Vec<String> =
+        [reason.clone()].into_iter().chain(others.filter(|it| it != reason)).collect();
+    let Some(comparison) = comparison else { return lines.join("\n") };
     if let Some(build) = comparison.old.as_ref().and_then(|old| old.engine.as_ref()) {
         lines.push(format!("\nThis was compared with {}. Between the two:", wording::build(build)));
     }
@@ -145,18 +136,19 @@ fn command(case: &CaseResult) -> String {
     words.join(" ")
 }
 
-/// Returns the check behind the cause, or else the first that failed or that the reason names.
+/// Returns the check behind the cause, or else the first that failed or changed.
 fn check_to_show<'a>(
     case: &'a CaseResult,
     comparison: Option<&CaseComparison>,
 ) -> Option<&'a CheckResult> {
-    let reason = comparison.map_or(&case.reason, |it| &it.reason);
+    let claims = comparison.map_or(&case.claims, |it| &it.claims).iter();
+    let changed = claims.filter(|it| it.needs_review()).find_map(|it| it.check.as_ref());
     let behind_cause = wording::cause(case).and_then(|fault| fault.check.as_ref());
     let first =
         |wanted: &dyn Fn(&CheckResult) -> bool| case.checks.iter().find(|check| wanted(check));
     first(&|check| Some(&check.name) == behind_cause)
         .or(first(&|check| !check.passed))
-        .or(first(&|check| reason.contains(&check.name)))
+        .or(first(&|check| Some(&check.name) == changed))
 }
 
 /// The server's own address means nothing to a reader, and may name a host of this site.
@@ -170,7 +162,7 @@ fn to_localhost(curl: &str) -> String {
 fn block(language: &str, content: &str) -> String {
     let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    let end = content.char_indices().nth(LONGEST_BLOCK).map_or(content.len(), |(at, _)| at);
+    let end = content.char_indices().nth(MAX_BLOCK_CHARS).map_or(content.len(), |(at, _)| at);
     let cut = if end < content.len() { "\n..." } else { "" };
     format!("{fence}{language}\n{}{cut}\n{fence}\n", content[..end].trim_end())
 }

@@ -5,7 +5,7 @@ use model::support::text::{count, duration, listed, one_line};
 use super::grid::Grid;
 use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
 use super::text::LINE_LIMIT;
-use super::{alike, wording};
+use super::wording;
 use crate::store::files;
 
 /// GitHub refuses a comment of more than 65,536 characters.
@@ -122,7 +122,7 @@ fn problem(overview: &Overview, problem: &ProblemGroup) -> String {
         text.push('\n');
     }
     text += &bullets(&problem.remarks, REMARKS_SHOWN, |remark| code(remark));
-    let details = alike::fold(&details.lines().map(str::to_owned).collect::<Vec<_>>());
+    let details = details.lines().collect::<Vec<_>>();
     let length = details.len();
     if length > 1 {
         let mut details: Vec<String> =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use judge::compare::cause_key;
 use model::support::text::listed;
-use model::{CaseResult, Exit, FailOn, Fault, NotChecked, PackageChange, Status};
+use model::{CaseResult, Claim, Exit, FailOn, Fault, PackageChange, Status};
 use serde::Serialize;
 
 use super::side_by_side::NumberPair;
@@ -114,7 +114,7 @@ pub struct CaseRow {
     #[serde(skip)]
     pub earlier_attempts: Vec<String>,
     #[serde(skip)]
-    pub not_checked: Vec<NotChecked>,
+    pub not_checked: Vec<Claim>,
 }
 
 /// A group is one cause, and every case that has it.
@@ -170,9 +170,6 @@ impl Overview {
                     problem.remarks.push(remark.clone());
                 }
             }
-        }
-        for problem in &mut problems {
-            problem.remarks = super::alike::fold(&problem.remarks);
         }
         let rests_on_no_fault =
             |problem: &ProblemGroup| problem.rows.iter().any(|&row| rows[row].fault.is_none());
@@ -234,10 +231,10 @@ impl Overview {
 
 /// Groups what the rows did not check by what and why, the most widespread first.
 fn not_checked_lines(rows: &[CaseRow]) -> Vec<String> {
-    let mut groups: BTreeMap<&NotChecked, Vec<usize>> = BTreeMap::new();
+    let mut groups: BTreeMap<(&str, &str), Vec<usize>> = BTreeMap::new();
     for (index, row) in rows.iter().enumerate() {
         for item in &row.not_checked {
-            let group = groups.entry(item).or_default();
+            let group = groups.entry((&item.name, &item.why)).or_default();
             if group.last() != Some(&index) {
                 group.push(index);
             }
@@ -245,9 +242,9 @@ fn not_checked_lines(rows: &[CaseRow]) -> Vec<String> {
     }
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.len()));
-    let line = |(item, group): (&NotChecked, Vec<usize>)| {
+    let line = |((name, why), group): ((&str, &str), Vec<usize>)| {
         let cases = listed(group.into_iter().map(|row| rows[row].title()), 3);
-        format!("{} ({cases}): {}", item.what, item.why)
+        format!("{name} ({cases}): {why}")
     };
     groups.into_iter().map(line).collect()
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use model::support::text::{count, duration, listed};
-use model::{CaseHistory, CaseResult, Exit, Merged, NotChecked, PastResult, RunReport, Status};
+use model::{
+    CaseHistory, CaseResult, Claim, Exit, Merged, PastResult, RunReport, Status, Subject,
+    not_checked,
+};
 
 use super::case_text::case_text;
 use super::overview::{Attention, CaseRow, Overview, ProblemGroup, attention, label};
@@ -17,7 +20,7 @@ pub fn of_run(report: &RunReport, run_folder: &Path) -> Overview {
     let pending =
         |awaits: fn(&CaseResult) -> bool| report.cases.iter().filter(|it| awaits(it)).count();
     let pending =
-        match (pending(wording::snapshot_awaits_review), pending(wording::answers_await_review)) {
+        match (pending(CaseResult::has_new_snapshot), pending(CaseResult::has_new_answers)) {
             (0, 0) => None,
             (snapshots, 0) => Some(count(snapshots, "snapshot")),
             (0, answers) => Some(format!("the answers of {}", count(answers, "case"))),
@@ -36,7 +39,8 @@ pub fn of_merged(merged: &Merged, folder: &Path) -> Overview {
     let mut rows = rows(&merged.latest, folder);
     for (row, history) in rows.iter_mut().zip(&merged.history) {
         if history.stale && row.attention != Attention::Skipped {
-            row.not_checked.push(NotChecked::new(
+            row.not_checked.push(Claim::left_out(
+                Subject::Setup,
                 "the last night's build",
                 "the result is from an earlier night",
             ));
@@ -127,7 +131,7 @@ fn rows(report: &RunReport, run_folder: &Path) -> Vec<CaseRow> {
         text: case_text(case, run_folder),
         location: wording::location(case, wording::cause(case)),
         earlier_attempts: case.earlier_attempts.clone(),
-        not_checked: case.not_checked.clone(),
+        not_checked: not_checked(&case.claims).cloned().collect(),
         ..CaseRow::default()
     };
     report.cases.iter().map(row).collect()

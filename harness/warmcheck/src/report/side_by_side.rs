@@ -10,7 +10,6 @@ use serde::Serialize;
 use super::wording;
 
 const VALUE_LIMIT: usize = 120;
-const WORD_ERRORS: &str = "word errors";
 
 /// One measurement on both sides.
 #[derive(Debug, Serialize)]
@@ -40,9 +39,10 @@ pub fn setup_lines(cases: &[CaseComparison]) -> Vec<String> {
     let mut lines = Vec::new();
     for (change, cases) in groups {
         let [old, new] = [&change.old, &change.new].map(|it| it.as_deref().unwrap_or("not set"));
-        let (old, new) = match old.len().max(new.len()) > VALUE_LIMIT {
-            true => excerpts_from_word(old, new),
-            false => (old.to_owned(), new.to_owned()),
+        let (old, new) = if old.len().max(new.len()) > VALUE_LIMIT {
+            excerpts_from_word(old, new)
+        } else {
+            (old.to_owned(), new.to_owned())
         };
         let mut line =
             format!("{}: {} -> {}", change.what, one_line(&old, 200), one_line(&new, 200));
@@ -79,16 +79,10 @@ pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
         }
     };
     for name in new.checks.iter().map(|check| &check.name) {
-        let check = |side: &CaseResult| {
-            side.checks
-                .iter()
-                .find(|check| check.name == *name)
-                .map(|it| (it.wer, it.latency.steady_seconds))
-        };
-        add(format!("{WORD_ERRORS} in {name}"), &|side| {
-            Some(format!("{:.1}%", check(side)?.0? * 100.0))
+        add(format!("word errors in {name}"), &|side| Some(percent(side.check(name)?.wer?)));
+        add(format!("a request of {name}"), &|side| {
+            side.check(name)?.latency.steady_seconds.map(seconds)
         });
-        add(format!("a request of {name}"), &|side| check(side)?.1.map(seconds));
     }
     add("first request".to_owned(), &|side| side.first_request_seconds().map(seconds));
     add("boot".to_owned(), &|side| side.timings.boot.map(duration));
@@ -99,7 +93,7 @@ pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
     let mut tokens = "KV cache, tokens as logged".to_owned();
     if count_tokens_differently(old_version, new_version) {
         add("KV cache, requests of full length".to_owned(), &|side| logged(side, MAX_CONCURRENCY));
-        tokens += " (counted differently, so go by the row above)";
+        tokens += " (counted differently)";
     }
     add(tokens, &|side| logged(side, KV_CACHE_TOKENS));
     for change in &case.load {
@@ -113,6 +107,10 @@ pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
     pairs
 }
 
+fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
 fn seconds(seconds: f64) -> String {
     if seconds < 1.0 { format!("{:.0} ms", seconds * 1e3) } else { duration(seconds) }
 }
@@ -122,11 +120,16 @@ pub fn quality_lines(cases: &[CaseComparison]) -> Vec<String> {
     let mut lines = Vec::new();
     for case in cases {
         let title = wording::title(&case.name, case.gpu.as_deref());
-        for pair in numbers(case).iter().filter(|pair| pair.what.starts_with(WORD_ERRORS)) {
-            lines.push((
-                pair.old == pair.new,
-                format!("{title}: {}: {} -> {}", pair.what, pair.old, pair.new),
-            ));
+        for check in case.new.iter().flat_map(|new| &new.checks) {
+            let before = case.old.as_ref().and_then(|old| old.check(&check.name)?.wer);
+            if let Some([old, new]) =
+                before.zip(check.wer).map(|(old, new)| [old, new].map(percent))
+            {
+                lines.push((
+                    old == new,
+                    format!("{title}: word errors in {}: {old} -> {new}", check.name),
+                ));
+            }
         }
         for summary in case.answer_summaries.iter().filter(|summary| summary.moved) {
             lines.push((false, format!("{title}: {}: {}", summary.check, summary.text)));

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use model::support::files::stays_inside;
-use model::support::text::one_line;
-use model::{Build, CaseResult, Fault, PackageChange, PackageRole, Runner, SnapshotResult};
+use model::{Build, CaseResult, Fault, PackageChange, PackageRole, Runner};
 
 /// Formats a case and its GPU, such as `whisper on NVIDIA L40S`.
 pub fn title(name: &str, gpu: Option<&str>) -> String {
@@ -67,17 +66,6 @@ pub fn package(change: &PackageChange) -> String {
     }
 }
 
-/// Returns true if accepting the case's snapshot would change the suite.
-pub fn snapshot_awaits_review(case: &CaseResult) -> bool {
-    let differs =
-        |snapshot: &SnapshotResult| snapshot.baseline.is_none() || !snapshot.changes.is_empty();
-    case.snapshot.as_ref().is_some_and(|snapshot| snapshot.candidate && differs(snapshot))
-}
-
-pub fn answers_await_review(case: &CaseResult) -> bool {
-    case.answer_baseline.as_ref().is_some_and(|it| it.candidate && it.candidate_differs)
-}
-
 pub fn accept_command(run_folder: &Path) -> String {
     format!("warmcheck accept --from {}", shell_words::quote(&run_folder.to_string_lossy()))
 }
@@ -88,13 +76,9 @@ pub fn case_file(case: &CaseResult, file: &str) -> Option<PathBuf> {
     case.folder.as_deref().filter(|folder| stays_inside(folder)).map(|folder| folder.join(file))
 }
 
-/// Returns the fault that the reason describes. That is the first, unless a known failure covers
-/// the first.
+/// Returns the fault that the reason describes.
 pub fn cause(case: &CaseResult) -> Option<&Fault> {
-    let is_told = |fault: &&Fault| {
-        case.reason.starts_with(one_line(&fault.text(), 200).trim_end_matches('.'))
-    };
-    case.faults.iter().find(is_told).or(case.faults.first())
+    case.faults.get(case.cause)
 }
 
 /// Returns the line of `server.log` that holds the cause.

@@ -86,7 +86,7 @@ fn copy_case_folder(
     subfolder: &Path,
 ) -> Result<()> {
     // The candidate stays in the runner's folder, which is where `accept --from` must look.
-    if wording::snapshot_awaits_review(case) || wording::answers_await_review(case) {
+    if case.has_new_snapshot() || case.has_new_answers() {
         case.notes.push(format!("to accept its results: {}", wording::accept_command(run_folder)));
     }
     if let Some(snapshot) = &mut case.snapshot {

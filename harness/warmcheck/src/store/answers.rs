@@ -16,7 +16,7 @@ const LARGEST_FILE: u64 = 2 << 30;
 pub fn load(file: &Path) -> Result<CaseAnswers> {
     let cannot_read = || format!("cannot read {}", file.display());
     if !file.try_exists().with_context(cannot_read)? {
-        return Ok(CaseAnswers::new());
+        return Ok(CaseAnswers::default());
     }
     parse(&read_text(file, LARGEST_FILE)?).with_context(cannot_read)
 }
@@ -39,12 +39,13 @@ pub fn attach(result: &mut CaseResult, run_folder: &Path) -> Result<()> {
     };
     let answers = load(&file)?;
     anyhow::ensure!(
-        !answers.is_empty(),
+        !answers.checks.is_empty(),
         "{} is missing; keep a run's folder whole",
         file.display()
     );
     for check in &mut result.checks {
-        check.recorded = answers.iter().find(|recorded| recorded.name == check.name).cloned();
+        check.recorded =
+            answers.checks.iter().find(|recorded| recorded.name == check.name).cloned();
     }
     Ok(())
 }

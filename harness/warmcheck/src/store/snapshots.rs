@@ -5,11 +5,11 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use judge::Baseline;
-use log::snapshot::{self, KV_TOLERANCE, Snapshot};
+use log::snapshot::{self, Snapshot};
 use model::gpu::slug;
 use model::support::files::{write_atomically, write_durably};
 use model::support::text::decode;
-use model::{CaseAnswers, SnapshotResult};
+use model::{CaseAnswers, Tolerances};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -71,8 +71,7 @@ pub struct SuiteSnapshots {
     pub locked: bool,
     /// True if the run uses another engine than the cases name. It then leaves the suite alone.
     pub other_engine: bool,
-    /// The share of words in which transcripts may differ from the stored ones.
-    pub wer: f64,
+    pub tolerances: Tolerances,
 }
 
 impl SuiteSnapshots {
@@ -80,9 +79,10 @@ impl SuiteSnapshots {
     pub fn verify(&self, cases: &HashSet<&str>) -> Result<()> {
         for path in stored_in(&self.suite) {
             if case_of(&path).is_some_and(|case| cases.contains(case)) {
-                match is_answers(&path) {
-                    true => drop(self.answers(&path)?),
-                    false => drop(Snapshot::load(&self.suite.join(path))?),
+                if is_answers(&path) {
+                    self.answers(&path)?;
+                } else {
+                    Snapshot::load(&self.suite.join(path))?;
                 }
             }
         }
@@ -98,7 +98,16 @@ impl SuiteSnapshots {
         let stored = exists.then(|| Snapshot::load(&file)).transpose()?;
         let answers_path = answers_path(&path);
         let answers = self.answers(&answers_path)?;
-        Ok(Baseline { path, stored, locked: self.locked, answers_path, answers, wer: self.wer })
+        let Self { locked, tolerances, .. } = *self;
+        Ok(Baseline {
+            path,
+            stored,
+            locked,
+            answers_path,
+            answers,
+            tolerances,
+            is_second_boot: false,
+        })
     }
 
     pub fn answers(&self, path: &Path) -> Result<CaseAnswers> {
@@ -108,42 +117,39 @@ impl SuiteSnapshots {
         answers::load(&self.suite.join(path)).map_err(fix)
     }
 
-    /// Writes `candidate` beside the baseline of answers at `path`, or else deletes a stale one. A
-    /// locked run writes none, and keeps one only if it saw the same.
-    pub fn propose_answers(&self, path: &Path, candidate: Option<&CaseAnswers>) -> Result<()> {
-        let file = self.suite.join(candidate_path(path));
-        match candidate {
-            _ if self.other_engine => Ok(()),
-            Some(candidate) if !self.locked => answers::save(&file, candidate),
-            Some(candidate) if answers::load(&file).is_ok_and(|it| it == *candidate) => Ok(()),
-            _ => remove_if_there(&file),
-        }
-    }
-
-    /// Writes `.snap.new` beside the snapshot at `path` if `candidate` is new or differs. Otherwise it
-    /// deletes a stale one. A locked run writes none, and keeps one only if it saw the same.
+    /// Leaves tonight's candidates beside the case's snapshot at `path`, and deletes stale ones. A locked
+    /// run writes none, and keeps one only if it saw the same.
     pub fn propose(
         &self,
         path: &Path,
-        candidate: Option<(&Snapshot, &SnapshotResult)>,
+        snapshot: Option<&Snapshot>,
+        answers: Option<&CaseAnswers>,
     ) -> Result<()> {
         if self.other_engine {
             return Ok(());
         }
-        let file = self.suite.join(candidate_path(path));
-        let news =
-            candidate.filter(|(_, result)| result.baseline.is_none() || !result.changes.is_empty());
-        if let Some((snapshot, _)) = news {
-            if !self.locked {
-                return write_atomically(&file, snapshot.render(case_of(path).unwrap_or_default()));
-            }
-            let is_seen_again =
-                |earlier| snapshot::diff(snapshot, &earlier, KV_TOLERANCE).is_empty();
-            if Snapshot::load(&file).is_ok_and(is_seen_again) {
-                return Ok(());
-            }
+        let [snapshot_file, answers_file] =
+            [path, &answers_path(path)].map(|stored| self.suite.join(candidate_path(stored)));
+        let is_same_warmup = |new: &Snapshot| {
+            let is_same = |old| snapshot::diff(new, &old, self.tolerances.kv_cache).is_empty();
+            Snapshot::load(&snapshot_file).is_ok_and(is_same)
+        };
+        let is_same_record =
+            |new: &CaseAnswers| answers::load(&answers_file).is_ok_and(|old| old == *new);
+        // Both go first, so that a full disk cannot leave an older candidate for `accept` to take.
+        if !(self.locked && snapshot.is_some_and(is_same_warmup)) {
+            remove_if_there(&snapshot_file)?;
         }
-        remove_if_there(&file)
+        if !(self.locked && answers.is_some_and(is_same_record)) {
+            remove_if_there(&answers_file)?;
+        }
+        if self.locked {
+            return Ok(());
+        }
+        if let Some(snapshot) = snapshot {
+            write_atomically(&snapshot_file, snapshot.render(case_of(path).unwrap_or_default()))?;
+        }
+        answers.map_or(Ok(()), |record| answers::save(&answers_file, record))
     }
 }
 
@@ -177,9 +183,10 @@ impl Candidate {
             && (is_answers(path) || path.extension().is_some_and(|it| it == "snap"));
         ensure!(stays_inside && is_snapshot, "{} is not the path of a snapshot", path.display());
         let file = root.join(candidate_path(path));
-        let snapshot = match is_answers(path) {
-            true => answers::load(&file).map(|_| None)?,
-            false => Some(Snapshot::load(&file)?),
+        let snapshot = if is_answers(path) {
+            answers::load(&file).map(|_| None)?
+        } else {
+            Some(Snapshot::load(&file)?)
         };
         let text =
             std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -187,9 +194,9 @@ impl Candidate {
     }
 
     /// Makes it the baseline of `suite` in one step, and returns true if that changed anything.
-    pub fn accept(&self, suite: &Path) -> Result<bool> {
+    pub fn accept(&self, suite: &Path, kv_tolerance: f64) -> Result<bool> {
         let file = suite.join(&self.path);
-        let text = self.replacement(&file);
+        let text = self.replacement(&file, kv_tolerance);
         if let Some(text) = &text {
             write_durably(&file, text)?;
         }
@@ -199,7 +206,7 @@ impl Candidate {
     }
 
     /// Returns what `file` is to hold, unless it holds that already.
-    fn replacement(&self, file: &Path) -> Option<Vec<u8>> {
+    fn replacement(&self, file: &Path, kv_tolerance: f64) -> Option<Vec<u8>> {
         let Some(snapshot) = &self.snapshot else {
             let is_stored =
                 std::fs::read(file).is_ok_and(|stored| decode(&stored) == decode(&self.text));
@@ -207,7 +214,7 @@ impl Candidate {
         };
         // A baseline that is missing or damaged is replaced whole.
         let Ok(old) = Snapshot::load(file) else { return Some(self.text.clone()) };
-        match snapshot::updated(&old, snapshot) {
+        match snapshot::updated(&old, snapshot, kv_tolerance) {
             new if new == old => None,
             new if new == *snapshot => Some(self.text.clone()),
             new => Some(new.render(case_of(&self.path).unwrap_or_default()).into()),

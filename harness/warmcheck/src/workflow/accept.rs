@@ -20,16 +20,14 @@ pub struct Accepted {
 /// Takes the candidates in the suite, or else those of the run folders in `from`.
 pub fn accept(root: &Path, from: &[PathBuf], selection: &Selection) -> Result<Accepted> {
     suite::require_folder(root)?;
-    let mut folders_by_snapshot: BTreeMap<PathBuf, Option<PathBuf>> = match from.is_empty() {
-        true => snapshots::pending_in(root)
-            .into_iter()
-            .map(|path| (path, Some(root.to_owned())))
-            .collect(),
-        false => latest_candidate_folders(from)?,
+    let mut folders_by_snapshot: BTreeMap<PathBuf, Option<PathBuf>> = if from.is_empty() {
+        snapshots::pending_in(root).into_iter().map(|path| (path, Some(root.to_owned()))).collect()
+    } else {
+        latest_candidate_folders(from)?
     };
+    // A suite with errors can still take snapshots, so those are not reported here.
+    let (suite, _) = suite::load(root)?;
     if !selection.filters.is_empty() {
-        // A suite with errors can still take snapshots, so those are not reported here.
-        let (suite, _) = suite::load(root)?;
         let mut names: Vec<&str> =
             folders_by_snapshot.keys().filter_map(|path| snapshots::case_of(path)).collect();
         names.extend(suite.cases.iter().map(|case| case.name.as_str()));
@@ -46,7 +44,7 @@ pub fn accept(root: &Path, from: &[PathBuf], selection: &Selection) -> Result<Ac
     }
     let mut accepted = Accepted { paths: Vec::new(), candidates: candidates.len() };
     for candidate in candidates {
-        if candidate.accept(root)? {
+        if candidate.accept(root, suite.tolerances.kv_cache)? {
             accepted.paths.push(candidate.path);
         }
     }

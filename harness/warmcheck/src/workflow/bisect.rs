@@ -195,7 +195,11 @@ impl Bisect<'_> {
         let good = RunFolder::at(places::absolute(&self.step_folder(0, 0)?));
         let good_answers = (planned.name().to_owned(), good.answers_of(planned.name(), 0));
         let other_answers = (build > 0).then_some(good_answers).into_iter().collect();
-        let mode = Mode::Compare { tolerances: *self.tolerances, other_answers };
+        let mode = Mode::Compare {
+            tolerances: *self.tolerances,
+            other_answers,
+            new_side: usize::from(build == 0),
+        };
         let batch = Batch { mode, ..self.batch.clone() };
         let side = Side {
             cases: vec![planned],

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use judge::compare::compare_runs;
+use judge::compare::{compare_runs, doubt_one_setup};
 use model::support::places;
 use model::{Comparison, FailOn, MachineFault, RunReport, SCHEMA, Tolerances};
 use runner::execute::Executor;
@@ -25,6 +25,7 @@ pub async fn compare_engines(
     folder: &RunFolder,
 ) -> Result<Comparison> {
     mark_started(folder)?;
+    let is_control = old.0 == new.0;
     let paths = ["old", "new"].map(|name| folder.path.join(name));
     let side = |(engine, cases), path: &PathBuf| {
         anyhow::Ok(Side {
@@ -35,7 +36,7 @@ pub async fn compare_engines(
     };
     let reports =
         run_batch(executor, batch, [side(old, &paths[0])?, side(new, &paths[1])?]).await?;
-    Ok(conclude(reports, &paths, tolerances, batch.fail_on, folder))
+    Ok(conclude(reports, &paths, tolerances, batch.fail_on, is_control, folder))
 }
 
 /// If the comparison is killed, its sides must not be taken for nightly runs.
@@ -45,12 +46,13 @@ fn mark_started(folder: &RunFolder) -> Result<()> {
 }
 
 /// Boots each case on one engine, and compares it with the run in `stored`, which is NEW if
-/// `stored_is_new`.
+/// `stored_is_new`. `is_own_engine` is true if the cases name that engine themselves.
 pub async fn compare_with_stored(
     executor: &Arc<Executor>,
     batch: Batch,
     (engine, cases): (String, Vec<PlannedCase>),
     (stored, stored_is_new): (&Path, bool),
+    is_own_engine: bool,
     tolerances: &Tolerances,
     out: Option<PathBuf>,
 ) -> Result<(Comparison, RunFolder)> {
@@ -76,15 +78,18 @@ pub async fn compare_with_stored(
     let folder = RunFolder::open(out)?;
     mark_started(&folder)?;
     let own = folder.path.join(own_name);
+    let is_control = earlier.engine.as_ref().map_or(is_own_engine, |stored| *stored == engine);
     let side = Side { cases, engine: Some(engine), folder: RunFolder::open(Some(own.clone()))? };
-    let batch = Batch { mode: Mode::Compare { tolerances: *tolerances, other_answers }, ..batch };
+    let new_side = usize::from(stored_is_new);
+    let batch =
+        Batch { mode: Mode::Compare { tolerances: *tolerances, other_answers, new_side }, ..batch };
     let [booted] = run_batch(executor, &batch, [side]).await?;
     let (mut reports, mut paths) = ([earlier, booted], [stored.to_owned(), own]);
     if stored_is_new {
         reports.reverse();
         paths.reverse();
     }
-    Ok((conclude(reports, &paths, tolerances, batch.fail_on, &folder), folder))
+    Ok((conclude(reports, &paths, tolerances, batch.fail_on, is_control, &folder), folder))
 }
 
 fn refuse_to_replace(out: &Path, runs: &[PathBuf]) -> Result<()> {
@@ -132,7 +137,7 @@ pub fn compare_stored(
     }
     let tolerances = stated_tolerances(suite)?;
     let folder = RunFolder::open(out)?;
-    Ok((conclude(reports, &runs, &tolerances, fail_on, &folder), folder))
+    Ok((conclude(reports, &runs, &tolerances, fail_on, true, &folder), folder))
 }
 
 /// Stored runs can be compared where there is no suite, or none whose cases would load here.
@@ -145,11 +150,13 @@ fn stated_tolerances(root: &Path) -> Result<Tolerances> {
     if diagnostics.is_empty() { Ok(suite.tolerances) } else { Err(Diagnostics(diagnostics).into()) }
 }
 
+/// With `is_control`, the user knows that the two sides may be the same server.
 fn conclude(
     mut reports: [RunReport; 2],
     runs: &[PathBuf; 2],
     tolerances: &Tolerances,
     fail_on: FailOn,
+    is_control: bool,
     folder: &RunFolder,
 ) -> Comparison {
     for (report, run) in reports.iter_mut().zip(runs) {
@@ -161,6 +168,7 @@ fn conclude(
     }
     let [old, new] = &reports;
     let comparison = compare_runs(old, new, tolerances, fail_on);
+    let comparison = if is_control { comparison } else { doubt_one_setup(comparison) };
     let Err(error) = report::write_comparison(&comparison, &folder.path, &runs[0], &runs[1]) else {
         folder.mark_ended();
         return comparison;

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use judge::compare::needs_more_boots;
 use judge::{Baseline, JudgedCase};
-use model::{CaseAnswers, CaseResult, Event, MachineFault, NotRun, Observation, Status};
+use model::{
+    CaseAnswers, CaseResult, Event, MachineFault, NotRun, Observation, Status, Tolerances,
+};
 use runner::execute::{Executor, Observer, Purpose, execute, observation_of};
 use runner::plan::Job;
 
@@ -28,11 +30,18 @@ pub async fn run_job(
             recorder.store(0, judged, script);
             continue;
         };
-        recorder.earlier_attempts =
-            [earlier_attempts.as_slice(), std::slice::from_ref(reason)].concat();
-        folders[0].set_log_aside(name, recorder.earlier_attempts.len());
+        recorder.is_second_boot = judged.wants_second_boot;
+        recorder.earlier_attempts.clone_from(earlier_attempts);
+        folders[0].set_log_aside(name, earlier_attempts.len() + 1);
+        let purpose = if judged.wants_second_boot {
+            executor.notice(&format!("{name} boots again, since its first request was slow"));
+            Purpose::Run
+        } else {
+            recorder.earlier_attempts.push(reason.clone());
+            Purpose::Retry
+        };
         let alone = Job { rank: job.rank, sides: vec![vec![planned.clone()]] };
-        execute(executor, &alone, Purpose::Retry, &mut recorder).await;
+        execute(executor, &alone, purpose, &mut recorder).await;
     }
     recorder.results
 }
@@ -81,6 +90,8 @@ struct Recorder<'a> {
     round: usize,
     /// Why the case that runs now was tried again, if it was.
     earlier_attempts: Vec<String>,
+    /// True if that case boots again because its first request was slow.
+    is_second_boot: bool,
     /// The results that are not final, each with its script.
     to_retry: Vec<(JudgedCase, Option<String>)>,
     results: Vec<Vec<CaseResult>>,
@@ -96,16 +107,26 @@ impl Observer for Recorder<'_> {
             Mode::Run { snapshots, .. } => {
                 snapshots.answers(&snapshots::answers_path(&snapshots::path_of(case, gpu)))
             }
-            // Later rounds only measure again.
-            Mode::Compare { .. } if self.round > 0 => return CaseAnswers::new(),
             Mode::Compare { .. } if side > 0 => answers::load(&self.folders[0].answers_of(case, 0)),
             Mode::Compare { other_answers, .. } => match other_answers.get(case) {
                 Some(file) => answers::load(file),
-                None => return CaseAnswers::new(),
+                None => return CaseAnswers::default(),
             },
         };
         // The file is read again when the answers are judged, and an error is reported then.
         loaded.unwrap_or_default()
+    }
+
+    fn side_name(&self, side: usize) -> Option<&'static str> {
+        let Mode::Compare { new_side, .. } = self.mode else { return None };
+        Some(if side == *new_side { "NEW" } else { "OLD" })
+    }
+
+    fn tolerances(&self) -> Tolerances {
+        match self.mode {
+            Mode::Run { snapshots, .. } => snapshots.tolerances,
+            Mode::Compare { tolerances, .. } => *tolerances,
+        }
     }
 
     fn finds_failures(&self, observation: &Observation) -> bool {
@@ -127,7 +148,9 @@ impl Observer for Recorder<'_> {
         );
         let script = observation.run.ok().map(|run| run.script);
         let may_retry = matches!(self.mode, Mode::Run { retries, .. } if self.earlier_attempts.len() < *retries);
-        if may_retry && matches!(judged.result.status, Status::Failed | Status::Error) {
+        if judged.wants_second_boot
+            || may_retry && matches!(judged.result.status, Status::Failed | Status::Error)
+        {
             self.to_retry.push((judged, script));
         } else {
             self.store(side, judged, script);
@@ -152,6 +175,7 @@ impl<'a> Recorder<'a> {
             folders,
             round: 0,
             earlier_attempts: Vec::new(),
+            is_second_boot: false,
             to_retry: Vec::new(),
             results,
         }
@@ -170,40 +194,42 @@ impl<'a> Recorder<'a> {
             return Ok(None);
         };
         let gpu = observation.gpus.first().map(|gpu| gpu.name.as_str());
-        snapshots.baseline(&observation.name, gpu).map(Some)
+        Ok(Some(Baseline {
+            is_second_boot: self.is_second_boot,
+            ..snapshots.baseline(&observation.name, gpu)?
+        }))
     }
 
     fn store(&mut self, side: usize, judged: JudgedCase, script: Option<String>) {
-        let JudgedCase { mut result, candidate, answers, answers_candidate } = judged;
+        let JudgedCase { mut result, candidate, answers, answers_candidate, .. } = judged;
         let folder = &self.folders[side];
-        let candidate = candidate.as_ref().zip(result.snapshot.as_ref());
-        let mut stored = match candidate {
-            Some((candidate, compared)) => {
-                snapshots::write_candidate(&folder.path, &compared.path, candidate)
-            }
-            None => Ok(()),
-        };
         let path = snapshots::path_of(&result.name, result.gpu.as_deref());
-        let answers_path = snapshots::answers_path(&path);
+        let mut stored = Ok(());
+        if let Some(candidate) = &candidate {
+            stored = snapshots::write_candidate(&folder.path, &path, candidate);
+        }
         if let Some(candidate) = &answers_candidate {
-            let file = folder.path.join(snapshots::candidate_path(&answers_path));
+            let file = folder.path.join(snapshots::candidate_path(&snapshots::answers_path(&path)));
             stored = stored.and(answers::save(&file, candidate));
         }
-        if !answers.is_empty() {
+        if result.has_answers {
             stored =
                 stored.and(answers::save(&folder.answers_of(&result.name, self.round), &answers));
         }
-        let differs = result.answer_baseline.as_ref().is_some_and(|it| it.candidate_differs);
-        let answers_candidate = answers_candidate.as_ref().filter(|_| differs);
+        let new_snapshot = if result.has_new_snapshot() { candidate.as_ref() } else { None };
+        let new_answers = if result.has_new_answers() { answers_candidate.as_ref() } else { None };
         if let Mode::Run { snapshots, .. } = self.mode
             && result.status != Status::Skipped
-            && let Err(error) = snapshots
-                .propose(&path, candidate)
-                .and_then(|()| snapshots.propose_answers(&answers_path, answers_candidate))
+            && let Err(error) = snapshots.propose(&path, new_snapshot, new_answers)
         {
             result.notes.push(format!(
                 "{error:#}; take this run's snapshots with `warmcheck accept --from`"
             ));
+        }
+        if stored.is_err() {
+            // The folder may hold an earlier run's candidates under these names.
+            result.snapshot.iter_mut().for_each(|it| it.candidate = false);
+            result.answer_baseline.iter_mut().for_each(|it| it.candidate = false);
         }
         if result.status != Status::Skipped {
             stored = stored.and(folder.save(&mut result, self.round, script.as_deref()));

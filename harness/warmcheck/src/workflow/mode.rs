@@ -1,9 +1,9 @@
-//! What a batch's results are held against.
+//! What a batch's results are compared with.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use judge::compare::{BOOTS_NEEDED, MOST_BOOTS};
+use judge::compare::{BOOTS_NEEDED, MAX_BOOTS};
 use model::Tolerances;
 use runner::execute::Purpose;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::store::snapshots::SuiteSnapshots;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Mode {
-    /// Each case is held against its snapshot, and reported as it ends.
+    /// Each case is compared with its snapshot, and reported as it ends.
     Run {
         snapshots: SuiteSnapshots,
         /// How often a case that fails is tried again.
@@ -25,12 +25,14 @@ pub enum Mode {
         tolerances: Tolerances,
         /// The file of each case's answers, if the other side has run already.
         other_answers: BTreeMap<String, PathBuf>,
+        /// The index of NEW among the sides that boot. It is 0 if OLD has run already.
+        new_side: usize,
     },
 }
 
 impl Mode {
     pub fn compare(tolerances: Tolerances) -> Self {
-        Self::Compare { tolerances, other_answers: BTreeMap::new() }
+        Self::Compare { tolerances, other_answers: BTreeMap::new(), new_side: 1 }
     }
 
     pub fn purpose(&self) -> Purpose {
@@ -47,9 +49,10 @@ impl Mode {
     /// Returns how often a case can boot at most, on all of its `sides` together.
     pub fn most_boots(&self, sides: usize, has_load: bool) -> usize {
         match self {
-            Self::Run { retries, .. } => retries.saturating_add(1),
+            // A slow first request gets one more boot.
+            Self::Run { retries, .. } => retries.saturating_add(2),
             Self::Compare { .. } if sides == 1 => 1,
-            Self::Compare { .. } if has_load => sides * MOST_BOOTS,
+            Self::Compare { .. } if has_load => sides * MAX_BOOTS,
             Self::Compare { .. } => sides * BOOTS_NEEDED,
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
-use model::{CaseResult, ChangeKind, CompileCache, Status};
+use model::{CaseResult, Status, Subject};
 
 use crate::store::{self, files};
 
@@ -56,7 +56,5 @@ impl EarlierRuns {
 }
 
 fn lost_capacity_when_cold(case: &CaseResult) -> bool {
-    let mut changes = case.snapshot.iter().flat_map(|snapshot| &snapshot.changes);
-    changes.any(|change| change.kind == ChangeKind::KvCacheShrank)
-        && case.log.as_ref().is_some_and(|log| log.compile_cache == Some(CompileCache::Cold))
+    case.claims.iter().any(|claim| claim.subject == Subject::KvCapacity && claim.is_a_change())
 }

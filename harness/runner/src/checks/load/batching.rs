@@ -8,11 +8,11 @@ use std::time::Duration;
 
 /// A batch holds at most this share of the tokens that are still to come.
 const SHARE: f64 = 0.875;
-const FEWEST_TOKENS: f64 = 2.0;
+const MIN_TOKENS: f64 = 2.0;
 /// A socket holds this much without making the server wait.
-const MOST_BYTES: usize = 48 << 10;
+const MAX_BYTES: usize = 48 << 10;
 /// If a server begins to put several tokens into a frame, an answer's end is seen at most this late.
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 /// How far a stream has come.
 pub struct StreamPosition {
@@ -33,10 +33,10 @@ pub struct ReadBatch {
 /// Returns `None` if the next token must be read as it comes.
 pub fn next_batch(position: &StreamPosition) -> Option<ReadBatch> {
     let tokens = (position.tokens_left as f64 * SHARE).floor();
-    let longest_wait = position.token_time.mul_f64(position.tokens_left as f64).min(LONGEST_WAIT);
-    let bytes = (tokens as usize).saturating_mul(position.frame_bytes).min(MOST_BYTES);
+    let longest_wait = position.token_time.mul_f64(position.tokens_left as f64).min(MAX_WAIT);
+    let bytes = (tokens as usize).saturating_mul(position.frame_bytes).min(MAX_BYTES);
     let is_worth_it =
-        tokens >= FEWEST_TOKENS && longest_wait > position.token_time.mul_f64(FEWEST_TOKENS);
+        tokens >= MIN_TOKENS && longest_wait > position.token_time.mul_f64(MIN_TOKENS);
     is_worth_it.then_some(ReadBatch { bytes, longest_wait })
 }
 

@@ -4,11 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::plan::{SyntheticPlan, TextApi};
+use crate::checks::wire::call::ask_for_stream;
 
 pub type Fields = Map<String, Value>;
-
-/// vLLM shares cached prompts only among requests in which this field is equal.
-pub const CACHE_SALT: &str = "cache_salt";
 
 pub fn synthetic(plan: &SyntheticPlan, model: &str, prompt: String) -> anyhow::Result<Fields> {
     let text = match plan.api {
@@ -35,31 +33,6 @@ pub fn synthetic(plan: &SyntheticPlan, model: &str, prompt: String) -> anyhow::R
     }
     body.extend(plan.body.clone());
     Ok(body)
-}
-
-/// Only a stream shows when the first token came, and only its usage says how many there were.
-pub fn ask_for_stream(body: &mut Fields) {
-    body.insert("stream".into(), true.into());
-    body.insert("stream_options".into(), json!({"include_usage": true}));
-}
-
-/// Makes a request that was sent before look new to vLLM's caches, without changing its answer.
-pub fn make_unique(body: &mut Fields, with_salt: bool) {
-    let unique = || Value::from(format!("{:032x}", fastrand::u128(..)));
-    if with_salt {
-        body.insert(CACHE_SALT.into(), unique());
-    }
-    let messages = body.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten();
-    let contents = messages.filter_map(|message| message.get_mut("content")?.as_array_mut());
-    for part in contents.flatten().filter_map(Value::as_object_mut) {
-        // vLLM knows a picture or a clip by its `uuid`, if it has one, and not by its content.
-        if ["image_url", "audio_url", "video_url", "input_audio"]
-            .iter()
-            .any(|it| part.contains_key(*it))
-        {
-            part.insert("uuid".into(), unique());
-        }
-    }
 }
 
 /// Returns the data URL of a square PNG of random pixels.

@@ -22,7 +22,7 @@ use crate::checks::wire::connection_problem;
 use crate::support::http::{LONGEST_IDLE, is_this_machine};
 
 const READ_BYTES: usize = 24 << 10;
-const LARGEST_HEAD: usize = 64 << 10;
+const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// The kernel wakes a socket's reader only once this many bytes have come.
 #[derive(Clone)]
@@ -186,7 +186,7 @@ impl Socket {
     }
 
     async fn read(&mut self) -> Result<bool, Problem> {
-        if self.input.len() > LARGEST_HEAD {
+        if self.input.len() > MAX_HEAD_BYTES {
             return Err(Problem::garbage("the reply is not HTTP"));
         }
         let read = self.stream.read_buf(&mut self.input).await;

@@ -14,14 +14,14 @@ use super::traffic::Traffic;
 use crate::support::clock::Stopwatch;
 
 /// The most requests that warmcheck keeps in flight.
-pub const MOST_IN_FLIGHT: usize = 16_384;
+pub const MAX_IN_FLIGHT: usize = 16_384;
 /// OLD and NEW get their requests at the same moments.
 const ARRIVALS_SEED: u64 = 1;
 /// Further streams start [`STREAM_GAP`] apart. Hundreds that move in step would wait for each other in
 /// warmcheck, and that would be measured as the server's time.
 const STREAMS_AT_ONCE: usize = 32;
 const STREAM_GAP: Duration = Duration::from_millis(1);
-const LONGEST_RAMP: Duration = Duration::from_millis(250);
+const MAX_RAMP: Duration = Duration::from_millis(250);
 
 struct StepDriver {
     traffic: Arc<Traffic>,
@@ -43,7 +43,7 @@ pub async fn drive(traffic: Arc<Traffic>, tally: SharedTally, pace: Pace, length
     let send_all = async {
         match pace {
             Pace::Concurrency(concurrency) => {
-                let gap = STREAM_GAP.min(LONGEST_RAMP / concurrency.max(1) as u32);
+                let gap = STREAM_GAP.min(MAX_RAMP / concurrency.max(1) as u32);
                 for stream in 0..concurrency {
                     let delay = gap * stream.saturating_sub(STREAMS_AT_ONCE) as u32;
                     requests.spawn(Arc::clone(&driver).send_one_after_another(delay));
@@ -60,7 +60,7 @@ pub async fn drive(traffic: Arc<Traffic>, tally: SharedTally, pace: Pace, length
 
 impl StepDriver {
     /// Counts a request that is due at `elapsed` as sent, unless the step is over.
-    fn admits(&self, elapsed: Duration) -> bool {
+    fn take_turn(&self, elapsed: Duration) -> bool {
         let mut tally = self.tally.lock();
         let is_over = match self.length {
             StepLength::Duration(duration) => elapsed >= duration && tally.sent > 0,
@@ -69,9 +69,9 @@ impl StepDriver {
         if is_over || tally.problem.is_some() {
             return false;
         }
-        if tally.in_flight() >= MOST_IN_FLIGHT {
+        if tally.in_flight() >= MAX_IN_FLIGHT {
             let summary =
-                format!("the server cannot keep up: {MOST_IN_FLIGHT} requests are waiting");
+                format!("the server cannot keep up: {MAX_IN_FLIGHT} requests are waiting");
             tally.note_problem(Problem { unanswered: true, ..Problem::too_slow(summary) });
             self.gave_up.cancel();
             return false;
@@ -81,7 +81,7 @@ impl StepDriver {
     }
 
     async fn send_one_after_another(self: Arc<Self>, mut delay: Duration) {
-        while self.admits(self.began.elapsed()) {
+        while self.take_turn(self.began.elapsed()) {
             if !delay.is_zero() {
                 tokio::time::sleep(std::mem::take(&mut delay)).await;
             }
@@ -93,7 +93,7 @@ impl StepDriver {
     async fn send_at_rate(self: &Arc<Self>, rate: f64, requests: &mut JoinSet<()>) {
         let mut random = fastrand::Rng::with_seed(ARRIVALS_SEED);
         let mut due = Duration::ZERO;
-        while self.admits(due) {
+        while self.take_turn(due) {
             let driver = Arc::clone(self);
             requests.spawn(
                 async move { driver.send(driver.began.elapsed().saturating_sub(due)).await },

@@ -1,24 +1,27 @@
-//! Reads a token stream as it arrives, and keeps only its times and counts. This is the code that
+//! Reads a token stream as it arrives, and keeps its times, its counts and the start of its text. This is the code that
 //! runs for every token.
 
 use std::time::{Duration, Instant};
 
 use judge::rules::Problem;
 use memchr::{memchr2, memchr3, memmem};
-use serde_json::Value;
-use sse_core::{SseDecoder, SseEvent};
 
 use super::batching::StreamPosition;
 use super::tally::Served;
-use crate::checks::wire::{check_finish_reasons, error_in};
+use crate::checks::wire::events::{EventReader, has_content, holds_a_token, parse_frame};
+
+/// A loop or garbage shows within this much of an answer.
+const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub struct TokenStream {
-    decoder: SseDecoder,
+    pub events: EventReader,
     /// True if the decoder holds no part of a frame, so that a known frame may pass it by.
     is_between_frames: bool,
-    pub has_frames: bool,
-    is_done: bool,
+    text: Vec<u8>,
+    has_calls: bool,
+    /// When the frame with a `finish_reason` came. A parser may hold back the tokens before it.
+    finished: Option<Instant>,
     first_token: Option<Instant>,
     last_token: Option<Instant>,
     token_frames: u64,
@@ -47,10 +50,10 @@ impl KnownFrame {
             .then(|| Self { before: frame[..start].to_vec(), after: frame[end..].to_vec() })
     }
 
-    fn fits(&self, frame: &[u8]) -> bool {
-        let text = frame.strip_prefix(&self.before[..]);
-        let text = text.and_then(|rest| rest.strip_suffix(&self.after[..]));
-        text.is_some_and(|text| !text.is_empty() && memchr3(b'"', b'\\', b'\n', text).is_none())
+    /// Returns the text in `frame`, if it differs from this one in nothing else.
+    fn text_in<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
+        let text = frame.strip_prefix(&self.before[..])?.strip_suffix(&self.after[..])?;
+        (!text.is_empty() && memchr3(b'"', b'\\', b'\n', text).is_none()).then_some(text)
     }
 }
 
@@ -62,45 +65,62 @@ impl TokenStream {
             return Ok(());
         }
         self.is_between_frames = bytes.ends_with(b"\n\n");
-        while let Some(event) = self.decoder.next(&mut bytes) {
-            let event = event.map_err(|_| Problem::garbage("a frame is too large"))?;
-            if let SseEvent::Message(message) = event {
-                self.take(&message.data, now)?;
-            }
+        while let Some(data) = self.events.next(&mut bytes)? {
+            self.take(&data, now)?;
         }
         Ok(())
     }
 
     fn take_if_known(&mut self, frame: &[u8], now: Instant) -> bool {
-        let is_known = self.known_frame.as_ref().is_some_and(|known| known.fits(frame));
-        if is_known {
-            self.token_frames += 1;
-            self.last_token = Some(now);
+        let Some(text) = self.known_frame.as_ref().and_then(|it| it.text_in(frame)) else {
+            return false;
+        };
+        self.add_text(text);
+        self.token_frames += 1;
+        self.last_token = Some(now);
+        true
+    }
+
+    fn add_text(&mut self, text: &[u8]) {
+        if self.text.len() < MAX_TEXT_BYTES {
+            self.text.extend_from_slice(text);
         }
-        is_known
+    }
+
+    /// Returns the start of what the model generated, unless it called a tool or a parser held all back.
+    pub fn text(&self) -> Option<std::borrow::Cow<'_, str>> {
+        (!self.has_calls && self.first_token.is_some()).then(|| String::from_utf8_lossy(&self.text))
     }
 
     fn take(&mut self, data: &str, now: Instant) -> Result<(), Problem> {
         if self.take_if_known(data.as_bytes(), now) {
             return Ok(());
         }
-        self.has_frames = true;
-        self.is_done |= data.trim() == "[DONE]";
-        if self.is_done || data.trim().is_empty() {
-            return Ok(());
-        }
-        let frame: Value = serde_json::from_str(data)
-            .map_err(|_| Problem::garbage("a frame is not JSON").quoting(data))?;
-        if let Some(error) = error_in(&frame) {
-            return Err(Problem::server_error("the server sent an error frame").quoting(error));
-        }
-        check_finish_reasons(&frame)?;
+        let frame = parse_frame(data)?;
         self.input_tokens = frame["usage"]["prompt_tokens"].as_u64().or(self.input_tokens);
         self.output_tokens = frame["usage"]["completion_tokens"].as_u64().or(self.output_tokens);
         let choice = &frame["choices"][0];
         self.last_choice =
             self.last_choice.max(choice["index"].as_u64().unwrap_or(0).min(u32::MAX.into()));
+        if choice["finish_reason"].is_string() {
+            self.finished = Some(now);
+        }
         if holds_a_token(choice) {
+            let delta = &choice["delta"];
+            self.has_calls |= delta["tool_calls"].get(0).is_some();
+            let mut texts = [
+                &choice["text"],
+                &delta["content"],
+                &delta["reasoning"],
+                &delta["reasoning_content"],
+            ]
+            .into_iter();
+            self.add_text(
+                texts
+                    .find_map(|it| it.as_str().filter(|it| !it.is_empty()))
+                    .unwrap_or_default()
+                    .as_bytes(),
+            );
             self.first_token.get_or_insert(now);
             self.last_token = Some(now);
             self.token_frames += 1;
@@ -138,15 +158,16 @@ impl TokenStream {
     pub fn finish(&mut self, sent: Instant, now: Instant) -> Result<Served, Problem> {
         // The last frame counts even without its closing blank line.
         self.feed(b"\n\n", now)?;
-        if !self.is_done {
+        if !self.events.is_done {
             return Err(Problem::garbage("the stream ended without [DONE]"));
         }
         let since_sent = |moment: Option<Instant>| -> Option<Duration> { Some(moment? - sent) };
         let output_tokens = self.output_tokens.unwrap_or(self.token_frames - self.empty_frames);
-        let latency = since_sent(self.last_token).filter(|_| output_tokens > 0);
+        let ended = if output_tokens > 0 { self.last_token.max(self.finished) } else { None };
         Ok(Served {
-            latency: latency.ok_or_else(|| Problem::garbage("the stream holds no token"))?,
-            closing: self.last_token.map_or(Duration::ZERO, |last| now - last),
+            latency: since_sent(ended)
+                .ok_or_else(|| Problem::garbage("the stream holds no token"))?,
+            closing: ended.map_or(Duration::ZERO, |ended| now - ended),
             ttft: since_sent(self.first_token),
             input_tokens: self.input_tokens,
             output_tokens: Some(output_tokens),
@@ -154,20 +175,6 @@ impl TokenStream {
             ..Served::default()
         })
     }
-}
-
-/// A token may have no text, as when it is half a character. The frame that opens a chat has none.
-fn holds_a_token(choice: &Value) -> bool {
-    let delta = &choice["delta"];
-    has_content(choice) || choice["text"] == "" || delta["content"] == "" && delta["role"].is_null()
-}
-
-fn has_content(choice: &Value) -> bool {
-    let delta = &choice["delta"];
-    let texts =
-        [&choice["text"], &delta["content"], &delta["reasoning"], &delta["reasoning_content"]];
-    texts.iter().any(|text| text.as_str().is_some_and(|text| !text.is_empty()))
-        || delta["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty())
 }
 
 #[cfg(test)]

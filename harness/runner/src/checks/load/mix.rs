@@ -3,19 +3,18 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use judge::rules::{Problem, Timing};
-use serde_json::Value;
+use judge::rules::{Pooling, Problem, Transcripts, WordLimits};
 
-use super::bodies::{self, Fields};
-use super::plan::{MixEntry, TextApi};
+use super::plan::MixEntry;
 use super::tally::Served;
-use super::transcripts::Transcripts;
-use crate::checks::plan::{ChatPlan, CheckPlan};
-use crate::checks::run::{Connection, chat, pooling, request, speech};
-use crate::checks::wire::Answer;
+use crate::checks::kind::Ask;
+use crate::checks::wire::Connection;
+use crate::checks::wire::call::Uniqueness;
 
 pub struct Mix {
     entries: Vec<MixEntry>,
+    /// For each entry: how many items it has, whether they are streamed, and its limits on word errors.
+    outlines: Vec<(usize, bool, Option<WordLimits>)>,
     /// There is one for each entry.
     turns: Mutex<Vec<EntryState>>,
 }
@@ -26,25 +25,12 @@ struct EntryState {
     transcripts: Transcripts,
 }
 
-/// How a request is changed so that no cache can serve it.
-#[derive(Clone, Copy)]
-pub struct Uniqueness {
-    pub media: bool,
-    pub salt: bool,
-}
-
-impl Uniqueness {
-    pub fn apply(self, body: &mut Fields) {
-        if self.media {
-            bodies::make_unique(body, self.salt);
-        }
-    }
-}
-
 impl Mix {
     pub fn new(entries: Vec<MixEntry>) -> Self {
         let turns = Mutex::new(entries.iter().map(|_| EntryState::default()).collect());
-        Self { entries, turns }
+        let outlines = entries.iter().map(|it| it.kind.outline());
+        let outlines = outlines.map(|it| (it.items, it.streams, it.word_limits)).collect();
+        Self { entries, outlines, turns }
     }
 
     fn turns(&self) -> MutexGuard<'_, Vec<EntryState>> {
@@ -73,84 +59,45 @@ impl Mix {
 
     pub async fn send(&self, server: &Connection, unique: Uniqueness) -> Result<Served, Problem> {
         let (at, turn) = self.next_entry();
-        let entry = &self.entries[at];
-        let (answer, timing) =
-            self.ask(server, at, turn, unique).await.map_err(|it| entry.label_problem(it))?;
+        let (entry, (items, streamed, word_limits)) = (&self.entries[at], self.outlines[at]);
+        let (MixEntry { kind, rules, .. }, item) = (entry, turn % items);
+        let ask = Ask { streamed, under_load: Some(unique), ..Ask::item(item) };
+        let sent = kind.send(server, rules, &ask).await;
+        let received = sent
+            .and_then(|it| kind.judge(server, rules, &ask, &it).map(|()| it))
+            .map_err(|problem| {
+                entry.label_problem(if word_limits.is_some() {
+                    problem.about(kind.subject(item))
+                } else {
+                    problem
+                })
+            })?;
+        let (heard, timing) = (received.answer.text.trim(), received.reply.timing);
+        if let Some(errors) = kind.word_errors(item, heard) {
+            self.turns()[at].transcripts.add(item, kind.subject(item), errors, heard);
+        }
         let latency = Duration::from_secs_f64(timing.last_token_seconds.unwrap_or(timing.seconds));
         Ok(Served {
             latency,
             closing: Duration::from_secs_f64(timing.seconds).saturating_sub(latency),
             ttft: timing.first_token_seconds.map(Duration::from_secs_f64),
-            output_tokens: answer.completion_tokens,
+            output_tokens: received.answer.completion_tokens(),
             audio_seconds: timing.audio_seconds,
+            request: Some(item * self.entries.len() + at),
             ..Served::default()
         })
     }
 
-    async fn ask(
-        &self,
-        server: &Connection,
-        at: usize,
-        turn: usize,
-        unique: Uniqueness,
-    ) -> Result<(Answer, Timing), Problem> {
-        let MixEntry { plan, rules, .. } = &self.entries[at];
-        let under_load = |mut plan: ChatPlan| {
-            unique.apply(&mut plan.body);
-            if plan.stream {
-                bodies::ask_for_stream(&mut plan.body);
-            }
-            plan
-        };
-        match &**plan {
-            CheckPlan::Chat(plan) => {
-                chat::ask_once(server, &under_load(plan.clone()), rules, None).await
-            }
-            CheckPlan::Prompts(plan) => {
-                let prompt = &plan.prompts[turn % plan.prompts.len()];
-                chat::ask_once(server, &under_load(plan.chat(prompt)), rules, Some(&prompt.phrases))
-                    .await
-            }
-            CheckPlan::Embed(plan) => {
-                let (_, timing) =
-                    pooling::embed_one(server, plan, turn % plan.inputs.len()).await?;
-                Ok((Answer::default(), timing))
-            }
-            CheckPlan::Rerank(plan) => {
-                let (_, timing) = pooling::rerank_once(server, plan).await?;
-                Ok((Answer::default(), timing))
-            }
-            CheckPlan::Request(plan) => {
-                let mut plan = plan.clone();
-                let body = plan.body.as_deref().and_then(|text| serde_json::from_str(text).ok());
-                if let (Some(mut body), Some(_)) = (body, TextApi::of_route(plan.route())) {
-                    unique.apply(&mut body);
-                    plan.body = Some(Value::Object(body).to_string());
-                }
-                request::ask_once(server, &plan, rules).await
-            }
-            CheckPlan::Speech(plan) => {
-                let clip = turn % plan.clips.len();
-                let (answer, timing, errors) =
-                    speech::ask_once(server, plan, rules, clip, unique.media).await?;
-                if let Some(errors) = errors {
-                    self.turns()[at].transcripts.add(clip, errors, answer.text.trim());
-                }
-                Ok((answer, timing))
-            }
-            CheckPlan::Load(_) => Err(Problem::machine_fault("a load cannot be part of a mix")),
-        }
-    }
-
     /// Judges the transcripts since the last call, and returns their highest word error rate.
-    pub fn judge_transcripts(&self) -> (Option<f64>, Result<(), Problem>) {
+    pub fn take_word_errors(&self) -> (Option<f64>, Result<(), Problem>) {
         let (mut highest, mut verdict) = (None::<f64>, Ok(()));
-        for (entry, turns) in self.entries.iter().zip(self.turns().iter_mut()) {
-            let transcripts = std::mem::take(&mut turns.transcripts);
-            if let CheckPlan::Speech(plan) = &*entry.plan {
-                highest = highest.into_iter().chain(transcripts.rate()).reduce(f64::max);
-                verdict =
-                    verdict.and(transcripts.judge(plan).map_err(|it| entry.label_problem(it)));
+        for (at, state) in self.turns().iter_mut().enumerate() {
+            let transcripts = std::mem::take(&mut state.transcripts);
+            if let (.., Some(limits)) = self.outlines[at] {
+                highest =
+                    highest.into_iter().chain(transcripts.rate(Pooling::Mean)).reduce(f64::max);
+                let judged = transcripts.judge(limits, Pooling::Mean);
+                verdict = verdict.and(judged.map_err(|it| self.entries[at].label_problem(it)));
             }
         }
         (highest, verdict)

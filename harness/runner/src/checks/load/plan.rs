@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use judge::rules::AnswerRules;
 use model::pace_label;
+use model::support::hash;
 use serde_json::{Map, Value};
 
-use crate::checks::plan::{AnswerRules, CheckPlan};
+use crate::checks::kind::{CheckKind, Effect};
+use crate::checks::wire::call::{Body, Call};
 
 #[derive(Debug, Clone)]
 pub struct LoadPlan {
@@ -115,7 +118,7 @@ pub struct MixEntry {
     /// The name of the check, or `None` for the load's own `audio`.
     pub name: Option<String>,
     pub weight: f64,
-    pub plan: Arc<CheckPlan>,
+    pub kind: Arc<dyn CheckKind>,
     pub rules: Arc<AnswerRules>,
 }
 
@@ -124,9 +127,48 @@ impl LoadPlan {
     pub fn route(&self) -> &str {
         match &self.traffic {
             TrafficPlan::Synthetic(synthetic) => synthetic.api.route(),
-            TrafficPlan::Mix(entries) if entries.len() == 1 => entries[0].plan.route(),
+            TrafficPlan::Mix(entries) if entries.len() == 1 => entries[0].kind.outline().route,
             TrafficPlan::Mix(_) | TrafficPlan::Replay(_) => "",
         }
+    }
+
+    pub fn runs_the_model(&self) -> bool {
+        match &self.traffic {
+            TrafficPlan::Synthetic(_) => true,
+            TrafficPlan::Replay(rows) => {
+                rows.iter().any(|row| Call::post(&row.route, Body::None).runs_the_model())
+            }
+            TrafficPlan::Mix(entries) => {
+                entries.iter().any(|it| it.kind.outline().effect == Effect::RunsTheModel)
+            }
+        }
+    }
+
+    /// Returns a hash that is equal for two loads which send the same.
+    pub fn traffic_hash(&self) -> String {
+        let mut parts = vec![self.use_caches.to_string()];
+        match &self.traffic {
+            TrafficPlan::Synthetic(it) => {
+                let sizes = [
+                    it.input_tokens,
+                    it.output_tokens,
+                    it.shared_prefix_tokens,
+                    it.images,
+                    it.image_size,
+                ];
+                parts.push(serde_json::json!((it.api.route(), sizes, &it.body)).to_string());
+            }
+            TrafficPlan::Replay(rows) => {
+                parts.push(hash::key(rows.iter().flat_map(|it| [&it.route, &it.body])))
+            }
+            TrafficPlan::Mix(entries) => {
+                for MixEntry { weight, kind, .. } in entries {
+                    parts.push(weight.to_string());
+                    parts.extend((0..kind.outline().items).flat_map(|item| kind.id(item)));
+                }
+            }
+        }
+        hash::key(parts)
     }
 
     /// Returns how long the steps send requests for, as far as the case fixes that.

@@ -6,16 +6,16 @@
 use serde_json::{Value, json};
 
 use super::plan::{SyntheticPlan, TextApi};
-use crate::checks::call::{Body, Call};
 use crate::checks::wire::Client;
+use crate::checks::wire::call::{Body, Call};
 
 const WORDS: &str = include_str!("words.txt");
 /// Every prompt begins with this, since a tokenizer treats a word with no space before it otherwise.
 const OPENING: &str = "Go";
 /// Fewer words would make too many prompts begin alike.
-const FEWEST_WORDS: usize = 32;
+const MIN_WORDS: usize = 32;
 /// A template that leaves no room for the case's length still gets this many words that differ.
-const SHORTEST_PROMPT: usize = 1;
+const MIN_PROMPT_WORDS: usize = 1;
 
 pub struct Prompts {
     words: Vec<&'static str>,
@@ -36,12 +36,12 @@ impl Prompts {
             return Self::new(plan, all, 1, 1.0, Some("the server's /tokenize gives no count"));
         };
         let singles = counter.single_tokens(&all, overhead).await;
-        if singles.len() < FEWEST_WORDS {
+        if singles.len() < MIN_WORDS {
             let tokens_a_word = with_all.saturating_sub(overhead).max(1) as f64 / all.len() as f64;
             let why = "the model's tokenizer has too few English words";
             return Self::new(plan, all, overhead, tokens_a_word, Some(why));
         }
-        let is_too_short = plan.input_tokens < overhead + SHORTEST_PROMPT;
+        let is_too_short = plan.input_tokens < overhead + MIN_PROMPT_WORDS;
         let why = is_too_short.then_some("the chat template alone is as long as `input_tokens`");
         Self::new(plan, singles, overhead, 1.0, why)
     }
@@ -55,8 +55,8 @@ impl Prompts {
         inexact: Option<&'static str>,
     ) -> Self {
         let in_words = |tokens: usize| (tokens as f64 / tokens_a_word) as usize;
-        let length = in_words(plan.input_tokens.saturating_sub(overhead)).max(SHORTEST_PROMPT);
-        let shared = in_words(plan.shared_prefix_tokens).min(length - SHORTEST_PROMPT);
+        let length = in_words(plan.input_tokens.saturating_sub(overhead)).max(MIN_PROMPT_WORDS);
+        let shared = in_words(plan.shared_prefix_tokens).min(length - MIN_PROMPT_WORDS);
         let mut prompts = Self { words, prefix: OPENING.to_owned(), random_words: shared, inexact };
         prompts.prefix = prompts.next();
         prompts.random_words = length - shared;

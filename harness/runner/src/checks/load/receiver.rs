@@ -2,15 +2,15 @@
 
 use std::time::Instant;
 
-use judge::rules::Problem;
+use judge::rules::{Problem, pooling};
+use model::support::json::items;
 use reqwest::StatusCode;
-use serde_json::Value;
 
 use super::batching::{ReadBatch, next_batch};
 use super::frames::TokenStream;
 use super::plan::TextApi;
 use super::tally::Served;
-use crate::checks::wire::{LARGEST_REPLY, Reply, too_large};
+use crate::checks::wire::{MAX_REPLY_BYTES, Reply, too_large};
 
 pub struct ReplyReceiver {
     api: Option<TextApi>,
@@ -38,8 +38,8 @@ impl ReplyReceiver {
         if self.expects_stream() {
             self.stream.feed(bytes, now)?;
         }
-        if !self.stream.has_frames {
-            if self.body.len() + bytes.len() > LARGEST_REPLY {
+        if !self.stream.events.has_frames {
+            if self.body.len() + bytes.len() > MAX_REPLY_BYTES {
                 return Err(too_large());
             }
             self.body.extend_from_slice(bytes);
@@ -53,42 +53,29 @@ impl ReplyReceiver {
 
     /// Returns true if the count of output tokens is only that of the frames.
     pub fn is_uncounted(&self) -> bool {
-        self.stream.has_frames && !self.stream.has_usage()
+        self.stream.events.has_frames && !self.stream.has_usage()
     }
 
     pub fn finish(&mut self) -> Result<Served, Problem> {
         let now = Instant::now();
-        if self.stream.has_frames {
+        if self.stream.events.has_frames {
             return self.stream.finish(self.sent, now);
         }
         let body = String::from_utf8_lossy(&self.body).into_owned();
-        let mut reply = Reply { status: self.status.unwrap_or_default(), body, ..Reply::default() };
-        reply.check_success()?;
-        reply.check_finished()?;
+        let reply = Reply { status: self.status.unwrap_or_default(), body, ..Reply::default() };
+        let received =
+            if reply.is_stream() { reply.read_stream(false)? } else { reply.read_success()? };
         if self.expects_stream() {
-            return Err(Problem::garbage("the reply is not a stream").quoting(reply.body));
+            return Err(Problem::garbage("the reply is not a stream").quoting(received.reply.body));
         }
-        if reply.is_stream() {
-            reply.streamed_answer(false)?;
-        }
-        let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-        if self.api == Some(TextApi::Embeddings) && !holds_vectors(&json) {
-            return Err(Problem::garbage("the reply holds no usable vector").quoting(reply.body));
+        let json = received.answer.reply;
+        if self.api == Some(TextApi::Embeddings) {
+            // A reply with no item at all has no first vector.
+            for item in [&json["data"][0]].into_iter().chain(items(&json["data"]).skip(1)) {
+                pooling::vector(item)?;
+            }
         }
         let input_tokens = json["usage"]["prompt_tokens"].as_u64();
         Ok(Served { latency: now - self.sent, input_tokens, ..Served::default() })
     }
-}
-
-/// JSON has no NaN, so a vector that overflowed comes with nulls in it.
-fn holds_vectors(reply: &Value) -> bool {
-    let is_vector = |item: &Value| match &item["embedding"] {
-        Value::Array(numbers) => {
-            numbers.iter().all(Value::is_number)
-                && numbers.iter().any(|it| it.as_f64() != Some(0.0))
-        }
-        Value::String(base64) => !base64.is_empty(),
-        _ => false,
-    };
-    reply["data"].as_array().is_some_and(|items| !items.is_empty() && items.iter().all(is_vector))
 }

@@ -3,19 +3,19 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use judge::rules::Problem;
-use model::{CheckResult, LoadStep, NotChecked, SPEED};
+use judge::rules::{Problem, limits};
+use model::{CheckResult, Claim, LoadStep, SPEED, Subject};
 use suite::LoadLimits;
 use tokio::sync::OnceCell;
 
-use super::driver::{MOST_IN_FLIGHT, drive};
-use super::limits;
+use super::driver::{MAX_IN_FLIGHT, drive};
 use super::plan::{LoadPlan, Pace, StepLength, TrafficPlan};
 use super::sender::{SenderThread, allow_connections, watch_own_pace};
 use super::tally::{SharedTally, Tally};
 use super::traffic::Traffic;
-use crate::checks::plan::PreparedCheck;
-use crate::checks::run::{CheckOutput, Connection};
+use crate::checks::output::CheckOutput;
+use crate::checks::prepared::PreparedCheck;
+use crate::checks::wire::Connection;
 use crate::support::clock::Stopwatch;
 
 /// It keeps what it has measured when its futures are dropped, as they are when the server dies.
@@ -33,7 +33,7 @@ pub struct StepRun {
     pace: Pace,
     warm_up: SharedTally,
     measured: SharedTally,
-    /// This is set once the step has run to its end, to why its speed cannot be judged.
+    /// Why the step's speed cannot be judged. Set when the step ends.
     ending: OnceLock<Option<&'static str>>,
 }
 
@@ -108,7 +108,7 @@ impl<'a> LoadRun<'a> {
 
     async fn try_warm_up(&self, step: &StepRun) -> Result<()> {
         let round = step.pace.concurrency().unwrap_or(1);
-        allow_connections(round, step.pace.concurrency().unwrap_or(MOST_IN_FLIGHT))?;
+        allow_connections(round, step.pace.concurrency().unwrap_or(MAX_IN_FLIGHT))?;
         let is_first = !self.sender.initialized();
         let (thread, traffic) = self.sender.get_or_try_init(|| self.start_sender()).await?;
         let send = |concurrency, requests| {
@@ -155,7 +155,7 @@ impl<'a> LoadRun<'a> {
     pub fn record(&mut self, step: &StepRun, mut figures: LoadStep) {
         let mut problem = step.problem();
         if let Some((_, traffic)) = self.sender.get() {
-            let (wer, verdict) = traffic.judge_transcripts();
+            let (wer, verdict) = traffic.take_word_errors();
             self.output.wer = self.output.wer.into_iter().chain(wer).reduce(f64::max);
             problem = problem.or(verdict.err());
         }
@@ -169,18 +169,21 @@ impl<'a> LoadRun<'a> {
             figures.asked_output_tokens = plan.api.generates().then_some(plan.output_tokens);
         }
         if let Some(why) = &figures.speed_not_judged {
-            self.output.not_checked.push(NotChecked::new(SPEED, why));
+            self.output.not_checked.push(Claim::not_checked(Subject::Figure, SPEED, why));
         }
         if figures.complete
             && figures.concurrency.is_some_and(|wanted| figures.most_in_flight < wanted)
         {
-            self.output
-                .not_checked
-                .push(NotChecked::new(step.label(), "the step has too few requests to fill it"));
+            self.output.not_checked.push(Claim::left_out(
+                Subject::Figure,
+                step.label(),
+                "the step has too few requests to fill it",
+            ));
         }
         if matches!(&self.plan.traffic, TrafficPlan::Replay(rows) if figures.complete && figures.requests < rows.len() as u64)
         {
-            self.output.not_checked.push(NotChecked::new(
+            self.output.not_checked.push(Claim::left_out(
+                Subject::Figure,
                 "the rest of the replay",
                 "a step ended before the file did",
             ));
@@ -190,11 +193,7 @@ impl<'a> LoadRun<'a> {
     }
 
     /// `not_checked` is what could not be read from the server meanwhile.
-    pub async fn finish(
-        mut self,
-        limits: &LoadLimits,
-        not_checked: Vec<NotChecked>,
-    ) -> CheckResult {
+    pub async fn finish(mut self, limits: &LoadLimits, not_checked: Vec<Claim>) -> CheckResult {
         let mut output = self.output;
         if let Some((_thread, traffic)) = self.sender.take() {
             output.not_checked.extend(traffic.not_checked());
@@ -207,7 +206,9 @@ impl<'a> LoadRun<'a> {
             output.not_checked.extend(unjudged.into_iter().chain(not_checked));
         }
         let took = self.started.elapsed();
-        self.server.judge_fields_of(self.check, &mut output).await;
+        output.check_fields(self.server, self.check).await;
+        output.runs_the_model = self.plan.runs_the_model();
+        output.traffic = Some(self.plan.traffic_hash());
         output.into_result(self.check, took, &self.server.secrets)
     }
 }

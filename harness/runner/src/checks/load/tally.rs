@@ -1,5 +1,6 @@
 //! Adds up the requests of one step, in memory that does not grow with their number.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,8 @@ use hdrhistogram::Histogram;
 use judge::rules::Problem;
 use model::{Figure, LoadStep, Percentiles, TimeSlice};
 
-const MOST_SLICES: usize = 48;
+const MAX_SLICES: usize = 48;
+const MAX_LENGTHS_KEPT: usize = 256;
 const FIRST_SLICE: Duration = Duration::from_millis(10);
 
 /// What one answered request took and brought.
@@ -24,6 +26,10 @@ pub struct Served {
     pub further_choices: u64,
     /// True if the answer was read in batches, and then ended sooner than they reckoned with.
     pub may_be_read_late: bool,
+    /// Whether the answer is empty, a loop or garbage, if it was read.
+    pub is_defective: Option<bool>,
+    /// The number of the request, in a replay or a mix.
+    pub request: Option<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -50,6 +56,8 @@ pub struct Tally {
     latency: Times,
     whole_requests: Total,
     read_late: u64,
+    defects: Total,
+    lengths: BTreeMap<String, u64>,
     ttft: Times,
     tpot: Times,
     input_tokens: Total,
@@ -82,6 +90,12 @@ impl Tally {
         self.latency.add(served.latency + late);
         self.whole_requests.add(Some((served.latency + served.closing + late).as_secs_f64()));
         self.read_late += u64::from(served.may_be_read_late);
+        self.defects.add(served.is_defective.map(f64::from));
+        if let (Some(request @ ..MAX_LENGTHS_KEPT), Some(tokens)) =
+            (served.request, served.output_tokens)
+        {
+            self.lengths.entry(request.to_string()).or_insert(tokens);
+        }
         if let Some(ttft) = served.ttft {
             self.ttft.add(ttft + late);
             if let Some(tokens @ 2..) =
@@ -140,6 +154,9 @@ impl Tally {
             mean_request_seconds: self.whole_requests.mean(),
             input_tokens: self.input_tokens.mean(),
             output_tokens: self.output_tokens.mean(),
+            answers_read: self.defects.count,
+            defective_answers: self.defects.sum as u64,
+            output_tokens_by_request: self.lengths.clone(),
             most_in_flight: self.most_in_flight,
             timeline: self.timeline.slices(seconds),
             ..LoadStep::default()
@@ -226,7 +243,7 @@ impl Timeline {
     }
 
     fn add(&mut self, at: Duration, latency: Duration) {
-        while at.as_secs_f64() >= self.slice_seconds() * MOST_SLICES as f64 {
+        while at.as_secs_f64() >= self.slice_seconds() * MAX_SLICES as f64 {
             let joined = |pair: &[Total]| Total {
                 sum: pair.iter().map(|it| it.sum).sum(),
                 count: pair.iter().map(|it| it.count).sum(),
@@ -301,7 +318,7 @@ mod tests {
             tally.add(served, Duration::ZERO, began + Duration::from_secs(second));
         }
         let timeline = tally.figures().timeline;
-        assert!((MOST_SLICES / 2..=MOST_SLICES).contains(&timeline.len()));
+        assert!((MAX_SLICES / 2..=MAX_SLICES).contains(&timeline.len()));
         assert_eq!(timeline.iter().map(|slice| slice.requests).sum::<u64>(), 100_000);
         assert!(timeline.iter().all(|slice| slice.mean_latency_seconds == 2.0));
     }

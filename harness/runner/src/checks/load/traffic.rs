@@ -6,25 +6,30 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use judge::rules::Problem;
-use model::NotChecked;
+use judge::rules::sanity::{self, Spoken};
+use model::{Claim, Subject};
 
-use super::bodies::{self, CACHE_SALT, Fields};
+use super::bodies::{self, Fields};
 use super::direct::DirectClient;
-use super::mix::{Mix, Uniqueness};
+use super::mix::Mix;
 use super::plan::{LoadPlan, ReplayRow, SyntheticPlan, TextApi, TrafficPlan};
 use super::prompts::Prompts;
 use super::receiver::ReplyReceiver;
 use super::tally::Served;
-use crate::checks::run::Connection;
-use crate::checks::wire::no_answer;
+use crate::checks::wire::call::{CACHE_SALT, Uniqueness, ask_for_stream};
+use crate::checks::wire::{Connection, no_answer};
 
 const PROMPT_LENGTHS: &str = "exact prompt lengths";
+/// Searching an answer for loops costs more than receiving it. So of a synthetic load, only the first
+/// answers are searched, and then one in this many.
+const ANSWERS_READ: usize = 64;
 
 pub struct Traffic {
     server: Connection,
     direct: Option<DirectClient>,
     source: RequestSource,
     use_caches: bool,
+    answers_received: AtomicUsize,
     /// The first request shows whether the server takes `cache_salt`.
     takes_salt: OnceLock<bool>,
     /// True if every synthetic answer so far had a frame for each token. It is unset before the first.
@@ -56,6 +61,7 @@ impl Traffic {
             server,
             source,
             use_caches: plan.use_caches,
+            answers_received: AtomicUsize::new(0),
             takes_salt: OnceLock::new(),
             has_frame_for_each_token: Mutex::default(),
             not_checked: Mutex::new(not_checked),
@@ -70,24 +76,24 @@ impl Traffic {
     /// Starts from the first request again, so that a step sends the same on every boot.
     pub fn rewind(&self) {
         match &self.source {
-            RequestSource::Synthetic(..) => {}
+            RequestSource::Synthetic(..) => self.answers_received.store(0, Ordering::Relaxed),
             RequestSource::Replay { sent, .. } => sent.store(0, Ordering::Relaxed),
             RequestSource::Mix(mix) => mix.rewind(),
         }
     }
 
     /// Judges the transcripts since the last call, and returns their highest word error rate.
-    pub fn judge_transcripts(&self) -> (Option<f64>, Result<(), Problem>) {
+    pub fn take_word_errors(&self) -> (Option<f64>, Result<(), Problem>) {
         if let RequestSource::Mix(mix) = &self.source {
-            mix.judge_transcripts()
+            mix.take_word_errors()
         } else {
             (None, Ok(()))
         }
     }
 
-    pub fn not_checked(&self) -> Vec<NotChecked> {
+    pub fn not_checked(&self) -> Vec<Claim> {
         let noted = self.not_checked.lock().unwrap_or_else(PoisonError::into_inner);
-        noted.iter().map(|(what, why)| NotChecked::new(*what, *why)).collect()
+        noted.iter().map(|(what, why)| Claim::left_out(Subject::Figure, *what, *why)).collect()
     }
 
     fn note(&self, what: &'static str, why: &'static str) {
@@ -101,7 +107,9 @@ impl Traffic {
         }
         // The first request is sent alone, so it can be sent again.
         let salted = self.send_next(unique(true)).await;
-        let is_refused = salted.as_ref().is_err_and(|it| it.describe(false).contains(CACHE_SALT));
+        let is_refused = salted
+            .as_ref()
+            .is_err_and(|it| it.server_message().is_some_and(|it| it.contains(CACHE_SALT)));
         if *self.takes_salt.get_or_init(|| !is_refused) {
             return salted;
         }
@@ -115,9 +123,11 @@ impl Traffic {
         match &self.source {
             RequestSource::Synthetic(plan, prompts) => self.send_synthetic(plan, prompts).await,
             RequestSource::Replay { rows, sent } => {
-                let row = &rows[sent.fetch_add(1, Ordering::Relaxed) % rows.len()];
-                let sent = self.replay(row, unique).await;
-                sent.map_err(|problem| problem.about(&format!("the request on line {}", row.line)))
+                let request = sent.fetch_add(1, Ordering::Relaxed) % rows.len();
+                let about_row =
+                    |it: Problem| it.about(&format!("the request on line {}", rows[request].line));
+                let served = self.replay(&rows[request], unique).await.map_err(about_row)?;
+                Ok(Served { request: Some(request), ..served })
             }
             // Boxed, so that thousands of plain streams do not each have room for a WebSocket.
             RequestSource::Mix(mix) => Box::pin(mix.send(&self.server, unique)).await,
@@ -166,7 +176,7 @@ impl Traffic {
         if let Some(api) = TextApi::of_route(&row.route) {
             unique.apply(&mut body);
             if api.generates() {
-                bodies::ask_for_stream(&mut body);
+                ask_for_stream(&mut body);
             }
         }
         Ok(self.post(&row.route, body, None).await?.0)
@@ -187,7 +197,25 @@ impl Traffic {
                 client.in_time(Box::pin(self.post_with_reqwest(route, json, &mut receiver))).await?
             }
         }
-        let served = receiver.finish()?;
+        let mut served = receiver.finish()?;
+        if let Some(text) = receiver.stream.text().filter(|_| !self.server.has_dummy_weights) {
+            sanity::judge_stuck(&text)?;
+            let number = self.answers_received.fetch_add(1, Ordering::Relaxed);
+            let is_replayed = matches!(self.source, RequestSource::Replay { .. });
+            if is_replayed || number < ANSWERS_READ || number.is_multiple_of(ANSWERS_READ) {
+                served.is_defective = Some(
+                    sanity::judge(text.trim_end_matches('\u{fffd}'), Spoken::default(), &[])
+                        .is_err(),
+                );
+            } else {
+                self.note(
+                    "loops and garbage in every answer",
+                    "a sample of a synthetic load's answers is read",
+                );
+            }
+        } else if receiver.stream.events.has_frames && served.ttft.is_none() {
+            self.note("the times of tokens", "a parser held back every token of some answers");
+        }
         if receiver.is_uncounted() {
             self.note("token counts", "the server sends no usage, so frames were counted");
         }

@@ -14,15 +14,15 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::multipart::{Form, Part};
 
 use super::Reply;
-use crate::checks::audio::{self, MonoAudio};
-use crate::checks::call::{Body, Call, JsonPart};
-use crate::checks::shell::Address;
+use crate::checks::wire::audio::{self, MonoAudio};
+use crate::checks::wire::call::{Body, Call, JsonPart};
+use crate::checks::wire::shell::Address;
 use crate::support::clock::{self, Stopwatch};
 use crate::support::http;
 
-pub const LARGEST_REPLY: usize = 32 << 20;
+pub const MAX_REPLY_BYTES: usize = 32 << 20;
 /// vLLM refuses a clip of over 25 MB, which a compressed one may become as a WAV.
-const LARGEST_VARIED_CLIP: usize = 20 << 20;
+const MAX_VARIED_CLIP_BYTES: usize = 20 << 20;
 
 pub struct Client {
     http: reqwest::Client,
@@ -171,7 +171,7 @@ fn attach(request: RequestBuilder, body: Body) -> Result<(RequestBuilder, Option
 /// Returns `None` for a clip that only the server can decode, or that would become too large.
 fn varied_wav(clip: &Path) -> Option<(Vec<u8>, f64)> {
     let sound = MonoAudio::read(clip, 1).ok()?.varied();
-    let wav = sound.wav().ok().filter(|wav| wav.len() <= LARGEST_VARIED_CLIP)?;
+    let wav = sound.wav().ok().filter(|wav| wav.len() <= MAX_VARIED_CLIP_BYTES)?;
     Some((wav, sound.seconds()))
 }
 
@@ -181,7 +181,7 @@ async fn receive(request: RequestBuilder, started: Stopwatch) -> Result<Reply, P
     let is_json = kind.is_some_and(|kind| kind.contains("json"));
     let (mut body, mut arrivals) = (Vec::new(), Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(no_answer)? {
-        if body.len() + chunk.len() > LARGEST_REPLY {
+        if body.len() + chunk.len() > MAX_REPLY_BYTES {
             return Err(too_large());
         }
         body.extend_from_slice(&chunk);
@@ -221,5 +221,5 @@ pub(super) fn is_out_of_sockets(error: &std::io::Error) -> bool {
 }
 
 pub fn too_large() -> Problem {
-    Problem::garbage(format!("the reply is over {} MB", LARGEST_REPLY >> 20))
+    Problem::garbage(format!("the reply is over {} MB", MAX_REPLY_BYTES >> 20))
 }

@@ -1,10 +1,15 @@
 //! Talks to the server, and reads its replies.
 
-mod answer;
+pub mod audio;
+pub mod call;
 mod client;
+mod connection;
+pub mod events;
 mod realtime;
 mod reply;
+pub mod scoring;
+pub mod shell;
 
-pub use answer::Answer;
-pub use client::{Client, LARGEST_REPLY, connection_problem, no_answer, too_large};
-pub use reply::{Reply, check_finish_reasons, error_in};
+pub use client::{Client, MAX_REPLY_BYTES, connection_problem, no_answer, too_large};
+pub use connection::{Connection, served_model};
+pub use reply::{Received, Reply};

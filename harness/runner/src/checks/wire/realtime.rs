@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{SinkExt, Stream, StreamExt};
-use judge::rules::{Problem, Timing};
+use judge::rules::{Answer, Problem, Timing};
 use model::support::text::excerpts_from_word;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::client::{LARGEST_REPLY, connection_problem, is_out_of_sockets, load, too_large};
-use super::reply::error_in;
-use super::{Answer, Client};
-use crate::checks::audio::MonoAudio;
+use super::Client;
+use super::client::{MAX_REPLY_BYTES, connection_problem, is_out_of_sockets, load, too_large};
+use super::events::error_in;
+use crate::checks::wire::audio::MonoAudio;
 use crate::support::clock::{self, Stopwatch};
 
 /// Each message carries 128 ms of audio, as in vLLM's example client.
@@ -107,7 +107,7 @@ async fn listen(
     while let Some(message) = incoming.next().await {
         let message = message.map_err(broken)?;
         received += message.len().max(SMALLEST_MESSAGE);
-        if received > LARGEST_REPLY {
+        if received > MAX_REPLY_BYTES {
             return Err(too_large());
         }
         let Message::Text(text) = message else { continue };
@@ -117,8 +117,8 @@ async fn listen(
             return Err(Problem::server_error("the server sent an error event").quoting(error));
         }
         if event["type"] == "transcription.done" {
-            let whole = Answer::of_text(event["text"].as_str().unwrap_or_default());
-            if !whole.agrees_with(&deltas) {
+            let whole = Answer::of_reply(event);
+            if whole.text.split_whitespace().ne(deltas.text.split_whitespace()) {
                 let (deltas, whole) = excerpts_from_word(&deltas.to_string(), &whole.to_string());
                 let quote = format!("\"{deltas}\", then \"{whole}\"");
                 return Err(Problem::wrong_answer("the deltas do not add up to the final text")
@@ -128,7 +128,7 @@ async fn listen(
         }
         if event["type"] == "transcription.delta" {
             deltas.text.push_str(event["delta"].as_str().unwrap_or_default());
-            first_token = first_token.or(deltas.has_begun().then(|| started.seconds()));
+            first_token = first_token.or((!deltas.text.is_empty()).then(|| started.seconds()));
         }
     }
     Err(Problem::broken_connection("the server closed the WebSocket before transcription.done"))

@@ -47,6 +47,13 @@ impl MemorySeries {
         Some(((lasting * seconds).max(0.0) as u64).min(self.rise()?))
     }
 
+    /// Returns how far the last samples are above the second quarter of a step of `seconds`.
+    pub fn late_rise(&self, seconds: f64) -> Option<u64> {
+        let (_, before) = self.middle(seconds / 4.0, seconds / 4.0)?;
+        let at_the_end = self.samples.iter().rev().take(2).map(|(_, bytes)| *bytes).min()?;
+        Some(at_the_end.saturating_sub(before as u64))
+    }
+
     /// Returns the median time and the median bytes of a span, which a short peak does not move.
     fn middle(&self, from: f64, length: f64) -> Option<(f64, f64)> {
         let span = self.samples.iter().filter(|(time, _)| (from..from + length).contains(time));

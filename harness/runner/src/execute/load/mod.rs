@@ -5,18 +5,19 @@ mod metrics;
 mod watch;
 
 use model::gpu::Gpu;
-use model::{Activity, CheckResult, ServerFailure};
-use suite::{Case, Load};
+use model::{Activity, CheckResult, Claim, Subject};
+use suite::{Case, Load, LoadLimits};
 use watch::LoadWatch;
 
 use super::executor::Executor;
 use super::server::Server;
+use super::stop::{Stop, unless_stopped};
 use crate::checks::{LoadRun, StepRun};
 
 pub struct LoadEnd {
     pub result: CheckResult,
-    /// How the server died, if it did. The result then holds the steps up to there.
-    pub failure: Option<ServerFailure>,
+    /// Why the load ended early, if it did. The result then holds the steps up to there.
+    pub stop: Option<Stop>,
     /// True if the engine was still working when the load ended.
     pub is_engine_moving: bool,
 }
@@ -33,8 +34,10 @@ pub async fn run_load(
     let progress = executor.progress(&case.name);
     let (probe, gauge) = (server.probe(), server.memory_gauge());
     let mut watch = LoadWatch::new(probe, gauge, &executor.inventory, gpus, case.timeouts.request);
-    let mut failure = None;
-    while let Some(step) = load.next_step().filter(|_| failure.is_none()) {
+    let mut stop = None;
+    while stop.is_none()
+        && let Some(step) = load.next_step()
+    {
         let show = |step: &StepRun| {
             progress(Activity::UnderLoad {
                 step: format!("{} at {}", load.name(), step.label()),
@@ -47,13 +50,15 @@ pub async fn run_load(
                 watch.during(load.measure(&step), || show(&step)).await;
             }
         };
-        failure = server.while_alive(run_step).await.err();
+        stop = unless_stopped(executor, server, run_step).await.err();
+        if matches!(stop, Some(Stop::Interrupted)) {
+            let why = "warmcheck was interrupted before it ended";
+            let unfinished = Claim::not_checked(Subject::Figure, step.label(), why);
+            let result = load.finish(&LoadLimits::default(), vec![unfinished]).await;
+            return LoadEnd { result, stop, is_engine_moving: true };
+        }
         load.record(&step, watch.complete(step.figures()));
     }
     let is_engine_moving = watch.is_engine_moving();
-    LoadEnd {
-        result: load.finish(&spec.limits, watch.not_checked).await,
-        failure,
-        is_engine_moving,
-    }
+    LoadEnd { result: load.finish(&spec.limits, watch.not_checked).await, stop, is_engine_moving }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use model::gpu::Gpu;
-use model::{EngineFigures, Figure, LoadStep, NotChecked};
+use model::{Claim, EngineFigures, Figure, LoadStep, Subject};
 
 use super::growth::{MemorySeries, sampling_pause};
 use super::metrics::MetricsSeries;
@@ -13,14 +13,14 @@ use crate::gpu::Inventory;
 
 const METRICS_PAUSE: Duration = Duration::from_secs(1);
 /// An engine whose counters moved within this time is slow, not frozen.
-const LONGEST_STILLNESS: Duration = Duration::from_secs(10);
+const MAX_STILLNESS: Duration = Duration::from_secs(10);
 /// With fewer rounds, what the requests in flight hold cannot be told from what stays behind.
-const FEWEST_ROUNDS: u64 = 4;
+const MIN_ROUNDS: u64 = 4;
 
 pub struct LoadWatch<'a> {
     memory: MemoryWatch<'a>,
     engine: EngineWatch,
-    pub not_checked: Vec<NotChecked>,
+    pub not_checked: Vec<Claim>,
 }
 
 struct MemoryWatch<'a> {
@@ -87,7 +87,7 @@ impl<'a> LoadWatch<'a> {
 
     /// Returns true if the engine was working just now, so that a request timed out in its queue.
     pub fn is_engine_moving(&self) -> bool {
-        let stillness = LONGEST_STILLNESS.min(self.engine.request_timeout / 2);
+        let stillness = MAX_STILLNESS.min(self.engine.request_timeout / 2);
         self.engine.last_moved.is_some_and(|moved| moved.elapsed() < stillness)
     }
 
@@ -97,11 +97,13 @@ impl<'a> LoadWatch<'a> {
             return step;
         }
         let MemoryWatch { gauge, gpus, of_server, of_gpus, .. } = &self.memory;
-        let is_long_enough = step.requests >= FEWEST_ROUNDS * step.concurrency.unwrap_or(1) as u64;
+        let is_long_enough = step.requests >= MIN_ROUNDS * step.concurrency.unwrap_or(1) as u64;
         let growth = |series: &MemorySeries| series.growth(step.seconds).filter(|_| is_long_enough);
         step.memory_growth_bytes = growth(of_server);
         step.gpu_memory_growth_bytes = growth(of_gpus);
         step.memory_rise_bytes = of_server.rise();
+        step.late_rise_bytes = of_server.late_rise(step.seconds);
+        step.late_gpu_rise_bytes = of_gpus.late_rise(step.seconds);
         step.peak_memory_bytes = of_server.peak();
         step.peak_gpu_memory_bytes = of_gpus.peak();
         step.engine = self.engine.metrics.figures();
@@ -124,10 +126,11 @@ impl<'a> LoadWatch<'a> {
                 }
                 _ => "a step is too short to tell growth from settling",
             };
-            self.not_checked.push(NotChecked::new(figure.label(), why));
+            self.not_checked.push(Claim::left_out(Subject::Figure, figure.label(), why));
         }
         if step.engine == EngineFigures::default() {
-            self.not_checked.push(NotChecked::new(
+            self.not_checked.push(Claim::left_out(
+                Subject::Figure,
                 "preemptions, queueing and cache hits",
                 "/metrics does not give them",
             ));

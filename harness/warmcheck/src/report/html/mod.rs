@@ -90,7 +90,7 @@ fn section(section: &Section) -> Value {
     });
     context! {
         sides => Value::from_iter(sides),
-        differences => Serde(section.comparison.map(|case| &case.differences)),
+        claims => Serde(section.comparison.map(|case| Vec::from_iter(case.claims.iter().filter(|it| it.is_a_difference())))),
         answers => Serde(section.comparison.map(|case| &case.answers)),
         loads => Serde(load::views(&section.sides, section.comparison.map_or(&[], |case| &case.load))),
         stale => section.history.is_some_and(|history| history.stale),

@@ -1,0 +1,151 @@
+//! Gathers every claim of one case's comparison.
+
+use log::snapshot::{self, Snapshot};
+use log::unread_facts;
+use model::{
+    CaseComparison, CaseResult, Claim, Fault, FaultStage, KV_CAPACITY, LogReport, Outcome, Subject,
+    Tolerances, add_distinct,
+};
+
+use super::answers::answer_claims;
+use super::faults::{Novelty, all_faults, booted, was_cut_short};
+use super::load::compare_loads;
+use super::surface::surface_claims;
+use super::{measurements, owed};
+use crate::fault_claims::{fault_claim, fault_text, passing_claims};
+use crate::warmup::{serving_claims, warmup_claims, warnings};
+
+/// Returns the claims, the worst first, and adds what they rest on to `case`. Each slice holds one
+/// side's boots, the main one first.
+pub fn gather_claims(
+    old: &[&CaseResult],
+    new: &[&CaseResult],
+    faults: &[(Novelty, Fault)],
+    tolerances: &Tolerances,
+    case: &mut CaseComparison,
+) -> Vec<Claim> {
+    let (before, after) = (old[0], new[0]);
+    let both_booted = booted(before) && booted(after);
+    let mut claims = fault_claims(old, after, faults);
+    // A lost route breaks clients, so it goes before the many warnings of a new release.
+    claims.extend(surface_claims(before, after));
+    if both_booted {
+        add_distinct(&mut claims, log_claims(old, new, faults, tolerances));
+        claims.extend(measurements::word_error_claims(old, new, tolerances));
+        let loads = compare_loads(old, new, tolerances);
+        claims.extend(loads.claims());
+        case.load = loads.changes;
+        claims.extend(measurements::time_claims(old, new, tolerances));
+        claims.extend(measurements::memory_claims(before, after));
+        claims.extend(answer_claims(old, new, tolerances.wer, case));
+    }
+    if after.flaky && !before.flaky {
+        let why =
+            format!("NEW passed only on a retry, after: {}", after.earlier_attempts.join("; "));
+        claims.push(Claim::new(Subject::Boot, "retries", Outcome::Changed, why));
+    }
+    add_distinct(&mut claims, owed::left_by_sides(before, after, both_booted));
+    // Where a side is down, one claim says so already, and it is no pass.
+    if both_booted && !was_cut_short(after) {
+        claims.extend(owed::unclaimed(before, after, &claims));
+    }
+    claims.sort_by_key(|claim| (claim.outcome, !claim.owed));
+    claims
+}
+
+fn fault_claims(old: &[&CaseResult], new: &CaseResult, faults: &[(Novelty, Fault)]) -> Vec<Claim> {
+    let old_faults: Vec<Fault> = old.iter().flat_map(|boot| all_faults(boot)).collect();
+    let new_faults: Vec<Fault> = faults.iter().map(|(_, fault)| fault.clone()).collect();
+    let mut claims = Vec::new();
+    for (novelty, fault) in faults {
+        claims.push(fault_claim(
+            fault,
+            match novelty {
+                Novelty::Worse => Outcome::Worse,
+                Novelty::Different | Novelty::Untried => Outcome::Changed,
+                Novelty::Same => Outcome::Same,
+            },
+        ));
+    }
+    if let Some(fault) = old_faults.first() {
+        let was = fault_text(fault);
+        let of_old = |outcome, why| Claim {
+            old: Some(was.clone()),
+            new: None,
+            fails: false,
+            why,
+            ..fault_claim(fault, outcome)
+        };
+        if !booted(old[0]) && booted(new) {
+            claims.push(of_old(
+                Outcome::Changed,
+                format!("OLD did not boot, so nothing was compared: {was}"),
+            ));
+        } else if claims.iter().any(|claim| claim.outcome == Outcome::Changed) {
+            claims.insert(0, of_old(Outcome::Changed, format!("OLD failed with: {was}")));
+        } else if faults.is_empty() {
+            claims.push(of_old(Outcome::Better, format!("no longer fails with {was}")));
+        }
+    }
+    // A check that OLD never ran has been compared with nothing.
+    let ran_on_old =
+        |claim: &Claim| claim.check.as_ref().is_none_or(|name| old[0].check(name).is_some());
+    let is_claimed = |claim: &Claim| {
+        claims.iter().any(|it| (it.subject, &it.name) == (claim.subject, &claim.name))
+    };
+    let passes: Vec<_> = passing_claims(new, &new_faults)
+        .into_iter()
+        .filter(|it| ran_on_old(it) && !is_claimed(it))
+        .collect();
+    [claims, passes].concat()
+}
+
+fn log_claims(
+    old: &[&CaseResult],
+    new: &[&CaseResult],
+    faults: &[(Novelty, Fault)],
+    tolerances: &Tolerances,
+) -> Vec<Claim> {
+    let (old_logs, new_logs) = (logs_of(old), logs_of(new));
+    let (Some(old_log), Some(new_log)) = (old_logs.first(), new_logs.first()) else {
+        return Vec::new();
+    };
+    let known = old_logs.iter().flat_map(|log| warnings(log, |_| true)).collect();
+    let mut claims = Vec::new();
+    for (boot, (before, after)) in old_logs.iter().zip(&new_logs).enumerate() {
+        let mut found = warmup_claims(&Snapshot::of(before), after, tolerances.kv_cache);
+        found.extend(serving_claims(&known, after));
+        // A later boot adds only what the earlier ones did not show.
+        let is_news = |claim: &Claim| {
+            let is_claimed =
+                claims.iter().any(|it: &Claim| it.name == claim.name && it.is_a_change());
+            claim.is_a_change() && !is_claimed && !known.contains(&claim.name)
+        };
+        found.retain(|claim| boot == 0 || is_news(claim));
+        claims.extend(found);
+    }
+    // Such an error stands among NEW's faults already. Any other is one that the case allows.
+    if faults.iter().any(|(_, fault)| fault.stage == FaultStage::Warmup) {
+        claims.retain(|claim| claim.subject != Subject::Error || claim.new.is_none());
+    }
+    claims
+        .extend(unread_facts(new_log).into_iter().filter(|it| !unread_facts(old_log).contains(it)));
+    claims.extend(kv_capacity_doubt(&Snapshot::of(old_log), &Snapshot::of(new_log)));
+    claims
+}
+
+fn logs_of<'a>(boots: &[&'a CaseResult]) -> Vec<&'a LogReport> {
+    boots.iter().filter(|boot| booted(boot)).filter_map(|boot| boot.log.as_ref()).collect()
+}
+
+/// Says why the KV capacity of two logs cannot be compared, if either states one.
+fn kv_capacity_doubt(old: &Snapshot, new: &Snapshot) -> Option<Claim> {
+    snapshot::kv_gap(old, new)?;
+    let [before, after] = [old, new].map(|it| snapshot::cache_state(it.compile_cache));
+    let why = if before == after {
+        "one log lacks it, or the two use different units".to_owned()
+    } else {
+        format!("the compile cache was {before} on OLD and {after} on NEW")
+    };
+    Some(Claim::not_checked(Subject::KvCapacity, KV_CAPACITY, why))
+}

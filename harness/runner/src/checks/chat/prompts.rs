@@ -1,0 +1,139 @@
+//! Prepares the `prompts` of a `[[chat]]` check.
+
+use judge::rules::{Pattern, Phrases};
+use serde_json::{Map, Value, json};
+use suite::checks::Chat;
+
+use crate::checks::inputs::media::InputError;
+use crate::checks::inputs::rows::plain;
+use crate::checks::inputs::texts::{self, TextRow};
+use crate::checks::inputs::validator::Validator;
+
+/// A row may set these for itself. Other columns, such as a data set's ids, are left alone.
+const SETTINGS: [&str; 5] = ["contains", "not_contains", "matches", "max_tokens", "system"];
+/// Beside `messages`, these are part of the question. A row's sampling settings are not.
+const REQUEST_FIELDS: [&str; 5] =
+    ["tools", "tool_choice", "response_format", "stop", "chat_template_kwargs"];
+
+#[derive(Debug, Default)]
+pub struct Prompt {
+    /// The last message, by which reports name the prompt.
+    pub text: String,
+    pub messages: Value,
+    /// These are laid over the check's own `body`.
+    pub fields: Map<String, Value>,
+    pub max_tokens: Option<u64>,
+    /// The answer must keep these, and the check's own.
+    pub phrases: Phrases,
+}
+
+/// `shared` has the messages that the check would send without any `prompts`.
+pub fn read(validator: &mut Validator, spec: &Chat, shared: &Value) -> Vec<Prompt> {
+    let Some(written) = &spec.prompts else {
+        let content = model::support::json::items(shared).last().map(|message| &message["content"]);
+        let text = content.and_then(Value::as_str).or(spec.prompt.as_deref()).unwrap_or_default();
+        return vec![Prompt {
+            text: text.to_owned(),
+            messages: shared.clone(),
+            ..Prompt::default()
+        }];
+    };
+    for (key, is_written) in
+        [("prompt", spec.prompt.is_some()), ("body", spec.body.contains_key("messages"))]
+    {
+        if is_written {
+            validator.reject(key, "`prompts` gives the messages already", "keep one or the other");
+        }
+    }
+    texts::read(validator, "prompts", written, |row| prompt(row, shared))
+}
+
+fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, InputError> {
+    for name in columns.keys() {
+        let is_misspelt = |known: &&&str| {
+            (1..=2).contains(&strsim::damerau_levenshtein(name, &known.replace('_', "")))
+        };
+        if let Some(known) = SETTINGS.iter().find(is_misspelt) {
+            return Err(InputError::new(
+                format!("unknown key `{name}`"),
+                format!("did you mean `{known}`?"),
+            ));
+        }
+    }
+    let wrong =
+        |key: &str, fix: &str| InputError::new(format!("the row's `{key}` is malformed"), fix);
+    let phrases = |key: &str| -> Result<Vec<String>, InputError> {
+        let Some(written) = columns.get(&key.replace('_', "")) else { return Ok(Vec::new()) };
+        let items = written.as_array().map_or(std::slice::from_ref(written), Vec::as_slice);
+        let phrase = |item: &Value| match item {
+            Value::String(text) if !text.trim().is_empty() => Ok(text.clone()),
+            Value::Number(number) => Ok(number.to_string()),
+            _ => Err(wrong(key, "write a text, or a list of texts")),
+        };
+        items.iter().map(phrase).collect()
+    };
+    let mut matches = Vec::new();
+    for source in phrases("matches")? {
+        regex_automata::util::syntax::parse(&source)
+            .map_err(|_| wrong("matches", "write a regular expression"))?;
+        matches.push(Pattern::Source(source));
+    }
+    let max_tokens =
+        columns.get("maxtokens").or(columns.get("maxcompletiontokens")).map(|tokens| {
+            // pandas writes whole numbers as `64.0` if their column has a gap.
+            let count = tokens.as_f64().or_else(|| tokens.as_str()?.parse().ok());
+            count
+                .filter(|count| *count > 0.0 && count.fract() == 0.0)
+                .map(|count| count as u64)
+                .ok_or_else(|| wrong("max_tokens", "write a whole number above zero"))
+        });
+
+    let shared_messages = shared.as_array().map_or(&[][..], Vec::as_slice);
+    let with_role =
+        |role: &str| shared_messages.iter().find(|message| message["role"] == role).cloned();
+    let attachments = with_role("user").and_then(|user| user["content"].as_array().cloned());
+    let mut messages = match (columns.get("messages"), attachments) {
+        (Some(_), Some(_)) => {
+            return Err(InputError::new(
+                "a row with `messages` cannot take the check's pictures or clips",
+                "write a `prompt`",
+            ));
+        }
+        (Some(messages), None) => {
+            let list = messages
+                .as_array()
+                .filter(|it| !it.is_empty() && it.iter().all(|it| it["role"].is_string()));
+            let fix = r#"write a list such as [{"role": "user", "content": "Hello"}]"#;
+            list.ok_or_else(|| wrong("messages", fix))?.clone()
+        }
+        (None, Some(mut parts)) => {
+            parts.push(json!({"type": "text", "text": text}));
+            vec![json!({"role": "user", "content": parts})]
+        }
+        (None, None) => vec![json!({"role": "user", "content": text})],
+    };
+    let last = messages.last().and_then(|message| message["content"].as_str());
+    let text = last.map_or(text, str::to_owned);
+    let own_system = columns.get("system").or(columns.get("systemprompt"));
+    let own_system = own_system.map(|text| json!({"role": "system", "content": text}));
+    if let Some(system) =
+        own_system.or_else(|| with_role("system")).filter(|_| messages[0]["role"] != "system")
+    {
+        messages.insert(0, system);
+    }
+    let mut fields = Map::new();
+    for name in REQUEST_FIELDS.into_iter().filter(|_| columns.contains_key("messages")) {
+        fields.extend(columns.get(&plain(name)).map(|value| (name.to_owned(), value.clone())));
+    }
+    Ok(Prompt {
+        text,
+        fields,
+        messages: messages.into(),
+        max_tokens: max_tokens.transpose()?,
+        phrases: Phrases {
+            contains: phrases("contains")?,
+            not_contains: phrases("not_contains")?,
+            matches,
+        },
+    })
+}

@@ -1,0 +1,199 @@
+//! Gathers a speech check's clips and their references, from files, folders and manifests.
+
+use std::path::{Path, PathBuf};
+
+use model::support::files::folder_of;
+use model::support::litter;
+use model::support::text::{count, read_text};
+use suite::checks::{AnswerDefect, Speech};
+
+use super::manifest::{self, ManifestRow};
+use super::{Clip, SpeechTask};
+use crate::checks::inputs::media::{self, InputError};
+use crate::checks::inputs::validator::Validator;
+use crate::checks::wire::audio;
+
+const LARGEST_MANIFEST: u64 = 256 << 20;
+const LARGEST_TRANSCRIPT: u64 = 4 << 20;
+/// Past this many, bad clips are only counted: they mostly share one cause.
+const ERRORS_EXPLAINED: usize = 20;
+/// A folder with one of these files is a Hugging Face audio folder.
+const FOLDER_MANIFESTS: [&str; 2] = ["metadata.csv", "metadata.jsonl"];
+
+/// This is a short label for a clip, and the clip or what is wrong with it.
+type FoundClip = (String, Result<Clip, InputError>);
+
+pub fn gather(validator: &mut Validator, spec: &Speech, task: SpeechTask) -> Vec<Clip> {
+    let finder = ClipFinder { spec, task };
+    let (key, found): (_, Vec<FoundClip>) = match &spec.manifest {
+        Some(manifest) => ("manifest", finder.manifest(&validator.path(manifest))),
+        None => (
+            "audio",
+            spec.audio.iter().flat_map(|audio| finder.audio(&validator.path(audio))).collect(),
+        ),
+    };
+    let (mut clips, mut explained, mut others) = (Vec::new(), 0, Vec::new());
+    for (label, clip) in found {
+        match clip {
+            Ok(clip) => clips.push(clip),
+            Err(_) if explained == ERRORS_EXPLAINED => others.push(label),
+            Err(error) => {
+                explained += 1;
+                validator.reject(key, &error.message, error.fix());
+            }
+        }
+    }
+    if !others.is_empty() {
+        let message = format!(
+            "{} cannot be used either: {}",
+            count(others.len(), "more clip"),
+            others.join(", ")
+        );
+        validator.reject(key, message, "correct the others, and run `warmcheck list` again");
+    }
+    clips
+}
+
+/// Turns `EN`, `en-US` or `en_GB` into `en`, since vLLM knows only the bare code.
+pub fn language_code(written: &str) -> Option<String> {
+    written.trim().split(['-', '_']).next().filter(|code| !code.is_empty()).map(str::to_lowercase)
+}
+
+struct ClipFinder<'a> {
+    spec: &'a Speech,
+    task: SpeechTask,
+}
+
+impl ClipFinder<'_> {
+    fn audio(&self, path: &Path) -> Vec<FoundClip> {
+        let loose = |path: PathBuf, name: String| {
+            let row = ManifestRow { audio: name.clone(), ..ManifestRow::default() };
+            (name, self.clip(path, row))
+        };
+        if !path.is_dir() {
+            return vec![loose(path.to_owned(), media::last_part(path))];
+        }
+        if let Some(manifest) =
+            FOLDER_MANIFESTS.iter().map(|name| path.join(name)).find(|file| file.is_file())
+        {
+            return self.manifest(&manifest);
+        }
+        let name = |clip: &Path| clip.strip_prefix(path).unwrap_or(clip).display().to_string();
+        let mut found: Vec<FoundClip> = Vec::new();
+        for entry in litter::walk(path) {
+            match entry {
+                Ok(entry) => {
+                    if !entry.file_type().is_dir() && media::has_audio_extension(entry.path()) {
+                        found.push(loose(entry.path().to_owned(), name(entry.path())));
+                    }
+                }
+                Err(error) if error.loop_ancestor().is_some() => {}
+                Err(error) => {
+                    let path = error.path().unwrap_or(path).to_owned();
+                    // A dangling link matters only if it may stand for a clip or a folder of them.
+                    let is_other_file =
+                        path.extension().is_some() && !media::has_audio_extension(&path);
+                    if !(is_other_file && path.is_symlink() && !path.exists()) {
+                        found
+                            .push((name(&path), Err(InputError::unreadable(&path, &error.into()))));
+                    }
+                }
+            }
+        }
+        if found.is_empty() {
+            let error = InputError::new(
+                format!("{} holds no audio files", path.display()),
+                "name a folder of clips",
+            );
+            found.push((name(path), Err(error)));
+        }
+        found
+    }
+
+    fn manifest(&self, path: &Path) -> Vec<FoundClip> {
+        let shown = path.display().to_string();
+        let text =
+            read_text(path, LARGEST_MANIFEST).map_err(|error| InputError::unreadable(path, &error));
+        let rows =
+            match text.and_then(|text| manifest::parse(&text).map_err(|error| error.at(&shown))) {
+                Ok(rows) => rows,
+                Err(error) => return vec![(shown, Err(error))],
+            };
+        let folder = folder_of(path);
+        let clip = |row: ManifestRow| {
+            // Common Voice keeps its clips in a folder that its lists leave out.
+            let places = || {
+                [folder.to_owned(), folder.join("clips")]
+                    .into_iter()
+                    .map(|folder| media::locate(&folder, &row.audio))
+            };
+            let path = places().find(|path| path.exists()).or_else(|| places().next());
+            self.clip(path.unwrap_or_default(), row)
+        };
+        let found = |(line, row): (usize, Result<ManifestRow, InputError>)| {
+            (
+                format!("line {line}"),
+                row.and_then(clip).map_err(|error| error.at(&format!("{shown}:{line}"))),
+            )
+        };
+        rows.into_iter().map(found).collect()
+    }
+
+    fn clip(&self, path: PathBuf, row: ManifestRow) -> Result<Clip, InputError> {
+        media::check_clip(&path)?;
+        if self.task == SpeechTask::Realtime || self.spec.repeat.is_some_and(|times| times > 1) {
+            audio::check_decodable(&path).map_err(|error| {
+                let message = format!("{} cannot be decoded here: {error}", path.display());
+                InputError::new(
+                    message,
+                    "`repeat` and [[realtime]] need WAV, FLAC, MP3 or Ogg Vorbis; convert it",
+                )
+            })?;
+        }
+        let code = |written: &Option<String>| language_code(written.as_ref()?);
+        let language = code(&row.language).or_else(|| code(&self.spec.language));
+        Ok(Clip { reference: self.reference(&path, &row)?, name: row.audio, path, language })
+    }
+
+    fn reference(&self, clip: &Path, row: &ManifestRow) -> Result<Option<String>, InputError> {
+        let spec = self.spec;
+        if spec.text.is_some() {
+            return Ok(spec.text.clone());
+        }
+        let has_other_expectations =
+            !spec.contains.is_empty() || !spec.matches.is_empty() || !spec.not_contains.is_empty();
+        let is_needed =
+            spec.max_wer.is_some() || spec.max_clip_wer.is_some() || !has_other_expectations;
+        let beside = || {
+            ["txt", "TXT"]
+                .into_iter()
+                .map(|kind| clip.with_extension(kind))
+                .find(|file| file.exists())
+        };
+        let read = |file: PathBuf| {
+            read_text(&file, LARGEST_TRANSCRIPT)
+                .map_err(|error| InputError::unreadable(&file, &error))
+        };
+        let (reference, fix) = match self.task {
+            // The .txt beside a clip is in the clip's own language, and a `text` column may be.
+            SpeechTask::Translate => (
+                row.translation.clone().or(row.text.clone().filter(|_| is_needed)),
+                "give the expected translation as `text` or in a `translation` column, or use `contains`",
+            ),
+            _ => (
+                row.text.clone().map(Ok).or_else(|| beside().map(read)).transpose()?,
+                "write what is said in a .txt of the same name, in `text`, or in the manifest's `text` column",
+            ),
+        };
+        match reference.as_deref().map(str::trim) {
+            None if is_needed => {
+                Err(InputError::new(format!("{} has no reference text", clip.display()), fix))
+            }
+            Some("") if !spec.allow.contains(&AnswerDefect::Empty) => Err(InputError::new(
+                format!("the reference text of {} is empty", clip.display()),
+                "fill it in; for clips of silence, write allow = [\"empty\"]",
+            )),
+            reference => Ok(reference.map(str::to_owned)),
+        }
+    }
+}
