@@ -172,7 +172,7 @@ fn init_writes_workflows_and_a_profile_and_replaces_nothing() {
     assert_eq!(project.read(upgrade), "mine");
     assert_eq!(
         project.read(".config/nextest.toml"),
-        project.read(format!("{ROOT}/ci/nextest.toml"))
+        project.read(format!("{ROOT}/harness/warmcheck/templates/nextest.toml"))
     );
     assert!(!project.has("tests"));
     project.warmcheck("init --nextest").exits(0).says("[profile.vllm]");

@@ -1,6 +1,6 @@
 //! Follows docs/guide.md: writes its files and runs its commands, in order.
 //!
-//! The stand-in plays both releases, unless GUIDE_ON_REAL_VLLM is set. `ci/guide-check` sets it.
+//! The stand-in plays both releases, unless GUIDE_ON_REAL_VLLM is set. `ci/checks/guide` sets it.
 
 use regex::Regex;
 

@@ -1,4 +1,4 @@
-//! The files of ci/ that `init` writes into a project.
+//! The files that `init` writes into a project.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,12 +11,12 @@ use suite::SUITE_FILE;
 
 use crate::starter::Written;
 
-pub const NEXTEST: &str = include_str!("../../../ci/nextest.toml");
-const ROLE: &str = include_str!("../../../ci/kubernetes/role.yaml");
-const POD: &str = include_str!("../../../ci/kubernetes/pod.yaml");
+pub const NEXTEST: &str = include_str!("../templates/nextest.toml");
+const ROLE: &str = include_str!("../templates/kubernetes/role.yaml");
+const POD: &str = include_str!("../templates/kubernetes/pod.yaml");
 const WORKFLOWS: [(&str, &str); 2] = [
-    ("warmcheck-nightly.yml", include_str!("../../../ci/github/nightly.yml")),
-    ("warmcheck-pre-upgrade.yml", include_str!("../../../ci/github/pre-upgrade.yml")),
+    ("warmcheck-nightly.yml", include_str!("../templates/github/nightly.yml")),
+    ("warmcheck-pre-upgrade.yml", include_str!("../templates/github/pre-upgrade.yml")),
 ];
 
 /// Writes the workflows for `suite`, taking this folder as the repository's root.

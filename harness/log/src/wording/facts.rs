@@ -10,7 +10,7 @@ use model::{
 
 use super::table::{Table, row};
 
-/// `ci/wording-check` has held the tables against every minor release up to this one.
+/// `ci/checks/wording` has held the tables against every minor release up to this one.
 pub const NEWEST_KNOWN_RELEASE: [u64; 3] = [0, 35, 0];
 
 /// Says what a line states. Digest 1 read only the first five kinds, so their rows never change:

@@ -1,7 +1,7 @@
-"""Holds the log reader's wording tables against the source of vLLM releases.
+"""Compares the log reader's wording tables with the source of vLLM releases.
 
-    ci/wording-check 0.36.0                 compares it with the release before it
-    ci/wording-check 0.33.0 0.34.0 ../vllm  compares each with the one before; a folder is a checkout
+    ci/checks/wording 0.36.0                 compares it with the release before it
+    ci/checks/wording 0.33.0 0.34.0 ../vllm  compares each with the one before; a folder is a checkout
 
 It lists the rows that matched the earlier release and no longer match. It exits 1 if no row at all
 finds an essential line. The source is downloaded from PyPI, or PIP_INDEX_URL, and is never run.
@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-WORDING = Path(__file__).resolve().parent.parent / "harness/log/src/wording"
+WORDING = Path(__file__).resolve().parents[2] / "harness/log/src/wording"
 # The other tables are mostly about the words of torch, CUDA and Python.
 TABLES = {"STATEMENTS", "SETTINGS", "EVENTS", "ROLES", "NOISE", "UNLABELLED_WARNINGS"}
 # Each pattern finds the meanings of the rows of which one must match.
