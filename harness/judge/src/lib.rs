@@ -1,16 +1,19 @@
 //! Every verdict of warmcheck. All of it is pure, and tested from tables.
 //!
 //! [`judge_case`] turns an observation and its snapshot into a result. [`compare`] turns two results
-//! into a comparison, and [`bisection`] searches builds by such comparisons.
+//! into a comparison, and [`bisection`] searches builds by such comparisons. [`fleet`] merges
+//! the results of many runners.
 
 pub mod answers;
 mod baseline;
 pub mod bisection;
+mod builds;
 mod case;
 pub mod compare;
 mod evidence;
 mod expected;
 mod failures;
+pub mod fleet;
 mod logged_errors;
 mod masking;
 pub mod rules;

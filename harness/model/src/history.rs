@@ -5,15 +5,15 @@ use serde::Serialize;
 
 use super::{Exit, Figure, RunReport, Runner, Status};
 
-/// This is a merged folder's `report.json`. It has a run's fields, and the history behind them.
+/// A merged folder's `report.json`. It has a run's fields, and the history behind them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Merged {
-    /// This holds the latest result of each case on each kind of hardware.
+    /// The latest result of each case on each kind of hardware.
     #[serde(flatten)]
     pub latest: RunReport,
     /// Each line says what `--require` asked for and did not get.
     pub unmet: Vec<String>,
-    /// These runners reported on the last night.
+    /// The runners that reported on the last night.
     pub runners: Vec<Runner>,
     pub nights: usize,
     /// There is one history for each of `cases`, in the same order.
@@ -26,7 +26,7 @@ pub struct CaseHistory {
     pub gpu: Option<String>,
     /// True if the latest result is from before the last night.
     pub stale: bool,
-    /// This is set for a red case that has earlier results.
+    /// Set for a red case that has earlier results.
     pub red_since: Option<RedSince>,
     /// The oldest result comes first, and the last is the one in `cases`.
     pub results: Vec<PastResult>,
@@ -35,7 +35,7 @@ pub struct CaseHistory {
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct RedSince {
     pub first_red: PastResult,
-    /// This is `None` if the case was red in every run given.
+    /// `None` if the case was red in every run given.
     pub last_green: Option<PastResult>,
 }
 
@@ -46,10 +46,10 @@ pub struct PastResult {
     pub build: Option<String>,
     pub boot_seconds: Option<f64>,
     pub kv_cache_tokens: Option<f64>,
-    /// This is the mean over the case's speech checks.
+    /// The mean over the case's speech checks.
     pub wer: Option<f64>,
     pub first_request_seconds: Option<f64>,
-    /// These are the throughput and the median latency at the last step of each load.
+    /// The throughput and the median latency at the last step of each load.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub load: Vec<PastFigure>,
 }

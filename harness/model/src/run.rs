@@ -1,6 +1,6 @@
 //! The result of a whole run, and the exit code that it earns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -37,27 +37,6 @@ pub struct RunReport {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub named_gpus: BTreeMap<String, Vec<String>>,
     pub cases: Vec<CaseResult>,
-}
-
-impl RunReport {
-    /// Returns the name by which `rerun_of` refers to this run. A run of format 1 has no id, so
-    /// its start time stands in.
-    pub fn reference(&self) -> String {
-        self.id.clone().unwrap_or_else(|| self.started.to_string())
-    }
-}
-
-/// Returns a line for each kind of runner that sent some of its shards and not all.
-pub fn missing_shards<'a>(sent: impl Iterator<Item = (&'a str, (usize, usize))>) -> Vec<String> {
-    let mut arrived: BTreeMap<(&str, usize), BTreeSet<usize>> = BTreeMap::new();
-    for (runner, (shard, total)) in sent {
-        arrived.entry((runner, total)).or_default().insert(shard);
-    }
-    let line = |((runner, total), shards): ((&str, usize), BTreeSet<usize>)| {
-        let missing = (1..=total).find(|shard| !shards.contains(shard))?;
-        Some(format!("shard {missing}/{total} of the {runner} runner is absent"))
-    };
-    arrived.into_iter().filter_map(line).collect()
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -168,6 +168,7 @@ fn report_refuses_what_would_lose_or_invent_results() {
     project.warmcheck("report out --out ./out/").exits(2).says("would be lost");
     project.warmcheck("report out outt").exits(2).says("outt does not exist");
     project.warmcheck("report cases").exits(2).says("cases holds no run folder");
+    project.warmcheck("report out cases").exits(3).leads_with("cases holds no run folder");
     project.warmcheck("report out --require L40S,,H200").exits(2);
     assert_eq!(project.read("out/report.json"), before);
 }

@@ -85,7 +85,26 @@ fn a_sign_off_needs_every_named_case_and_one_change_on_all_runners() {
     project.settings("[variants.next]\nmodel = 'test/other'");
     compare_on(&mut project, nvml::L40S, "l40s", "stand-in next");
     project.warmcheck("report artifacts").exits(3).leads_with("NEW's model is");
-    project.warmcheck("report artifacts monday").exits(0).says("no sign-off, and leaves out 2");
+    project.warmcheck("report artifacts monday").exits(3).says("leaves out 1 run");
+}
+
+#[test]
+fn a_stored_run_beside_its_comparison_does_not_hide_the_sign_off() {
+    let project = Project::new();
+    project.settings("[variants.broken]\nenv.STAND_IN_FAULT = 'crash-at-boot'");
+    project.case("a", TRANSCRIBE).warmcheck("run --out artifacts/production").exits(0);
+    let merge = "report artifacts --require cpu --out out";
+    project.warmcheck("compare artifacts/production broken --out artifacts/upgrade").exits(1);
+    project.warmcheck(merge).exits(1).leads_with("NOT SAFE");
+    assert!(project.read("out/summary.md").contains("NOT SAFE"));
+
+    // A stored run may be of any age, since it is no night.
+    let mut stored = project.json("artifacts/production/report.json");
+    stored["started"] = "2020-01-01T00:00:00Z".into();
+    project.write("artifacts/production/report.json", stored.to_string());
+    project.warmcheck("compare artifacts/production artifacts/production --out artifacts/upgrade");
+    project.warmcheck(merge).exits(0).leads_with("SAFE");
+    project.warmcheck("report artifacts/production --require cpu").exits(1).leads_with("days ago");
 }
 
 #[test]

@@ -12,7 +12,6 @@ mod noise;
 mod packages;
 mod pairing;
 mod setup;
-mod sign_off;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -21,5 +20,4 @@ pub use faults::{cause_key, same_cause};
 pub use measurements::BOOTS_NEEDED;
 pub use noise::MOST_BOOTS;
 pub use pairing::compare_runs;
-pub use sign_off::merge_comparisons;
 pub use verdict::{compare_case, needs_more_boots};

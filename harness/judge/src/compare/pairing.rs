@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::{CaseComparison, CaseResult, Comparison, FailOn, RunReport, SCHEMA, Tolerances};
 
 use super::verdict::compare_case;
+use crate::builds::mixed_builds;
 
 #[derive(Default)]
 struct Attempts {
@@ -31,7 +32,8 @@ pub fn compare_runs(
         }
     }
     let problems = |side: &str, report: &RunReport| -> Vec<String> {
-        report.problems.iter().map(|problem| format!("{side}: {problem}")).collect()
+        let problems = report.problems.iter().cloned().chain(mixed_builds(&report.cases));
+        problems.map(|problem| format!("{side}: {problem}")).collect()
     };
     let problems = [problems("OLD", old), problems("NEW", new)].concat();
     let interrupted = old.interrupted || new.interrupted;

@@ -77,13 +77,17 @@ impl Pins {
     }
 }
 
-/// Returns the requirement with a hash of what else decides its version. It is a hash because an
-/// index's URL may hold a secret. Only a folder's name counts, since its path differs by machine.
 fn requirement_key(install: &Install, requirement: &str) -> String {
-    let portable = |index: &String| match index.contains("://") {
-        true => index.clone(),
-        false => index.rsplit('/').next().unwrap_or_default().to_owned(),
-    };
+    format!("{requirement} {}", source_key(install))
+}
+
+/// Returns a hash of what decides a requirement's version, since an index's URL may hold a secret.
+pub fn source_key(install: &Install) -> String {
+    // Only a folder's name counts, since its path differs from machine to machine.
+    let indexes = install.indexes.iter().map(|index| match index.rsplit_once('/') {
+        Some((_, name)) if !index.contains("://") => name,
+        _ => index,
+    });
     let limits = format!("{:?}", (&install.as_of, &install.python));
-    format!("{requirement} {}", hash::key(install.indexes.iter().map(portable).chain([limits])))
+    hash::key(indexes.chain([limits.as_str()]))
 }

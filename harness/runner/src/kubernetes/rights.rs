@@ -51,7 +51,8 @@ mod tests {
 
     #[test]
     fn the_shipped_role_grants_these_rights_and_no_other() {
-        let documents = include_str!("../../../warmcheck/templates/kubernetes/role.yaml").split("\n---\n");
+        let documents =
+            include_str!("../../../warmcheck/templates/kubernetes/role.yaml").split("\n---\n");
         let mut granted = BTreeSet::new();
         for document in documents {
             let object: Value = serde_saphyr::from_str(document).unwrap();

@@ -180,7 +180,9 @@ mod tests {
 
     #[test]
     fn a_template_is_read_as_kubectl_reads_it() {
-        let shipped = Template::parse(include_str!("../../../warmcheck/templates/kubernetes/pod.yaml")).unwrap();
+        let shipped =
+            Template::parse(include_str!("../../../warmcheck/templates/kubernetes/pod.yaml"))
+                .unwrap();
         assert_eq!(shipped.container(), &json!({ "name": "vllm" }));
         let yaml = "spec: { mode: 0644, containers: [{ name: proxy }, { name: vllm }] }";
         let template = Template::parse(yaml).unwrap();

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use judge::compare::merge_comparisons;
+use jiff::Timestamp;
+use judge::fleet::{Fleet, FleetRun, FleetVerdict};
 use model::Exit;
 use model::support::files::{folder_of, write_atomically};
 use model::support::places::absolute;
@@ -19,7 +20,7 @@ pub struct ReportArgs {
     #[arg(value_name = "RUN_DIR", required_unless_present_any = ["require", "issue"])]
     folders: Vec<PathBuf>,
 
-    /// Fail unless each of these GPUs has its cases, on the last night and all on the same build
+    /// Fail unless each of these GPUs has its cases, all on the same build, from a night of the last two days
     #[arg(long, value_name = "GPU,...", value_delimiter = ',', value_parser = gpu_name)]
     require: Vec<String>,
 
@@ -48,69 +49,70 @@ pub fn run(args: ReportArgs) -> Result<Exit> {
             out.display()
         );
     }
-    if found.runs.is_empty() && !found.comparisons.is_empty() {
-        return sign_off(found, args);
-    }
-    let FoundRuns { runs, comparisons, damaged, empty, .. } = found;
     // With --require, a folder that never arrived is the very thing to report.
-    if args.require.is_empty() {
-        if let Some(missing) = empty.iter().find(|path| !path.exists()) {
+    if args.require.is_empty() && (found.comparisons.is_empty() || !found.runs.is_empty()) {
+        if let Some(missing) = found.empty.iter().find(|path| !path.exists()) {
             bail!("{} does not exist", missing.display());
         }
-        if runs.is_empty() {
-            bail!(
-                damaged
-                    .first()
-                    .cloned()
-                    .or(empty.first().map(|path| holds_no_run(path)))
-                    .unwrap_or_default()
-            );
+        if found.runs.is_empty() {
+            bail!(why_nothing_was_found(&found, &args.folders));
         }
     }
-    for path in empty.iter().filter(|_| args.require.is_empty()) {
-        err(format_args!("note: {}", holds_no_run(path)));
+    let verdict = fleet(&found, &args.require).judge();
+    let (exit, folder) = (verdict.exit(), RunFolder::open(args.out)?.path);
+    match verdict {
+        FleetVerdict::Nightly(merged, sources) => {
+            let sources: Vec<_> = sources.iter().map(|&at| &found.runs[at]).collect();
+            report::print_merged(&report::write_merged(merged, &sources, &folder)?, &folder);
+            note_left_out(found.comparisons.len(), "comparison");
+        }
+        FleetVerdict::SignOff(merged, sources) => {
+            let folder_at = |at: usize| found.comparisons[at].folder.as_path();
+            let sources: Vec<_> = sources.iter().map(|at| at.map(folder_at)).collect();
+            report::print_comparison(&report::write_sign_off(merged, &sources, &folder)?);
+            let [ticket, page] = [files::SUMMARY, files::PAGE].map(|name| folder.join(name));
+            out(format_args!("\nticket: {}\nreport: {}", ticket.display(), page.display()));
+            note_left_out(found.runs.len(), "run");
+        }
     }
-    let out = RunFolder::open(args.out)?.path;
-
-    let (mut merged, sources) = report::merge(&runs, &args.require);
-    merged.latest.problems.extend(damaged);
-    if !args.require.is_empty() {
-        // It may be last night's folder, and then an earlier night would pass for the last.
-        merged.unmet.extend(empty.iter().map(|path| holds_no_run(path)));
-    }
-    let merged = report::write_merged(merged, &sources, &out)?;
-    report::print_merged(&merged, &out);
-    if let Some(worst) = comparisons.iter().min_by_key(|it| it.comparison.worst_conclusion()) {
-        err(format_args!(
-            "note: this is no sign-off, and leaves out {}, such as {} ({}); name only comparisons to merge them",
-            count(comparisons.len(), "comparison"),
-            sanitize(&worst.folder.display().to_string()),
-            worst.comparison.worst_conclusion().label()
-        ));
-    }
-    Ok(merged.exit())
+    Ok(exit)
 }
 
-fn sign_off(found: FoundRuns, args: ReportArgs) -> Result<Exit> {
-    let FoundRuns { comparisons, damaged: mut problems, empty, .. } = found;
-    // A runner whose folder was named and never arrived may have had the regression.
-    let absent =
-        empty.iter().filter(|path| !comparisons.iter().any(|it| is_within(&it.folder, path)));
-    problems
-        .extend(absent.map(|path| sanitize(&format!("{} holds no comparison", path.display()))));
-    let parts: Vec<_> = comparisons.iter().map(|stored| &stored.comparison).collect();
-    let (merged, sources) = merge_comparisons(&parts, &args.require, problems);
-    let sources: Vec<_> =
-        sources.iter().map(|at| at.map(|at| comparisons[at].folder.as_path())).collect();
-    let folder = RunFolder::open(args.out)?.path;
-    let merged = report::write_sign_off(merged, &sources, &folder)?;
-    report::print_comparison(&merged);
-    out(format_args!(
-        "\nticket: {}\nreport: {}",
-        folder.join(files::SUMMARY).display(),
-        folder.join(files::PAGE).display()
-    ));
-    Ok(merged.exit())
+fn fleet<'a>(found: &'a FoundRuns, required: &'a [String]) -> Fleet<'a> {
+    let FoundRuns { runs, comparisons, damaged, empty } = found;
+    let holds_nothing = |path: &&PathBuf| !comparisons.iter().any(|it| is_within(&it.folder, path));
+    let describe_empty = |path: &PathBuf| {
+        if comparisons.is_empty() {
+            holds_no_run(path)
+        } else {
+            sanitize(&format!("{} holds no comparison", path.display()))
+        }
+    };
+    Fleet {
+        runs: runs
+            .iter()
+            .map(|run| FleetRun { folder: &run.folder, report: &run.report })
+            .collect(),
+        comparisons: comparisons.iter().map(|stored| &stored.comparison).collect(),
+        damaged: damaged.clone(),
+        empty: empty.iter().filter(holds_nothing).map(describe_empty).collect(),
+        required,
+        now: Timestamp::now(),
+        describe_build: report::describe_build,
+    }
+}
+
+fn note_left_out(number: usize, kind: &str) {
+    if number > 0 {
+        err(format_args!(
+            "note: this report leaves out {}, whose verdict is no worse; name only runs, or only comparisons, to choose",
+            count(number, kind)
+        ));
+    }
+}
+
+fn why_nothing_was_found(found: &FoundRuns, folders: &[PathBuf]) -> String {
+    found.damaged.first().cloned().unwrap_or_else(|| holds_no_run(&folders[0]))
 }
 
 /// Returns true if `named` leads to `folder`, as a folder above it or as its report.
@@ -126,7 +128,7 @@ fn write_issue(case: &str, args: &ReportArgs) -> Result<Exit> {
     };
     let found = store::find_runs(&folders);
     if found.runs.is_empty() && found.comparisons.is_empty() {
-        bail!(found.damaged.first().cloned().unwrap_or_else(|| holds_no_run(&folders[0])));
+        bail!(why_nothing_was_found(&found, &folders));
     }
     let text = workflow::bug_report(&found, case)?;
     if let Some(folder) = &args.out {

@@ -9,8 +9,8 @@ use model::{CaseResult, ChangeKind, CompileCache, Status};
 use crate::store::{self, files};
 
 pub struct EarlierRuns {
-    /// The names by which the new run refers to these.
-    pub references: Vec<String>,
+    /// The ids by which the new run refers to these.
+    pub ids: Vec<String>,
     /// The `--engine` on which a case was red, if there was one.
     pub engine: Option<String>,
     /// True if a cold boot lost KV capacity. Only another cold boot can show whether it still does.
@@ -25,11 +25,11 @@ impl EarlierRuns {
     /// Reads the runs at or below `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         let runs = store::find_whole_runs(&[folder.to_owned()])?;
-        let (mut references, mut seen, mut red) = (BTreeSet::new(), HashSet::new(), HashSet::new());
+        let (mut ids, mut seen, mut red) = (BTreeSet::new(), HashSet::new(), HashSet::new());
         let (mut may_lack_cases, mut needs_cold_boot, mut engine) = (false, false, None);
         for run in &runs {
             let report = &run.report;
-            references.insert(report.reference());
+            ids.extend(report.id.clone());
             may_lack_cases |= report.id.is_none() && !run.folder.join(files::JSON).exists();
             for case in &report.cases {
                 seen.insert(case.name.clone());
@@ -41,7 +41,7 @@ impl EarlierRuns {
             }
         }
         Ok(Self {
-            references: references.into_iter().collect(),
+            ids: ids.into_iter().collect(),
             engine,
             needs_cold_boot,
             seen,

@@ -3,7 +3,7 @@ use std::path::Path;
 use model::support::files::write_atomically;
 
 use super::*;
-use crate::report::{merge, write_merged, write_run};
+use crate::report::{write_merged, write_run};
 use crate::store::{files, find_runs, load_run};
 
 fn put(folder: &Path, file: &str, content: impl AsRef<[u8]>) {
@@ -69,8 +69,7 @@ fn a_merged_folder_stands_alone_and_is_not_merged_again() {
 
     let everything = [root.path().to_owned(), runner];
     let runs = find_runs(&everything).runs;
-    let (merged, sources) = merge(&runs, &[]);
-    write_merged(merged, &sources, &out).unwrap();
+    write_merged(super::merging::merged(&[&runs[0].report]), &[&runs[0]; 2], &out).unwrap();
     assert_eq!(find_runs(&everything).runs.len(), 1);
 
     std::fs::remove_dir_all(root.path().join("artifacts")).unwrap();

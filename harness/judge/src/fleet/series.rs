@@ -3,24 +3,28 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{CaseResult, Status};
+use model::{CaseResult, FailOn, Status};
 
+use super::last_night::LastNight;
 use super::nights::DatedRun;
-use super::repeats::LastNight;
 
-/// This is one case's result in one run.
+/// One case's result in one run.
 #[derive(Clone, Copy)]
 pub struct RunCase<'a> {
     pub run: &'a DatedRun<'a>,
-    /// This is the run's index among all runs.
-    pub index: usize,
+    /// The run's index among all runs.
+    index: usize,
     pub case: &'a CaseResult,
-    /// This is the GPU that the case used, or would have used.
+    /// The GPU that the case used, or would have used.
     pub gpu: Option<&'a str>,
 }
 
 /// Returns one list for each case and kind of hardware. The last result of each gives the verdict.
-pub fn series<'a>(runs: &'a [DatedRun<'a>], last_night: &LastNight) -> Vec<Vec<RunCase<'a>>> {
+pub fn series<'a>(
+    runs: &'a [DatedRun<'a>],
+    last_night: &LastNight,
+    fail_on: FailOn,
+) -> Vec<Vec<RunCase<'a>>> {
     let mut by_name: BTreeMap<&str, Vec<RunCase>> = BTreeMap::new();
     for (index, run) in runs.iter().enumerate() {
         for case in &run.report.cases {
@@ -33,7 +37,7 @@ pub fn series<'a>(runs: &'a [DatedRun<'a>], last_night: &LastNight) -> Vec<Vec<R
         }
     }
     let earlier_runs = runs.len() - last_night.runs.len();
-    let was_made_good = |entry: &RunCase| {
+    let was_retried = |entry: &RunCase| {
         entry.case.status == Status::Error
             && entry.run.is_last_night
             && last_night.was_judged_later(entry.index - earlier_runs, &entry.case.name)
@@ -48,14 +52,14 @@ pub fn series<'a>(runs: &'a [DatedRun<'a>], last_night: &LastNight) -> Vec<Vec<R
         let mut by_gpu: BTreeMap<Option<&str>, Vec<RunCase>> = BTreeMap::new();
         for entry in entries {
             // An error whose GPU is unknown would otherwise outlive the run that repeated it.
-            if !(uses_gpus && entry.gpu.is_none() && was_made_good(&entry)) {
+            if !(uses_gpus && entry.gpu.is_none() && was_retried(&entry)) {
                 by_gpu.entry(entry.gpu).or_default().push(entry);
             }
         }
         if let Some(without_gpu) = by_gpu.get_mut(&None) {
-            put_worst_runner_last(without_gpu);
+            put_worst_runner_last(without_gpu, fail_on);
         }
-        // What ended without a GPU on an earlier night says nothing once the case has had one.
+        // An earlier night's result without a GPU is outdated once the case has run on one.
         let is_stale =
             |entries: &Vec<RunCase>| entries.iter().all(|entry| !entry.run.is_last_night);
         if by_gpu.get(&None).is_some_and(is_stale) && !by_gpu.values().all(is_stale) {
@@ -88,14 +92,16 @@ fn infer_gpus(entries: &mut [RunCase]) -> bool {
 }
 
 /// Every runner runs a case that needs no GPU, and one's pass must not hide another's failure.
-fn put_worst_runner_last(entries: &mut Vec<RunCase>) {
+fn put_worst_runner_last(entries: &mut Vec<RunCase>, fail_on: FailOn) {
     let mut last_of_each_runner = BTreeMap::new();
     for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.run.is_last_night) {
         last_of_each_runner.insert(&entry.run.gpus, index);
     }
-    let worst = last_of_each_runner
-        .into_values()
-        .min_by_key(|&index| (entries[index].case.status, Reverse(index)));
+    let worst = last_of_each_runner.into_values().min_by_key(|&index| {
+        let status = entries[index].case.status;
+        // Under `--fail-on failed` a change is green, and so must not hide an error.
+        (!fail_on.is_red(status) && status != Status::Error, status, Reverse(index))
+    });
     if let Some(worst) = worst {
         let worst = entries.remove(worst);
         entries.retain(|entry| !entry.run.is_last_night || entry.run.gpus == worst.run.gpus);

@@ -1,15 +1,20 @@
 //! What a case did on earlier nights.
 
 use model::{
-    CaseHistory, CheckResult, FailOn, Figure, KV_CACHE_TOKENS, PastFigure, PastResult, RedSince,
+    Build, CaseHistory, CheckResult, FailOn, Figure, KV_CACHE_TOKENS, PastFigure, PastResult,
+    RedSince,
 };
 
 use super::series::RunCase;
-use crate::report::wording;
 
-pub(super) fn history(entries: &[RunCase], fail_on: FailOn) -> Option<CaseHistory> {
+pub fn history(
+    entries: &[RunCase],
+    fail_on: FailOn,
+    describe_build: fn(&Build) -> String,
+) -> Option<CaseHistory> {
     let last = entries.last()?;
-    let results: Vec<PastResult> = entries.iter().map(past_result).collect();
+    let results: Vec<PastResult> =
+        entries.iter().map(|it| past_result(it, describe_build)).collect();
     // A night lost to the machine neither breaks a streak nor starts one.
     let judged: Vec<&PastResult> =
         results.iter().filter(|result| result.status.is_judged()).collect();
@@ -31,13 +36,13 @@ pub(super) fn history(entries: &[RunCase], fail_on: FailOn) -> Option<CaseHistor
     })
 }
 
-fn past_result(entry: &RunCase) -> PastResult {
+fn past_result(entry: &RunCase, describe_build: fn(&Build) -> String) -> PastResult {
     let case = entry.case;
     let rates: Vec<f64> = case.checks.iter().filter_map(|check| check.wer).collect();
     PastResult {
         started: entry.run.report.started,
         status: case.status,
-        build: case.engine.as_ref().map(wording::build),
+        build: case.engine.as_ref().map(describe_build),
         boot_seconds: case.timings.boot,
         kv_cache_tokens: case
             .log

@@ -1,30 +1,30 @@
-//! Finds the faults of the last night's runs that no later run made good.
+//! Finds the faults of the last night's runs that no later run has cleared.
 
 use std::collections::{HashMap, HashSet};
 
-use model::Status;
+use model::{CaseResult, Status};
 
 use super::nights::DatedRun;
 
-/// This indexes the last night's runs by the cases that they hold.
+/// The last night's runs, indexed by the cases that they hold.
 pub struct LastNight<'a> {
     pub runs: &'a [DatedRun<'a>],
-    /// Each entry is an index into `runs`, and the case's status there.
-    results: HashMap<&'a str, Vec<(usize, Status)>>,
-    /// These runs were repeated by a rerun that ran to its end.
-    rerun: HashSet<&'a str>,
+    /// Each entry is an index into `runs`, and the case's result there.
+    results: HashMap<&'a str, Vec<(usize, &'a CaseResult)>>,
+    /// The ids of the runs that a finished rerun repeated.
+    repeated: HashSet<&'a str>,
 }
 
 impl<'a> LastNight<'a> {
     pub fn new(all: &'a [DatedRun<'a>]) -> Self {
         let runs = &all[all.partition_point(|run| !run.is_last_night)..];
-        let mut night = Self { runs, results: HashMap::new(), rerun: HashSet::new() };
+        let mut night = Self { runs, results: HashMap::new(), repeated: HashSet::new() };
         for (index, run) in runs.iter().enumerate() {
             for case in &run.report.cases {
-                night.results.entry(&case.name).or_default().push((index, case.status));
+                night.results.entry(&case.name).or_default().push((index, case));
             }
             if !run.report.interrupted {
-                night.rerun.extend(run.report.rerun_of.iter().map(String::as_str));
+                night.repeated.extend(run.report.rerun_of.iter().map(String::as_str));
             }
         }
         night
@@ -36,12 +36,22 @@ impl<'a> LastNight<'a> {
         let later = results.take_while(move |(other, _)| *other > index);
         later
             .filter(move |(other, _)| can_replace(&self.runs[*other], &self.runs[index]))
-            .map(|(_, status)| *status)
+            .map(|(_, result)| result.status)
     }
 
     /// Returns true if a later run judged `case` in place of `runs[index]`.
     pub fn was_judged_later(&self, index: usize, case: &str) -> bool {
         self.later_statuses(index, case).any(Status::is_judged)
+    }
+
+    /// Returns true if a later run on the same hardware judged `case` in place of `runs[index]`.
+    pub fn is_replaced(&self, index: usize, case: &CaseResult) -> bool {
+        let mut later = self.results[case.name.as_str()].iter().filter(|(other, _)| *other > index);
+        later.any(|(other, result)| {
+            result.status.is_judged()
+                && result.gpu == case.gpu
+                && self.runs[*other].gpus == self.runs[index].gpus
+        })
     }
 
     fn was_repeated_in_full(&self, index: usize) -> bool {
@@ -66,10 +76,10 @@ impl<'a> LastNight<'a> {
         }
         // A killed run of format 1 does not list the cases that it never reached.
         let lists_all_cases = report.id.is_some() || report.problems.is_empty();
-        let is_made_good = (lists_all_cases && !cut_short.is_empty())
-            || self.rerun.contains(report.reference().as_str())
+        let was_finished = (lists_all_cases && !cut_short.is_empty())
+            || report.id.as_deref().is_some_and(|id| self.repeated.contains(id))
             || self.was_repeated_in_full(index);
-        !is_made_good
+        !was_finished
     }
 
     /// Returns one line for each runner whose run was cut short and never finished.
@@ -94,9 +104,10 @@ impl<'a> LastNight<'a> {
             if report.interrupted && own.is_empty() && !has_errors {
                 own.push("the run was interrupted".to_owned());
             }
-            let still_counts = match report.interrupted {
-                true => self.is_unfinished(index),
-                false => !own.is_empty() && !self.was_repeated_in_full(index),
+            let still_counts = if report.interrupted {
+                self.is_unfinished(index)
+            } else {
+                !own.is_empty() && !self.was_repeated_in_full(index)
             };
             if still_counts {
                 problems
@@ -118,7 +129,7 @@ fn can_replace(later: &DatedRun, earlier: &DatedRun) -> bool {
 
 fn runner_name(run: &DatedRun) -> String {
     match run.report.runner.host.as_str() {
-        "" => run.stored.folder.display().to_string(),
+        "" => run.folder.display().to_string(),
         host => host.to_owned(),
     }
 }
