@@ -7,6 +7,5 @@ pub mod checks;
 pub mod engine;
 pub mod execute;
 pub mod gpu;
-pub mod kubernetes;
 pub mod plan;
 pub mod support;

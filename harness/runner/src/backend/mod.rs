@@ -1,17 +1,19 @@
-//! The places where a server can run: a process, a container, a Pod, or a server that is running already.
+//! The ways to run a server: as a process, a container or a Pod, or as one that is running already.
 //!
-//! Each has a folder here, implements [`Backend`], and is chosen in `registry.rs`.
+//! Each has a folder here and implements [`Backend`]. The command's [`Site`] chooses among them.
 
 mod container;
 mod interface;
+pub mod kubernetes;
 mod launch;
-mod pod;
 mod port;
 mod process;
-mod registry;
 mod remote;
 mod script;
+mod site;
+mod this_machine;
 
 pub use interface::{Backend, Discovered, Instance, MemoryGauge, NoSuchHardware, Output, Started};
 pub use launch::Launch;
-pub use registry::Backends;
+pub use site::{Preparation, Site};
+pub use this_machine::ThisMachine;

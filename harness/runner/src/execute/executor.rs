@@ -1,7 +1,8 @@
 //! What all jobs of one command share, and the two steps before a boot: prepare and allocate.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -9,23 +10,27 @@ use model::support::secrets::Secrets;
 use model::{Activity, Event, Events, MachineFault, NotRun, Progress};
 use pep440_rs::Version;
 use serde::{Deserialize, Serialize};
-use suite::{Case, Kind};
+use suite::{Case, Engine, Kind};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::backend::{Backend, Backends};
+use crate::backend::{Backend, Preparation, Site, ThisMachine};
 use crate::engine::weights::{self, Fetch};
-use crate::engine::{self, Cache, Eviction, Pins, docker};
+use crate::engine::{self, COMPILE, Cache, Eviction, Pins};
 use crate::gpu::{Allocation, Demand, GpuOption, Inventory, Queue, QueueSettings};
-use crate::kubernetes::{self, Cluster, Site};
 use crate::plan::{self, PlannedCase};
 use crate::support::clock::{self, Stopwatch};
 use crate::support::semaphore::Semaphore;
 
+/// This many keep a large machine's GPUs busy without thrashing its disk.
+const CONCURRENT_INSTALLS: usize = 8;
 const CONCURRENT_DOWNLOADS: usize = 4;
 
+/// A failure is remembered too, so that twenty cases do not try one broken download twenty times.
+type PreparedOnce = Arc<OnceCell<Result<Arc<dyn Backend>, MachineFault>>>;
+
 /// How a command uses the machine.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ExecutorSettings {
     pub gpu_wait: Duration,
     pub gpu_lock_folder: PathBuf,
@@ -41,9 +46,8 @@ pub struct ExecutorSettings {
     /// it could remove what a later job needs.
     #[serde(skip)]
     pub cache_limit: Option<u64>,
-    /// The cluster whose Pods run the servers, or `None` if they run on this machine.
-    #[serde(skip)]
-    pub kubernetes: Option<Site>,
+    #[serde(skip, default = "ThisMachine::site")]
+    pub site: Arc<dyn Site>,
 }
 
 pub struct Executor {
@@ -53,11 +57,11 @@ pub struct Executor {
     pub cache: Cache,
     pub interrupt: CancellationToken,
     events: Events,
-    backends: Backends,
+    backends: Mutex<HashMap<Engine, PreparedOnce>>,
+    installs: Semaphore,
     queue: Queue,
     downloads: Semaphore,
     swept: OnceCell<()>,
-    cluster: OnceCell<Result<Arc<Cluster>, MachineFault>>,
 }
 
 /// A server whose engine and weights are on this machine.
@@ -77,8 +81,8 @@ impl Executor {
         events: Events,
         interrupt: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let secrets =
-            secrets.with(settings.kubernetes.iter().flat_map(|site| site.template.secrets()));
+        let secrets = secrets.with(settings.site.secrets());
+        let inventory = settings.site.usable_gpus(inventory);
         let pins = settings.pins.as_deref().map(Pins::load).transpose()?.unwrap_or_default();
         let cache = Cache { pins: Arc::new(pins), ..Cache::open(settings.offline) };
         let queue_settings = QueueSettings {
@@ -89,11 +93,11 @@ impl Executor {
             cpu_lock_folder: settings.shares_cpu_slots.then(|| cache.root.join("locks")),
         };
         Ok(Arc::new(Self {
-            backends: Backends::new(cache.clone(), secrets.clone(), settings.cold),
+            backends: Mutex::default(),
+            installs: Semaphore::new(CONCURRENT_INSTALLS),
             queue: Queue::start(queue_settings, &inventory),
             downloads: Semaphore::new(CONCURRENT_DOWNLOADS),
             swept: OnceCell::new(),
-            cluster: OnceCell::new(),
             settings,
             inventory,
             secrets,
@@ -126,43 +130,26 @@ impl Executor {
         self.interrupt.run_until_cancelled(work).await.ok_or(NotRun::Interrupted)
     }
 
-    /// Returns the cluster of `--kubernetes`. It connects once, and remembers a failure too.
-    async fn cluster(&self) -> Result<Option<Arc<Cluster>>, MachineFault> {
-        let Some(site) = &self.settings.kubernetes else { return Ok(None) };
-        let connect =
-            async || Cluster::connect(site, self.settings.gpu_wait).await.map_err(MachineFault::of);
-        self.cluster.get_or_init(connect).await.clone().map(Some)
-    }
-
-    /// Returns the cluster that runs the case's server. A `url` server stays where it is.
-    async fn cluster_of(&self, case: &Case) -> Result<Option<Arc<Cluster>>, MachineFault> {
+    /// Returns where the case's server runs. A `url` server is always checked from this machine.
+    fn site_of(&self, case: &Case) -> &dyn Site {
         match case.engine.kind {
-            Kind::Remote { .. } => Ok(None),
-            _ => self.cluster().await,
+            Kind::Remote { .. } => &ThisMachine,
+            _ => &*self.settings.site,
         }
     }
 
-    /// Returns the ways in which this machine, or the cluster, can give the case its GPUs.
     pub async fn gpu_options(
         &self,
         case: &Case,
         version: Option<&Version>,
     ) -> Result<Vec<GpuOption>, NotRun> {
-        match self.unless_interrupted(self.cluster_of(case)).await?? {
-            Some(cluster) => cluster.offers.options(case, version)?,
-            None => plan::gpu_options(case, version, &self.inventory),
-        }
-        .map_err(NotRun::Skipped)
+        let options = self.site_of(case).gpu_options(case, version, &self.inventory);
+        self.unless_interrupted(options).await?
     }
 
-    /// Removes the containers or Pods of killed runs, which may still hold a GPU. It does so once.
+    /// Removes what killed runs left, which may still hold a GPU. It does so once.
     pub async fn sweep(&self) {
-        let removal = async {
-            match self.cluster().await? {
-                Some(cluster) => anyhow::Ok(("Pod", kubernetes::sweep(&cluster.api).await?)),
-                None => Ok(("container", docker::sweep().await?)),
-            }
-        };
+        let removal = self.settings.site.sweep();
         let sweep = async || {
             // Most machines without Docker have nothing to sweep, so a failure is no fault.
             let Some(Ok((kind, removed))) = clock::timeout(Duration::from_secs(60), removal).await
@@ -204,6 +191,32 @@ impl Executor {
         Ok(prepared.map_err(MachineFault::of)?)
     }
 
+    /// Returns the back end of the case's engine. Each engine is prepared once in a run.
+    async fn backend(
+        &self,
+        case: &Case,
+        rank: usize,
+        progress: &Progress,
+    ) -> Result<Arc<dyn Backend>> {
+        let Self { cache, secrets, installs, .. } = self;
+        let site = self.site_of(case);
+        site.verify_files(case)?;
+        let prepare = async {
+            let with = Preparation { cache, secrets, progress, installs, rank };
+            let backend = site.prepare(&case.engine, with).await?;
+            if self.settings.cold {
+                backend.drop_compile_cache().await?;
+            }
+            cache.usage.hold(COMPILE, &backend.engine().key).await;
+            Ok(backend)
+        };
+        let once = {
+            let mut all = self.backends.lock().unwrap_or_else(PoisonError::into_inner);
+            Arc::clone(all.entry(case.engine.clone()).or_default())
+        };
+        Ok(once.get_or_init(async || prepare.await.map_err(MachineFault::of)).await.clone()?)
+    }
+
     async fn install_and_fetch(
         &self,
         cases: &[PlannedCase],
@@ -211,8 +224,7 @@ impl Executor {
     ) -> Result<PreparedServer> {
         let (case, stopwatch) = (&cases[0].case, Stopwatch::start());
         let progress = self.progress(&case.name);
-        let backend =
-            self.backends.prepare(case, self.cluster_of(case).await?, rank, &progress).await?;
+        let backend = self.backend(case, rank, &progress).await?;
         let mut version = backend.engine().version();
         if version.is_none() && case.depends_on_version() {
             version =
@@ -250,9 +262,8 @@ impl Executor {
     ) -> Result<Allocation, NotRun> {
         if let Demand::Gpus(options) = &demand {
             self.sweep().await;
-            // The model is chosen here, since [[when]] needs it. The waiting is left to Kubernetes.
-            if let Some(best) = options.first().filter(|_| self.settings.kubernetes.is_some()) {
-                return Ok(Allocation::in_cluster(vec![best.gpus[0].clone(); best.count]));
+            if let Some(assigned) = self.settings.site.assign_gpus(options) {
+                return Ok(assigned);
             }
         }
         let waiting = self.queue.allocate(rank, case, demand, self.progress(case));

@@ -65,8 +65,8 @@ async fn prepare(executor: &Executor, cases: &[PlannedCase], rank: usize) -> Pre
         return Err(NotRun::Skipped(reason.clone()));
     }
     let case = &cases[0].case;
-    // A cluster's GPUs were not known when the case was planned.
-    if executor.settings.kubernetes.is_some() && !case.depends_on_version() {
+    // A case that fits no GPU needs no install. Planning knew only the GPUs of this machine.
+    if !case.depends_on_version() {
         executor.gpu_options(case, None).await?;
     }
     let prepared = executor.prepare(cases, rank).await?;

@@ -199,8 +199,7 @@ impl<'a> SideRunner<'a> {
             is_compared: self.purpose == Purpose::Compare,
             longest_life: checks.fold(case.timeouts.boot, Duration::saturating_add),
             empty_compile_cache: match self.purpose {
-                // A cache on a cluster's volume is not warmcheck's to drop.
-                Purpose::Run => executor.settings.cold && executor.settings.kubernetes.is_some(),
+                Purpose::Run => false,
                 Purpose::Retry => executor.settings.cold,
                 Purpose::Compare => true,
             },

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use model::support::secrets::Secrets;
 use model::support::text::sanitize;
 use model::{Exit, MachineFault};
+use runner::backend::kubernetes;
 use runner::engine::{self, Cache, Eviction, docker};
-use runner::kubernetes::{self, Api};
 use runner::support::cleanup::Cleanup;
-use runner::support::{clock, scratch};
+use runner::support::scratch;
 
 use super::options::CacheLimit;
 use super::runtime::runtime;
@@ -61,7 +61,7 @@ pub fn run(args: CleanArgs, suite: &Path) -> Result<Exit> {
     }
     let runtime = runtime()?;
     let in_docker = runtime.block_on(clean_docker(&cache, &eviction, &mut printer));
-    match runtime.block_on(sweep_pods(suite)) {
+    match runtime.block_on(kubernetes::clean(suite)) {
         Ok(pods) => printer.removed(pods),
         Err(error) => {
             err(sanitize(&Secrets::from_env().mask(&format!("note: Pods may be left: {error:#}"))))
@@ -109,15 +109,4 @@ async fn clean_docker(cache: &Cache, eviction: &Eviction, printer: &mut Printer)
     printer.removed(docker::sweep().await?);
     printer.cleanup(docker::evict(cache, eviction).await?);
     Ok(())
-}
-
-async fn sweep_pods(suite: &Path) -> Result<Vec<String>> {
-    let Some(mut api) = Api::find(None).await? else { return Ok(Vec::new()) };
-    if let Some(namespace) = suite::kubernetes_settings(suite)?.namespace {
-        api.namespace = namespace.0;
-    }
-    // Many machines have a kubeconfig for a cluster that they cannot reach just now.
-    let answer = clock::timeout(Duration::from_secs(5), api.version()).await;
-    answer.with_context(|| format!("Kubernetes at {} does not answer", api.server))??;
-    kubernetes::sweep(&api).await
 }

@@ -9,10 +9,10 @@ use model::support::places;
 use model::support::secrets::Secrets;
 use model::support::text::one_line;
 use nix::unistd::{AccessFlags, access};
+use runner::backend::kubernetes;
 use runner::engine::docker::{self, Daemon};
 use runner::engine::{self, Cache, Uv};
 use runner::gpu::Inventory;
-use runner::kubernetes;
 use runner::support::process::run_tool;
 
 use super::runtime::runtime;

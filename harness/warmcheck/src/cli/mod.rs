@@ -168,7 +168,7 @@ pub fn main() -> ExitCode {
 }
 
 fn watch_pods(namespace: &str) -> Result<Exit> {
-    runtime::runtime()?.block_on(runner::kubernetes::watchdog::run(namespace))?;
+    runtime::runtime()?.block_on(runner::backend::kubernetes::watchdog::run(namespace))?;
     Ok(Exit::Green)
 }
 

@@ -2,13 +2,15 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use model::support::places;
 use model::support::text::{count, sanitize};
+use runner::backend::ThisMachine;
+use runner::backend::kubernetes::{ClusterSettings, Kubernetes};
 use runner::execute::ExecutorSettings;
-use runner::kubernetes::Site;
 use runner::plan::{PlannedCase, Shard};
 use suite::gpu::Memory;
 use suite::{Selection, parse_period};
@@ -83,7 +85,7 @@ impl MachineOptions {
             cold: self.cold,
             pins: self.pins.clone(),
             cache_limit: self.limit.bytes(),
-            kubernetes: None,
+            site: ThisMachine::site(),
         }
     }
 }
@@ -131,8 +133,9 @@ impl SiteOptions {
     pub fn settings(&self, workspace: &Workspace) -> Result<ExecutorSettings> {
         let mut settings = self.machine.settings();
         if self.kubernetes {
-            let site = Site::load(&workspace.suite.kubernetes, &workspace.root)?;
-            settings.kubernetes = Some(Site { only_gpu: self.kubernetes_gpu.clone(), ..site });
+            let mut cluster = ClusterSettings::load(&workspace.suite.kubernetes, &workspace.root)?;
+            cluster.only_gpu.clone_from(&self.kubernetes_gpu);
+            settings.site = Arc::new(Kubernetes::new(cluster, settings.gpu_wait));
         }
         Ok(settings)
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use model::Events;
 use runner::execute::{Executor, ExecutorSettings};
-use runner::gpu::Inventory;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -40,12 +39,7 @@ pub fn executor(
     settings: ExecutorSettings,
     events: Events,
 ) -> Result<Arc<Executor>> {
-    // This machine's GPUs say nothing about a server in a Pod.
-    let inventory = if settings.kubernetes.is_some() {
-        Inventory::default()
-    } else {
-        workspace.inventory.clone()
-    };
+    let inventory = workspace.inventory.clone();
     Executor::new(settings, inventory, workspace.secrets.clone(), events, interrupt_signal()?)
 }
 

@@ -102,7 +102,8 @@ pub async fn run_batch<const SIDES: usize>(
         // The sort is stable, so a case's repeats stay behind its main result.
         report.cases.sort_by(|a, b| a.name.cmp(&b.name));
         report.runner = runner.clone();
-        if executor.settings.kubernetes.is_some() {
+        // A cluster's GPUs are known only from the cases that ran on them.
+        if report.runner.gpus.is_empty() {
             let gpus: BTreeSet<String> =
                 report.cases.iter().filter_map(|case| case.gpu.clone()).collect();
             report.runner.gpus = gpus.into_iter().collect();
@@ -183,11 +184,9 @@ fn missing_gpu(executor: &Executor, batch: &Batch, results: &[CaseResult]) -> Op
     if !batch.require_gpu || results.iter().any(|case| case.gpu.is_some()) {
         return None;
     }
-    let why = match executor.inventory.absence() {
-        _ if batch.slurm.is_some() => "no GPU case ran on Slurm".to_owned(),
-        _ if executor.settings.kubernetes.is_some() => "no GPU case ran on Kubernetes".to_owned(),
-        Some(why) => format!("there is no usable GPU: {why}"),
-        None => format!("no GPU case ran on {}", executor.inventory.describe()),
+    let why = match batch.slurm {
+        Some(_) => "no GPU case ran on Slurm".to_owned(),
+        None => executor.settings.site.why_no_gpu_was_used(&executor.inventory),
     };
     Some(format!("a GPU is required, but {why}"))
 }

@@ -19,7 +19,7 @@ use suite::{Case, Engine};
 use tokio::process::Command;
 
 use super::interface::{Backend, Started};
-use super::launch::{Launch, verify_local_model};
+use super::launch::Launch;
 use super::port::Port;
 use crate::engine::{COMPILE, Cache, Installed, PreparedEngine, environment, remove_from_cache};
 use crate::support::clock;
@@ -74,10 +74,6 @@ impl ProcessBackend {
             cache: cache.clone(),
             own_compile_cache: OnceLock::new(),
         })
-    }
-
-    pub fn verify_files(case: &Case) -> Result<()> {
-        verify_local_model(case)
     }
 }
 

@@ -1,14 +1,16 @@
-//! What `warmcheck doctor` says of a cluster. Nothing is created.
+//! What `doctor` and `clean` do with a cluster, which the machine need not have. Nothing is created.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use suite::KubernetesTable;
 
 use super::api::Api;
+use super::leftovers::sweep;
 use super::offers::Offers;
 use super::rights::missing_rights;
-use super::site::Site;
+use super::settings::ClusterSettings;
 use crate::support::clock;
 
 /// Many machines have a kubeconfig for a cluster that they cannot reach just now.
@@ -18,11 +20,11 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub async fn examine(suite: &Path) -> Vec<(&'static str, Result<String, String>)> {
     let findings = match connect(suite).await {
         Err(error) => vec![("Kubernetes", Err(error))],
-        Ok((api, site, version)) => vec![
+        Ok((api, settings, version)) => vec![
             ("Kubernetes", Ok(format!("{version} at {}, namespace {}", api.server, api.namespace))),
             ("rights", rights(&api).await),
-            ("Pods", admission(&api, &site).await),
-            ("nodes", gpus(&api, &site).await),
+            ("Pods", admission(&api, &settings).await),
+            ("nodes", gpus(&api, &settings).await),
         ],
     };
     findings
@@ -31,13 +33,27 @@ pub async fn examine(suite: &Path) -> Vec<(&'static str, Result<String, String>)
         .collect()
 }
 
-async fn connect(suite: &Path) -> Result<(Api, Site, String)> {
-    let mut api = Api::open(None).await?;
-    let site = Site::load(&suite::kubernetes_settings(suite)?, suite)?;
-    api.namespace = site.namespace.clone().unwrap_or(api.namespace);
+/// Deletes the Pods that killed runs left, if there is a kubeconfig, and returns their names.
+pub async fn clean(suite: &Path) -> Result<Vec<String>> {
+    let Some(mut api) = Api::find(None).await? else { return Ok(Vec::new()) };
+    reach(&mut api, &suite::kubernetes_settings(suite)?).await?;
+    sweep(&api).await
+}
+
+async fn connect(suite: &Path) -> Result<(Api, ClusterSettings, String)> {
+    let (mut api, table) = (Api::open(None).await?, suite::kubernetes_settings(suite)?);
+    let settings = ClusterSettings::load(&table, suite)?;
+    let version = reach(&mut api, &table).await?;
+    Ok((api, settings, version))
+}
+
+/// Moves `api` to the suite's namespace, and returns the cluster's version.
+async fn reach(api: &mut Api, table: &KubernetesTable) -> Result<String> {
+    if let Some(namespace) = &table.namespace {
+        api.namespace.clone_from(&namespace.0);
+    }
     let version = clock::timeout(PATIENCE, api.version()).await;
-    let version = version.with_context(|| format!("{} does not answer", api.server))??;
-    Ok((api, site, version))
+    version.with_context(|| format!("Kubernetes at {} does not answer", api.server))?
 }
 
 async fn rights(api: &Api) -> Result<String> {
@@ -48,32 +64,32 @@ async fn rights(api: &Api) -> Result<String> {
 }
 
 /// Has the API server judge the template, with the namespace's policies and quotas.
-async fn admission(api: &Api, site: &Site) -> Result<String> {
-    let mut pod = site.template.pod.clone();
+async fn admission(api: &Api, settings: &ClusterSettings) -> Result<String> {
+    let mut pod = settings.template.pod.clone();
     pod["apiVersion"] = "v1".into();
     pod["kind"] = "Pod".into();
     pod["metadata"]["name"] = "warmcheck-doctor".into();
     pod["metadata"]["namespace"] = api.namespace.clone().into();
-    let image = &mut pod["spec"]["containers"][site.template.position]["image"];
+    let image = &mut pod["spec"]["containers"][settings.template.position]["image"];
     if image.is_null() {
         *image = "vllm/vllm-openai".into();
     }
     let admitted = api.create("pods", &pod, true).await;
-    let secrets = model::support::secrets::Secrets::default().with(site.template.secrets());
+    let secrets = model::support::secrets::Secrets::default().with(settings.template.secrets());
     match admitted {
         Ok(_) => Ok("the namespace admits the template".to_owned()),
         Err(error) => bail!(secrets.mask(&format!("{error:#}"))),
     }
 }
 
-async fn gpus(api: &Api, site: &Site) -> Result<String> {
+async fn gpus(api: &Api, settings: &ClusterSettings) -> Result<String> {
     let nodes = api.nodes().await?;
-    if nodes.is_none() && site.products.is_empty() {
+    if nodes.is_none() && settings.products.is_empty() {
         bail!(
             "this account may not list them, so a case that names a GPU model needs [kubernetes] products"
         );
     }
-    let offers = Offers::new(site, nodes.as_deref());
+    let offers = Offers::new(settings, nodes.as_deref());
     if offers.is_empty() {
         bail!("none offers nvidia.com/gpu; GPU cases need NVIDIA's device plugin");
     }

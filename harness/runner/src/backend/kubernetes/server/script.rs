@@ -3,9 +3,11 @@
 use serde_json::json;
 
 use super::spec::{PLAN_VARIABLE, PodSpec};
+use crate::backend::kubernetes::cluster::Cluster;
+use crate::backend::kubernetes::json::text;
+use crate::backend::kubernetes::settings::CONTAINER;
 use crate::backend::launch::Launch;
 use crate::backend::script::ShellQuoter;
-use crate::kubernetes::{CONTAINER, Cluster, text};
 
 /// A connection that comes before the server listens ends `kubectl port-forward`, so that is started again.
 const WAIT_UNTIL_READY: &str = r#"until curl -sf --noproxy '*' -o /dev/null "$BASE_URL/health"; do
@@ -19,7 +21,7 @@ kubectl --namespace "$namespace" logs "$pod" --container "$container" --follow &
 pub fn script(spec: &PodSpec, cluster: &Cluster, launch: &Launch, port: u16) -> Vec<String> {
     let shell = ShellQuoter::new(launch);
     let mut manifest = spec.manifest.clone();
-    let container = &mut manifest["spec"]["containers"][cluster.site.template.position];
+    let container = &mut manifest["spec"]["containers"][cluster.settings.template.position];
     if let Some(variables) = container["env"].as_array_mut() {
         variables.push(json!({ "name": "WARMCHECK_START_AT_ONCE", "value": "1" }));
     }

@@ -13,8 +13,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use super::control::Control;
+use crate::backend::kubernetes::api::Api;
+use crate::backend::kubernetes::pod::Pod;
 use crate::backend::port::Port;
-use crate::kubernetes::{Api, Pod};
 use crate::support::task::OwnedTask;
 
 const TRIES: u32 = 3;

@@ -1,19 +1,19 @@
 //! The GPUs that a cluster offers, and which of them could serve a case. Pure.
 
-use model::MachineFault;
 use model::gpu::{Gpu, name_matches};
+use model::{MachineFault, NotRun};
 use pep440_rs::Version;
 use serde_json::Value;
 use suite::{Case, GpuNeed};
 
-use super::site::Site;
-use super::text;
+use super::json::text;
+use super::settings::ClusterSettings;
 use crate::gpu::{GpuOption, fits};
 use crate::plan;
 
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 pub const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
-/// This stands for the model until the Pod tells it.
+/// Stands for the model until the Pod tells it.
 pub const UNKNOWN_GPU: &str = "unknown GPU";
 
 /// The GPUs of one kind of node.
@@ -30,34 +30,34 @@ struct Offer {
 pub struct Offers {
     offers: Vec<Offer>,
     sees_nodes: bool,
-    /// True if there are nodes with GPUs, and the template's `nodeSelector` admits none of them.
+    /// True if there are nodes with GPUs, and the template's `nodeSelector` matches none of them.
     selects_no_gpu: bool,
-    site: Site,
+    settings: ClusterSettings,
 }
 
 impl Offers {
     /// `nodes` is `None` if the account may not read them.
-    pub fn new(site: &Site, nodes: Option<&[Value]>) -> Self {
+    pub fn new(settings: &ClusterSettings, nodes: Option<&[Value]>) -> Self {
         let mut offers = Vec::new();
-        for node in nodes.unwrap_or_default().iter().filter(|node| is_selected(site, node)) {
-            if let Some(offer) = offer_of(site, node).filter(|offer| !offers.contains(offer)) {
+        for node in nodes.unwrap_or_default().iter().filter(|node| is_selected(settings, node)) {
+            if let Some(offer) = offer_of(settings, node).filter(|offer| !offers.contains(offer)) {
                 offers.push(offer);
             }
         }
         let selects_no_gpu = offers.is_empty()
-            && nodes.unwrap_or_default().iter().any(|node| offer_of(site, node).is_some());
+            && nodes.unwrap_or_default().iter().any(|node| offer_of(settings, node).is_some());
         // A case that names no model always gets the same, since each has a snapshot of its own.
         offers.sort_by_key(|offer: &Offer| (offer.product.is_none(), offer.product.clone()));
         // An autoscaler may add a node that is not there now.
-        for product in site.products.values() {
+        for product in settings.products.values() {
             if !offers.iter().any(|offer| offer.product.as_ref() == Some(product)) {
-                offers.push(unseen(site, Some(product)));
+                offers.push(offer_without_node(settings, Some(product)));
             }
         }
         if nodes.is_none() && offers.is_empty() {
-            offers.push(unseen(site, None));
+            offers.push(offer_without_node(settings, None));
         }
-        Self { offers, sees_nodes: nodes.is_some(), selects_no_gpu, site: site.clone() }
+        Self { offers, sees_nodes: nodes.is_some(), selects_no_gpu, settings: settings.clone() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,8 +75,8 @@ impl Offers {
     }
 
     /// Says why a case must not be skipped although the scheduler has no node with its `product`.
-    pub fn doubt_about_absence(&self, need: &GpuNeed, product: Option<&str>) -> Option<String> {
-        let options = self.options_for(need, |_| 1).ok()?.ok()?;
+    pub fn why_not_to_skip(&self, need: &GpuNeed, product: Option<&str>) -> Option<String> {
+        let options = self.options_for(need, |_| 1).ok()?;
         if !self.sees_nodes && options.len() > 1 {
             return Some(format!(
                 "the case could also run on {}; name the cluster's model with --kubernetes-gpu, \
@@ -84,7 +84,7 @@ impl Offers {
                 options[1].gpus[0].name
             ));
         }
-        let mut products = self.site.products.iter();
+        let mut products = self.settings.products.iter();
         let (model, _) = products.find(|(_, label)| Some(label.as_str()) == product)?;
         let mut seen = self.offers.iter().filter(|offer| offer.count.is_some());
         let label = seen.find(|offer| name_matches(model, &offer.gpu.name))?.product.as_ref()?;
@@ -92,13 +92,13 @@ impl Offers {
     }
 
     /// Returns the kinds of GPU that could serve the case, the best first, each with one GPU as
-    /// its example. The inner error says that there is none, and the outer that this cannot be known.
+    /// its example. The case is skipped only if it is known that there is none.
     pub fn options(
         &self,
         case: &Case,
         version: Option<&Version>,
-    ) -> Result<Result<Vec<GpuOption>, String>, MachineFault> {
-        let Some(need) = &case.gpu else { return Ok(Ok(Vec::new())) };
+    ) -> Result<Vec<GpuOption>, NotRun> {
+        let Some(need) = &case.gpu else { return Ok(Vec::new()) };
         let count_on = |gpu: Option<&str>| plan::on_gpu(case, version, gpu).gpu_count();
         self.options_for(need, count_on)
     }
@@ -107,16 +107,16 @@ impl Offers {
         &self,
         need: &GpuNeed,
         count_on: impl Fn(Option<&str>) -> u32,
-    ) -> Result<Result<Vec<GpuOption>, String>, MachineFault> {
-        let only = self.site.only_gpu.as_ref();
+    ) -> Result<Vec<GpuOption>, NotRun> {
+        let only = self.settings.only_gpu.as_ref();
         let any_model = GpuNeed { models: Vec::new(), ..need.clone() };
         let mut ranked = Vec::new();
         for offer in &self.offers {
             let count = count_on(Some(&offer.gpu.name));
-            let rank = need.models.iter().position(|model| self.is(model, offer));
+            let rank = need.models.iter().position(|model| self.is_model(model, offer));
             if (rank.is_some() || need.models.is_empty())
-                && only.is_none_or(|model| self.is(model, offer))
-                && offer.count.is_none_or(|most| most >= count)
+                && only.is_none_or(|model| self.is_model(model, offer))
+                && offer.count.is_none_or(|available| available >= count)
                 && fits(&offer.gpu, offer.driver.as_deref(), &any_model)
             {
                 let option = GpuOption {
@@ -129,38 +129,37 @@ impl Offers {
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         if !ranked.is_empty() {
-            return Ok(Ok(ranked.into_iter().map(|(_, option)| option).collect()));
+            return Ok(ranked.into_iter().map(|(_, option)| option).collect());
         }
         let has_unlabelled_nodes = self.offers.iter().any(|offer| offer.product.is_none());
         let wanted = only.map_or(&need.models[..], std::slice::from_ref);
-        let unplaced =
-            wanted.iter().find(|model| !self.offers.iter().any(|offer| self.is(model, offer)));
-        match unplaced {
-            _ if self.selects_no_gpu => Err(MachineFault(
-                "the template's nodeSelector admits none of the nodes with GPUs; correct it".into(),
-            )),
-            Some(model) if !self.sees_nodes => Err(MachineFault(format!(
+        let unplaced = wanted
+            .iter()
+            .find(|model| !self.offers.iter().any(|offer| self.is_model(model, offer)));
+        let fault = match unplaced {
+            _ if self.selects_no_gpu => {
+                "the template's nodeSelector admits none of the nodes with GPUs; correct it".into()
+            }
+            Some(model) if !self.sees_nodes => format!(
                 "cannot tell which nodes have {model}, since this account may not list nodes; \
                  give their {PRODUCT_LABEL} in [kubernetes] products"
-            ))),
-            Some(model) if has_unlabelled_nodes => Err(MachineFault(format!(
+            ),
+            Some(model) if has_unlabelled_nodes => format!(
                 "cannot tell which nodes have {model}, since some lack the label {PRODUCT_LABEL}; \
                  label them, as NVIDIA's GPU Operator does"
-            ))),
+            ),
             _ => {
                 let need = GpuNeed { count: Some(count_on(None)), ..need.clone() };
                 let limit = only.map(|model| format!(", and --kubernetes-gpu is {model}"));
-                Ok(Err(format!(
-                    "needs {need}; the cluster has {}{}",
-                    self.describe(),
-                    limit.unwrap_or_default()
-                )))
+                let offered = self.describe() + &limit.unwrap_or_default();
+                return Err(NotRun::Skipped(format!("needs {need}; the cluster has {offered}")));
             }
-        }
+        };
+        Err(MachineFault(fault).into())
     }
 
-    fn is(&self, model: &str, offer: &Offer) -> bool {
-        let mut products = self.site.products.iter();
+    fn is_model(&self, model: &str, offer: &Offer) -> bool {
+        let mut products = self.settings.products.iter();
         match products.find(|(ours, _)| name_matches(model, ours) && name_matches(ours, model)) {
             Some((_, product)) => offer.product.as_ref() == Some(product),
             None => offer.product.is_some() && name_matches(model, &offer.gpu.name),
@@ -182,13 +181,14 @@ impl Offers {
     }
 }
 
-fn is_selected(site: &Site, node: &Value) -> bool {
-    let mut wanted = site.template.pod["spec"]["nodeSelector"].as_object().into_iter().flatten();
+fn is_selected(settings: &ClusterSettings, node: &Value) -> bool {
+    let mut wanted =
+        settings.template.pod["spec"]["nodeSelector"].as_object().into_iter().flatten();
     wanted.all(|(label, value)| node["metadata"]["labels"][label] == *value)
 }
 
 /// Reads the labels of NVIDIA's GPU Feature Discovery.
-fn offer_of(site: &Site, node: &Value) -> Option<Offer> {
+fn offer_of(settings: &ClusterSettings, node: &Value) -> Option<Offer> {
     let label = |name: &str| node["metadata"]["labels"][name].as_str();
     let number = |name: &str| label(name)?.parse::<u32>().ok();
     let product = label(PRODUCT_LABEL);
@@ -198,7 +198,7 @@ fn offer_of(site: &Site, node: &Value) -> Option<Offer> {
     if count.is_none() && product.is_none() {
         return None;
     }
-    let mut offer = unseen(site, product);
+    let mut offer = offer_without_node(settings, product);
     offer.count = count;
     offer.driver = label("nvidia.com/cuda.driver-version.full").map(str::to_owned);
     offer.gpu.memory = number("nvidia.com/gpu.memory").map(|mebibytes| u64::from(mebibytes) << 20);
@@ -207,10 +207,10 @@ fn offer_of(site: &Site, node: &Value) -> Option<Offer> {
     Some(offer)
 }
 
-fn unseen(site: &Site, product: Option<&str>) -> Offer {
+fn offer_without_node(settings: &ClusterSettings, product: Option<&str>) -> Offer {
     // NVIDIA's label is the driver's name for the GPU, with hyphens for its spaces.
     let mut name = product.map_or(UNKNOWN_GPU.to_owned(), |product| product.replace('-', " "));
-    for (model, theirs) in &site.products {
+    for (model, theirs) in &settings.products {
         if product == Some(theirs) && !name_matches(model, &name) {
             name = model.clone();
         }
@@ -234,11 +234,11 @@ mod tests {
     fn choice(offers: &Offers, need: &str) -> String {
         let need: GpuNeed = toml::from_str(need).unwrap();
         match offers.options_for(&need, |_| need.count.unwrap_or(1)) {
-            Ok(Ok(options)) => {
+            Ok(options) => {
                 let gpu = &options[0].gpus[0];
                 format!("{} as {}", gpu.name, offers.product_of(gpu).unwrap_or("any"))
             }
-            Ok(Err(why)) => format!("skipped: {why}"),
+            Err(NotRun::Skipped(why)) => format!("skipped: {why}"),
             Err(fault) => format!("error: {fault}"),
         }
     }
@@ -250,7 +250,7 @@ mod tests {
             node(Some("NVIDIA-H200"), 8, 143_771),
             node(None, 0, 0),
         ];
-        let offers = Offers::new(&Site::default(), Some(&nodes));
+        let offers = Offers::new(&ClusterSettings::default(), Some(&nodes));
         let table = [
             ("", "NVIDIA H200 as NVIDIA-H200"),
             ("models = ['B200', 'L40S', 'H200']", "NVIDIA L40S as NVIDIA-L40S"),
@@ -262,45 +262,47 @@ mod tests {
         for (need, chosen) in table {
             assert!(choice(&offers, need).starts_with(chosen), "{need}: {}", choice(&offers, need));
         }
-        let only = Site { only_gpu: Some("L40S".to_owned()), ..Site::default() };
+        let only =
+            ClusterSettings { only_gpu: Some("L40S".to_owned()), ..ClusterSettings::default() };
         assert!(choice(&Offers::new(&only, Some(&nodes)), "").starts_with("NVIDIA L40S"));
     }
 
     #[test]
     fn what_cannot_be_known_is_never_a_reason_to_skip() {
-        let blind = Offers::new(&Site::default(), None);
+        let blind = Offers::new(&ClusterSettings::default(), None);
         assert_eq!(choice(&blind, ""), "unknown GPU as any");
         assert!(
             choice(&blind, "models = 'H200'")
                 .starts_with("error: cannot tell which nodes have H200")
         );
 
-        let unlabelled = Offers::new(&Site::default(), Some(&[node(None, 1, 81559)]));
+        let unlabelled = Offers::new(&ClusterSettings::default(), Some(&[node(None, 1, 81559)]));
         assert!(choice(&unlabelled, "models = 'H200'").contains("lack the label"));
 
         let plugin_is_down =
-            Offers::new(&Site::default(), Some(&[node(Some("NVIDIA-L4"), 0, 23034)]));
+            Offers::new(&ClusterSettings::default(), Some(&[node(Some("NVIDIA-L4"), 0, 23034)]));
         assert_eq!(choice(&plugin_is_down, "models = 'L4'"), "NVIDIA L4 as NVIDIA-L4");
     }
 
     #[test]
     fn a_typo_or_an_untried_model_is_no_reason_to_skip() {
-        let site = |products: &[(&str, &str)]| Site {
+        let settings = |products: &[(&str, &str)]| ClusterSettings {
             products: products.iter().map(|it| (it.0.to_owned(), it.1.to_owned())).collect(),
-            ..Site::default()
+            ..ClusterSettings::default()
         };
         let doubt = |offers: &Offers, need: &str, product| {
-            offers.doubt_about_absence(&toml::from_str(need).unwrap(), Some(product))
+            offers.why_not_to_skip(&toml::from_str(need).unwrap(), Some(product))
         };
-        let blind = Offers::new(&site(&[("A100", "NVIDIA-A100"), ("H100", "NVIDIA-H100")]), None);
+        let blind =
+            Offers::new(&settings(&[("A100", "NVIDIA-A100"), ("H100", "NVIDIA-H100")]), None);
         assert!(doubt(&blind, "", "NVIDIA-A100").unwrap().contains("also run on NVIDIA H100"));
         assert_eq!(doubt(&blind, "models = 'A100'", "NVIDIA-A100"), None);
 
         let nodes = [node(Some("NVIDIA-H100-80GB-HBM3"), 1, 81559)];
-        let typo = Offers::new(&site(&[("H100", "NVIDIA-H100")]), Some(&nodes));
+        let typo = Offers::new(&settings(&[("H100", "NVIDIA-H100")]), Some(&nodes));
         assert!(doubt(&typo, "models = 'H100'", "NVIDIA-H100").unwrap().contains("are labelled"));
 
-        let mut selecting = Site::default();
+        let mut selecting = ClusterSettings::default();
         selecting.template.pod["spec"]["nodeSelector"] = json!({ "pool": "gpuu" });
         assert!(choice(&Offers::new(&selecting, Some(&nodes)), "").contains("nodeSelector"));
     }
@@ -309,7 +311,7 @@ mod tests {
     fn products_stand_in_for_the_nodes() {
         let products = [("H200", "NVIDIA-H200"), ("RTX 5090", "gaming")];
         let products = products.map(|(model, label)| (model.to_owned(), label.to_owned())).into();
-        let offers = Offers::new(&Site { products, ..Site::default() }, None);
+        let offers = Offers::new(&ClusterSettings { products, ..ClusterSettings::default() }, None);
         assert_eq!(choice(&offers, "models = ['L4', 'h200']"), "NVIDIA H200 as NVIDIA-H200");
         assert_eq!(choice(&offers, "models = '5090'"), "RTX 5090 as gaming");
     }

@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::api::{Api, Refusal};
 use super::cluster::Cluster;
+use super::json::text;
 use super::leftovers::mark_as_ours;
 use super::state::{DELETED, PodState, ended_by_node, server_status};
-use super::text;
 use crate::support::clock;
 use crate::support::task::OwnedTask;
 

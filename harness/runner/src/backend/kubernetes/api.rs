@@ -18,8 +18,8 @@ use kube::core::Request;
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
-use super::site::CONTAINER;
-use super::{items, text};
+use super::json::{items, text};
+use super::settings::CONTAINER;
 use crate::support::{clock, http};
 
 /// The API server must begin to answer within this time.

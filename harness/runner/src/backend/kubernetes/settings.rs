@@ -9,13 +9,13 @@ use model::support::text::read_text;
 use serde_json::{Value, json};
 use suite::{KubernetesTable, ServeArgs};
 
-use super::{items, text};
+use super::json::{items, text};
 
 /// The name of the container that runs the server.
 pub const CONTAINER: &str = "vllm";
 
 #[derive(Debug, Clone, Default)]
-pub struct Site {
+pub struct ClusterSettings {
     pub namespace: Option<String>,
     pub template: Template,
     /// Maps a GPU model to the value of the nodes' label for it.
@@ -24,7 +24,7 @@ pub struct Site {
     pub only_gpu: Option<String>,
 }
 
-impl Site {
+impl ClusterSettings {
     pub fn load(table: &KubernetesTable, suite: &Path) -> Result<Self> {
         let mut template = Template::default();
         if let Some(file) = &table.template {
@@ -181,7 +181,7 @@ mod tests {
     #[test]
     fn a_template_is_read_as_kubectl_reads_it() {
         let shipped =
-            Template::parse(include_str!("../../../warmcheck/templates/kubernetes/pod.yaml"))
+            Template::parse(include_str!("../../../../warmcheck/templates/kubernetes/pod.yaml"))
                 .unwrap();
         assert_eq!(shipped.container(), &json!({ "name": "vllm" }));
         let yaml = "spec: { mode: 0644, containers: [{ name: proxy }, { name: vllm }] }";

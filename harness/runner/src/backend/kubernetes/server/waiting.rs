@@ -8,7 +8,10 @@ use model::{Activity, Progress};
 use suite::GpuNeed;
 
 use crate::backend::interface::NoSuchHardware;
-use crate::kubernetes::{Cluster, Pod, PodState, Shortage, shortage, text};
+use crate::backend::kubernetes::cluster::Cluster;
+use crate::backend::kubernetes::json::text;
+use crate::backend::kubernetes::pod::Pod;
+use crate::backend::kubernetes::state::{PodState, Shortage, shortage};
 use crate::support::clock::Stopwatch;
 
 /// This is time for a node to try a pull or a mount again, and for an autoscaler to speak up.
@@ -58,7 +61,7 @@ pub async fn until_scheduled(
             if !is_node_coming && waited >= SECOND_TRY.min(cluster.patience) {
                 let wanted =
                     format!("{} x {}", request.gpu_count, request.product.unwrap_or("any GPU"));
-                let doubt = |need| cluster.offers.doubt_about_absence(need, request.product);
+                let doubt = |need| cluster.offers.why_not_to_skip(need, request.product);
                 if let Some(doubt) = request.need.and_then(doubt) {
                     bail!("no node has {wanted}, but {doubt}");
                 }
@@ -92,7 +95,7 @@ pub async fn until_scheduled(
 
 /// Returns true if the scheduler's `message` shows that no node has the GPUs.
 fn is_absent(message: &str, cluster: &Cluster, request: &Request) -> bool {
-    if request.gpu_count == 0 || request.has_node || cluster.site.template.chooses_nodes() {
+    if request.gpu_count == 0 || request.has_node || cluster.settings.template.chooses_nodes() {
         return false;
     }
     match shortage(message) {

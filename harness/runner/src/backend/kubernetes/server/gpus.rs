@@ -4,9 +4,9 @@ use anyhow::{Result, bail};
 use model::gpu::{Gpu, name_matches};
 use suite::GpuNeed;
 
+use crate::backend::kubernetes::offers::{PRODUCT_LABEL, UNKNOWN_GPU};
 use crate::backend::launch::Launch;
 use crate::gpu::fits;
-use crate::kubernetes::{PRODUCT_LABEL, UNKNOWN_GPU};
 
 /// Returns the Pod's GPUs as `nvidia-smi` lists them in `listing`, or else as the node's label says,
 /// and a remark if something about them stays unknown.

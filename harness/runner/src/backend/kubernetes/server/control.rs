@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::sync::Mutex;
 
-use crate::kubernetes::Api;
+use crate::backend::kubernetes::api::Api;
 use crate::support::clock;
 
 const PATIENCE: Duration = Duration::from_secs(15);

@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 
 use super::image::PodImage;
 use super::waiting::LONGEST_START;
+use crate::backend::kubernetes::json::{items, text};
+use crate::backend::kubernetes::offers::{GPU_RESOURCE, PRODUCT_LABEL};
+use crate::backend::kubernetes::settings::Template;
 use crate::backend::launch::{COMPILE_CACHES, Launch, command_line};
 use crate::engine::weights;
-use crate::kubernetes::{GPU_RESOURCE, PRODUCT_LABEL, Template, items, text};
 
 const SUPERVISOR: &str = include_str!("supervisor.py");
 pub const PLAN_VARIABLE: &str = "WARMCHECK_PLAN";

@@ -9,9 +9,10 @@ use futures_util::{AsyncReadExt, StreamExt, stream};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 
-use super::lines::{LogState, NumberedLineReader};
+use super::numbered_lines::{LogState, NumberedLineReader};
 use crate::backend::interface::Output;
-use crate::kubernetes::{Api, Pod, PodStatus};
+use crate::backend::kubernetes::api::Api;
+use crate::backend::kubernetes::pod::{Pod, PodStatus};
 use crate::support::clock;
 use crate::support::task::OwnedTask;
 

@@ -7,8 +7,8 @@ use model::Progress;
 use pep440_rs::Version;
 use suite::{Engine, Image, ImageSource, Kind, Package, split_reference};
 
+use crate::backend::kubernetes::settings::Template;
 use crate::engine::{Cache, DOWNLOAD_KERNELS, docker, pin_without_fetching};
-use crate::kubernetes::Template;
 
 pub struct PodImage {
     pub reference: String,

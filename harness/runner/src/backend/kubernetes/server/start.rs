@@ -8,22 +8,26 @@ use model::gpu::slug;
 use model::support::hash;
 
 use super::control::{Control, PodContents};
+use super::image::PodImage;
 use super::instance::PodInstance;
 use super::log::PodLog;
 use super::spec::{Placement, PodSpec};
 use super::tunnel::Tunnel;
 use super::waiting::{self, Request};
-use super::{PodBackend, gpus, script};
+use super::{gpus, script};
 use crate::backend::interface::{Discovered, Output, Started};
+use crate::backend::kubernetes::cluster::Cluster;
+use crate::backend::kubernetes::pod::Pod;
+use crate::backend::kubernetes::state::PodState;
 use crate::backend::launch::Launch;
 use crate::backend::port::Port;
 use crate::engine::{Installed, Pinned, PreparedEngine, weights};
-use crate::kubernetes::{Pod, PodState};
 use crate::support::clock::{self, Stopwatch};
 use crate::support::process::{failure_lines, unique_name};
 
 pub struct Starter<'a> {
-    pub backend: &'a PodBackend,
+    pub cluster: &'a Arc<Cluster>,
+    pub image: &'a PodImage,
     pub launch: &'a Launch<'a>,
 }
 
@@ -41,7 +45,7 @@ impl Starter<'_> {
         let (port, stopwatch) = (Port::reserve()?, Stopwatch::start());
         let base_url = format!("http://127.0.0.1:{}", port.number);
         let (mut pod, spec) = self.create(port.number).await?;
-        let script = script::script(&spec, &self.backend.cluster, self.launch, port.number);
+        let script = script::script(&spec, self.cluster, self.launch, port.number);
         let starting = async {
             let prepared = self.prepare(&mut pod, stopwatch).await?;
             let engine = self.engine_of(&pod, &prepared.contents)?;
@@ -89,22 +93,22 @@ impl Starter<'_> {
     }
 
     fn product(&self) -> Option<&str> {
-        self.backend.cluster.offers.product_of(self.launch.job_gpu?)
+        self.cluster.offers.product_of(self.launch.job_gpu?)
     }
 
     fn earlier_node(&self) -> Option<String> {
-        self.backend.cluster.node_of(&self.launch.case.name)
+        self.cluster.node_of(&self.launch.case.name)
     }
 
     async fn create(&self, port: u16) -> Result<(Pod, PodSpec)> {
-        let (PodBackend { cluster, image, .. }, launch) = (self.backend, self.launch);
+        let Self { cluster, image, launch } = self;
         let (name, node) = (pod_name(&launch.case.name), self.earlier_node());
         let placement =
             Placement { name: &name, product: self.product(), node: node.as_deref(), port };
         let spec = PodSpec::new(
             launch,
             image,
-            &cluster.site.template,
+            &cluster.settings.template,
             &placement,
             weights::hub_variables(),
         );
@@ -120,7 +124,7 @@ impl Starter<'_> {
 
     /// `stopwatch` has run since before the Pod was asked for.
     async fn prepare(&self, pod: &mut Pod, stopwatch: Stopwatch) -> Result<PreparedPod> {
-        let (PodBackend { cluster, image, .. }, launch) = (self.backend, self.launch);
+        let Self { cluster, image, launch } = self;
         let request = Request {
             image: &image.reference,
             gpu_count: launch.gpus.len(),
@@ -152,7 +156,7 @@ impl Starter<'_> {
 
     /// Describes the build that the Pod holds. It fails if an install replaced vLLM by another.
     fn engine_of(&self, pod: &Pod, contents: &PodContents) -> Result<PreparedEngine> {
-        let PodBackend { image, prepared, .. } = self.backend;
+        let image = self.image;
         let before = Installed::parse(contents.names_before.clone(), &Default::default());
         let installed = Installed::parse(contents.names.clone(), &contents.sources);
         let expected = match &image.wheel {
@@ -161,7 +165,7 @@ impl Starter<'_> {
         };
         Pinned::verify(expected, &installed)?;
         let mut engine =
-            PreparedEngine::new(&self.launch.case.engine, installed, prepared.key.clone());
+            PreparedEngine::new(&self.launch.case.engine, installed, hash::key([&image.reference]));
         engine.uses_our_hub_cache = false;
         let image_id = pod.status.borrow().image_id.clone();
         let digest = image_id.rsplit("://").next().unwrap_or_default();

@@ -10,12 +10,12 @@ use tokio::sync::watch;
 use super::api::Api;
 use super::offers::Offers;
 use super::rights::missing_rights;
-use super::site::Site;
+use super::settings::ClusterSettings;
 use super::watchdog::Watchdog;
 
 pub struct Cluster {
     pub api: Api,
-    pub site: Site,
+    pub settings: ClusterSettings,
     pub offers: Offers,
     /// How long a Pod may wait for room that others hold.
     pub patience: Duration,
@@ -35,16 +35,16 @@ pub struct OwnPods {
 
 impl Cluster {
     /// Fails if the cluster does not answer, or if the account could not see a case through.
-    pub async fn connect(site: &Site, patience: Duration) -> Result<Arc<Self>> {
-        let api = Api::open(site.namespace.as_deref()).await?;
+    pub async fn connect(settings: &ClusterSettings, patience: Duration) -> Result<Arc<Self>> {
+        let api = Api::open(settings.namespace.as_deref()).await?;
         if let Some(missing) = missing_rights(&api, true).await? {
             bail!(missing);
         }
         Ok(Arc::new(Self {
-            offers: Offers::new(site, api.nodes().await?.as_deref()),
+            offers: Offers::new(settings, api.nodes().await?.as_deref()),
             watchdog: Watchdog::start(&api.namespace)?,
             api,
-            site: site.clone(),
+            settings: settings.clone(),
             patience,
             own_pods: watch::Sender::default(),
             nodes: Mutex::default(),

@@ -11,7 +11,8 @@ use super::control::Control;
 use super::log::PodLog;
 use super::tunnel::Tunnel;
 use crate::backend::interface::{Instance, MemoryGauge};
-use crate::kubernetes::{Pod, PodState};
+use crate::backend::kubernetes::pod::Pod;
+use crate::backend::kubernetes::state::PodState;
 use crate::support::clock;
 
 /// A node reports the end of a container within seconds, or of an evicted one after its grace period.

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
+use super::json::{items, text};
 use super::offers::GPU_RESOURCE;
-use super::site::CONTAINER;
-use super::{items, text};
+use super::settings::CONTAINER;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum PodState {

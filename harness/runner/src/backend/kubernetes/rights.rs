@@ -47,12 +47,12 @@ mod tests {
 
     use serde_json::Value;
 
-    use crate::kubernetes::{items, text};
+    use crate::backend::kubernetes::json::{items, text};
 
     #[test]
     fn the_shipped_role_grants_these_rights_and_no_other() {
         let documents =
-            include_str!("../../../warmcheck/templates/kubernetes/role.yaml").split("\n---\n");
+            include_str!("../../../../warmcheck/templates/kubernetes/role.yaml").split("\n---\n");
         let mut granted = BTreeSet::new();
         for document in documents {
             let object: Value = serde_saphyr::from_str(document).unwrap();

@@ -8,8 +8,8 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::api::Api;
+use super::json::text;
 use super::state::server_status;
-use super::text;
 use crate::support::owner::Owner;
 
 const LABEL: &str = "app.kubernetes.io/managed-by";
