@@ -71,6 +71,18 @@ pub struct Started {
     pub discovered: Option<Discovered>,
 }
 
+impl Started {
+    /// Describes a server that runs on this machine.
+    pub fn new(
+        instance: impl Instance + 'static,
+        base_url: String,
+        output: Option<Output>,
+    ) -> Self {
+        let (script, notes) = (Vec::new(), Vec::new());
+        Self { instance: Box::new(instance), base_url, output, script, notes, discovered: None }
+    }
+}
+
 /// What a back end on another machine learns only as it starts a server.
 pub struct Discovered {
     pub engine: PreparedEngine,

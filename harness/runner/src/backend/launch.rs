@@ -54,23 +54,21 @@ impl Launch<'_> {
         let engine = &self.case.engine;
         let places_args = engine.command.iter().flatten().any(|word| word.contains("{args}"));
         if engine.places_port() && !places_args && !self.case.args.0.is_empty() {
-            return vec![
-                "`args` did not reach the server; place {args} in the engine's `command`"
-                    .to_owned(),
-            ];
+            let note = "`args` did not reach the server; place {args} in the engine's `command`";
+            return vec![note.to_owned()];
         }
         Vec::new()
     }
 }
 
-/// Returns the server's command. The default, `vllm serve`, is the one form that every image from 0.8 on understands.
+/// Returns the server's command. Every image from 0.8 on understands the default, `vllm serve`.
 pub fn command_line(case: &Case, host: &str, port: u16) -> Vec<String> {
     let mut words =
         case.engine.command.clone().unwrap_or_else(|| vec!["vllm".into(), "serve".into()]);
     let port = port.to_string();
     if case.engine.places_port() {
         let model = case.model.as_deref().unwrap_or_default();
-        let fill = |word: String| match word.as_str() {
+        let fill_placeholders = |word: String| match word.as_str() {
             "{args}" => case.args.0.clone(),
             _ => {
                 let word =
@@ -78,7 +76,7 @@ pub fn command_line(case: &Case, host: &str, port: u16) -> Vec<String> {
                 vec![word.replace("{args}", &shell_words::join(&case.args.0))]
             }
         };
-        return words.into_iter().flat_map(fill).collect();
+        return words.into_iter().flat_map(fill_placeholders).collect();
     }
     // The old module takes the model only as a flag.
     let is_module = words
@@ -97,10 +95,8 @@ pub fn verify_local_model(case: &Case) -> Result<()> {
         && case.engine.setup.is_empty()
         && !model.exists()
     {
-        bail!(
-            "the model {} does not exist on this machine; put it there, or correct `model`",
-            model.display()
-        );
+        let model = model.display();
+        bail!("the model {model} does not exist on this machine; put it there, or correct `model`");
     }
     Ok(())
 }

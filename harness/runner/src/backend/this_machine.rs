@@ -37,17 +37,10 @@ impl Site for ThisMachine {
     }
 
     async fn prepare(&self, engine: &Engine, with: Preparation<'_>) -> Result<Arc<dyn Backend>> {
-        let Preparation { cache, progress, installs, rank, .. } = with;
         Ok(match &engine.kind {
-            Kind::Container(image) => {
-                let _permit = installs.acquire(rank).await;
-                Arc::new(ContainerBackend::pull(cache, engine, image, progress).await?)
-            }
-            Kind::Environment => {
-                let permit = installs.acquire(rank).await;
-                Arc::new(ProcessBackend::install(cache, engine, permit.ahead, progress).await?)
-            }
-            Kind::Command => Arc::new(ProcessBackend::find(cache, engine)?),
+            Kind::Container(image) => Arc::new(ContainerBackend::pull(engine, image, with).await?),
+            Kind::Environment => Arc::new(ProcessBackend::install(engine, with).await?),
+            Kind::Command => Arc::new(ProcessBackend::find(with.cache, engine)?),
             Kind::Remote { url, log } => Arc::new(RemoteBackend::new(engine, url, log.clone())),
         })
     }

@@ -8,6 +8,8 @@ use model::support::files::write_atomically;
 use model::support::{hash, places};
 use model::{Activity, Progress, pattern};
 use regex::Regex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::pins::Pins;
 use super::usage::UsageRecords;
@@ -17,15 +19,15 @@ use crate::support::process;
 /// This file is written last. An environment cannot be moved, so it is built in place rather than renamed.
 const COMPLETE: &str = ".complete";
 pub const ENTRY_KINDS: [&str; 4] = ["tools", "downloads", "wheels", "environments"];
-/// This kind is an engine's compile cache, in a folder or in a Docker volume.
+/// The kind of an engine's compile cache, in a folder or in a Docker volume.
 pub const COMPILE: &str = "compile";
-/// This kind is an image that warmcheck built.
+/// The kind of an image that warmcheck built.
 pub const IMAGE: &str = "image";
 
 #[derive(Debug, Clone)]
 pub struct Cache {
     pub root: PathBuf,
-    /// If this is true, nothing may be downloaded.
+    /// True if nothing may be downloaded.
     pub offline: bool,
     /// The processes of one nextest run share this id, and so do the jobs of one Slurm run.
     pub run: String,
@@ -33,30 +35,14 @@ pub struct Cache {
     pub usage: UsageRecords,
 }
 
-/// A cache entry. A vacant one is locked until it is dropped.
-pub enum CacheEntry {
-    Ready(PathBuf),
-    Vacant(EmptyEntry),
-}
+/// Removes an entry's folder when it is dropped, unless the entry was completed.
+struct RemoveIfIncomplete<'a>(&'a Path);
 
-/// An empty folder to build in. Unless it is completed, it is removed again.
-pub struct EmptyEntry {
-    pub folder: PathBuf,
-    _lock: FileLock,
-}
-
-impl EmptyEntry {
-    pub fn complete(self) -> Result<PathBuf> {
-        write_atomically(&self.folder.join(COMPLETE), "")?;
-        Ok(self.folder.clone())
-    }
-}
-
-impl Drop for EmptyEntry {
+impl Drop for RemoveIfIncomplete<'_> {
     fn drop(&mut self) {
-        if !Cache::is_complete(&self.folder) {
+        if !Cache::is_complete(self.0) {
             // Whatever stays is removed by the next attempt.
-            let _ = remove(&self.folder);
+            let _ = remove(self.0);
         }
     }
 }
@@ -88,29 +74,35 @@ impl Cache {
         FileLock::take(&self.lock_path(name), || progress(Activity::Waiting(what.to_owned()))).await
     }
 
-    /// Opens the entry `kind/key`, which holds `what`. It is built again if `is_sound` rejects its folder.
-    pub async fn entry(
+    /// Returns the folder of the entry `kind/key`, which holds `what`. If the entry is missing, or
+    /// lacks the file `essential`, `build` first fills its empty folder.
+    pub async fn get_or_build<Build: Future<Output = Result<()>>>(
         &self,
         (kind, key): (&str, &str),
         what: &str,
-        is_sound: impl Fn(&Path) -> bool,
+        essential: Option<&str>,
         progress: &Progress,
-    ) -> Result<CacheEntry> {
+        build: impl FnOnce(PathBuf) -> Build,
+    ) -> Result<PathBuf> {
         debug_assert!(ENTRY_KINDS.contains(&kind));
         self.usage.hold(kind, key).await;
         let folder = self.root.join(kind).join(key);
-        let is_ready = || Self::is_complete(&folder) && is_sound(&folder);
+        let is_ready =
+            || Self::is_complete(&folder) && essential.is_none_or(|it| folder.join(it).exists());
         if is_ready() {
-            return Ok(CacheEntry::Ready(folder));
+            return Ok(folder);
         }
-        let lock = self.lock(&format!("{kind}-{key}"), what, progress).await?;
-        if is_ready() {
-            return Ok(CacheEntry::Ready(folder));
+        let _lock = self.lock(&format!("{kind}-{key}"), what, progress).await?;
+        if !is_ready() {
+            remove(&folder)?;
+            std::fs::create_dir_all(&folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
+            let _cleanup = RemoveIfIncomplete(&folder);
+            // Unboxed, these futures overflow a thread's stack in a debug build.
+            Box::pin(build(folder.clone())).await?;
+            write_atomically(&folder.join(COMPLETE), "")?;
         }
-        remove(&folder)?;
-        std::fs::create_dir_all(&folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
-        Ok(CacheEntry::Vacant(EmptyEntry { folder, _lock: lock }))
+        Ok(folder)
     }
 
     /// Fails under `--offline`, saying that `what` would have to be fetched.
@@ -122,23 +114,32 @@ impl Cache {
     }
 
     /// Awaits `ask` the first time in a run, and returns the same answer after that.
-    pub async fn once_per_run(
+    pub async fn once_per_run<T: Serialize + DeserializeOwned>(
         &self,
         question: &str,
-        ask: impl Future<Output = Result<String>>,
-    ) -> Result<String> {
+        ask: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let key = hash::key([question]);
         let _lock = FileLock::take(&self.lock_path(&format!("answer-{key}")), || ()).await?;
         let mut answers = self.answers(question);
-        if let Some((_, answer)) = answers.iter().find(|(run, _)| *run == self.run) {
-            return Ok(answer.clone());
+        if let Some(at) = answers.iter().position(|(run, _)| *run == self.run) {
+            return Ok(answers.swap_remove(at).1);
         }
-        let answer = ask.await?;
         // Runs that overlap must each keep their own.
-        answers.insert(0, (self.run.clone(), answer.clone()));
+        answers.insert(0, (self.run.clone(), ask.await?));
         answers.truncate(16);
         write_atomically(&self.root.join("answers").join(key), serde_json::to_vec(&answers)?)?;
-        Ok(answer)
+        Ok(answers.swap_remove(0).1)
+    }
+
+    /// Awaits `work` once in a run on each machine. Machines may share the cache, but each has its
+    /// own Docker and its own Pythons.
+    pub async fn once_per_machine<T: Serialize + DeserializeOwned>(
+        &self,
+        task: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.once_per_run(&format!("{task} on {}", places::host_name()), work).await
     }
 
     /// Returns what the floating `name` stands for in this run. Offline, that is its last answer.
@@ -148,15 +149,17 @@ impl Cache {
         question: &str,
         ask: impl Future<Output = Result<String>>,
     ) -> Result<String> {
-        match self.answers(question).into_iter().next() {
-            Some((_, last)) if self.offline => return Ok(last),
-            _ => self.require_network(name)?,
+        if self.offline
+            && let Some((_, last)) = self.answers(question).into_iter().next()
+        {
+            return Ok(last);
         }
+        self.require_network(name)?;
         self.once_per_run(question, ask).await
     }
 
     /// Returns each run's id with its answer, newest first. An unreadable file only means asking again.
-    fn answers(&self, question: &str) -> Vec<(String, String)> {
+    fn answers<T: DeserializeOwned>(&self, question: &str) -> Vec<(String, T)> {
         let stored = std::fs::read(self.root.join("answers").join(hash::key([question])));
         stored.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use model::support::{files, hash, places};
+use model::support::{files, hash};
 use model::{Activity, Progress};
 use suite::{AsOf, Engine, Package};
 
-use super::cache::{Cache, CacheEntry};
+use super::cache::Cache;
 use super::installed::Installed;
 use super::packages::{DOWNLOAD_KERNELS, Pinned, pin};
 use super::prepared::PreparedEngine;
@@ -15,7 +15,8 @@ use super::uv::Uv;
 use super::{cpu_build, pypi};
 use crate::support::scratch::Scratch;
 
-/// Installs the engine, and returns it with its `bin` folder. `ahead` counts the engines whose preparation began just before.
+/// Installs the engine, and returns it with its `bin` folder.
+/// `ahead` counts the installs that began just before this one.
 pub async fn prepare(
     cache: &Cache,
     engine: &Engine,
@@ -29,20 +30,14 @@ pub async fn prepare(
     }
     let pinned = pin(cache, &install, progress).await?;
     let what = engine.describe();
-    // The link breaks when the system's Python is upgraded.
-    let has_python = |folder: &Path| folder.join("bin/python").exists();
-    let folder =
-        match cache.entry(("environments", &pinned.key), &what, has_python, progress).await? {
-            CacheEntry::Ready(folder) => folder,
-            CacheEntry::Vacant(empty) => {
-                let filled =
-                    Box::pin(fill(cache, &pinned, &empty.folder, &what, ahead, progress)).await;
-                let advice =
-                    if cache.offline { " offline; run `warmcheck prepare` first" } else { "" };
-                filled.with_context(|| format!("cannot install {what}{advice}"))?;
-                empty.complete()?
-            }
-        };
+    let advice = if cache.offline { " offline; run `warmcheck prepare` first" } else { "" };
+    let build = async |folder: PathBuf| {
+        let installed = install_into(&folder, cache, &pinned, &what, ahead, progress).await;
+        installed.with_context(|| format!("cannot install {what}{advice}"))
+    };
+    // This link breaks when the system's Python is upgraded.
+    let (entry, python) = (("environments", &pinned.key[..]), Some("bin/python"));
+    let folder = cache.get_or_build(entry, &what, python, progress, build).await?;
     let mut prepared = PreparedEngine::new(engine, Installed::in_prefix(&folder), pinned.key);
     if let Some(hash) = pinned.wheel_hash {
         prepared.build.resolved = Some(format!("sha256:{hash}"));
@@ -50,10 +45,10 @@ pub async fn prepare(
     Ok((prepared, folder.join("bin")))
 }
 
-async fn fill(
+async fn install_into(
+    folder: &Path,
     cache: &Cache,
     pinned: &Pinned,
-    folder: &Path,
     what: &str,
     ahead: usize,
     progress: &Progress,
@@ -62,18 +57,20 @@ async fn fill(
     if install.cpu_build {
         cpu_build::check_machine()?;
     }
-    let uv = Uv::obtain(cache, progress).await?.behind(ahead);
+    let uv = Uv::obtain(cache, progress).await?.with_priority_behind(ahead);
     let python = match &install.python {
         Some(python) => Some(python.clone()),
         None => supported_pythons(cache, pinned).await,
     };
-    make_empty(cache, &uv, folder, python.as_deref()).await?;
+    make_environment(cache, &uv, folder, python.as_deref()).await?;
     let mut command = uv.pip_install(folder);
     let mut vllm = install.wheel.clone();
-    if let Some(version) = pinned.version().filter(|_| install.cpu_build) {
-        let built = cpu_build::packages(cache, &uv, &version, folder, progress).await?;
-        command.args(built.uv_arguments);
-        vllm = Some(Package::Local(built.wheel));
+    if install.cpu_build
+        && let Some(version) = pinned.version()
+    {
+        let wheel = cpu_build::wheel(cache, &uv, &version, folder, progress).await?;
+        command.args(cpu_build::uv_arguments(&wheel, &version, folder)?);
+        vllm = Some(Package::Local(wheel));
     }
     progress(Activity::Installing(what.to_owned()));
     // Building a project leaves files in its folder, which may be read-only or under git.
@@ -94,22 +91,29 @@ async fn fill(
         command.args(["-c", DOWNLOAD_KERNELS]);
         uv.run(command).await.context("`vllm download-kernels` failed")?;
     }
-    Pinned::verify(pinned.version(), &Installed::in_prefix(folder))
+    pinned.verify(&Installed::default(), &Installed::in_prefix(folder))
 }
 
 /// Searching for a Python is most of the work, so a run does it once for each `wanted` version.
-async fn make_empty(cache: &Cache, uv: &Uv, folder: &Path, wanted: Option<&str>) -> Result<()> {
+async fn make_environment(
+    cache: &Cache,
+    uv: &Uv,
+    folder: &Path,
+    wanted: Option<&str>,
+) -> Result<()> {
     let link = folder.join("bin/python");
     let search = async {
         uv.make_environment(folder, wanted).await?;
         let found = link.read_link().ok().filter(|python| python.is_absolute());
-        Ok(found.and_then(|python| Some(python.to_str()?.to_owned())).unwrap_or_default())
+        Ok(found.and_then(|python| python.to_str().map(str::to_owned)))
     };
-    // Machines may share the cache, but each has its own Pythons.
-    let question = format!("python {wanted:?} {}", places::host_name());
-    let found = cache.once_per_run(&question, search).await?;
-    let found = Some(found.as_str()).filter(|python| !python.is_empty());
-    if link.exists() { Ok(()) } else { uv.make_environment(folder, found.or(wanted)).await }
+    let found: Option<String> =
+        cache.once_per_machine(&format!("python {wanted:?}"), search).await?;
+    if link.exists() {
+        Ok(())
+    } else {
+        uv.make_environment(folder, found.as_deref().or(wanted)).await
+    }
 }
 
 fn copy_project(project: &Path, copy: &Path) -> Result<()> {

@@ -9,9 +9,9 @@ use suite::{Install, Package};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ExactVersion {
-    /// This is `vllm==VERSION`.
+    /// A requirement of the form `vllm==VERSION`.
     pub requirement: String,
-    /// This is the whole hash of a nightly's commit, if the nightly index gave it.
+    /// The whole hash of a nightly's commit, if the nightly index gave it.
     pub commit: Option<String>,
 }
 

@@ -21,7 +21,7 @@ pub use cache::{COMPILE, Cache, remove as remove_from_cache};
 pub use cpu_build::check_machine as check_cpu_build;
 pub use eviction::{Eviction, evict};
 pub use installed::Installed;
-pub use packages::{DOWNLOAD_KERNELS, Pinned, pin_without_fetching};
+pub use packages::{DOWNLOAD_KERNELS, Pinned, pin_version};
 pub use pins::Pins;
 pub use prepared::PreparedEngine;
 pub use uv::Uv;

@@ -8,7 +8,7 @@ use model::{Activity, Progress};
 use pep440_rs::Version;
 use suite::{AsOf, Install, Package};
 
-use super::cache::{Cache, CacheEntry};
+use super::cache::Cache;
 use super::cpu_build::Recipe;
 use super::installed::Installed;
 use super::pypi;
@@ -16,7 +16,7 @@ use super::resolve::{floating, resolve};
 use super::uv::index_flags;
 use crate::support::http;
 
-/// This Python program does the work of `download_kernels = true`.
+/// The Python program that does the work of `download_kernels = true`.
 pub const DOWNLOAD_KERNELS: &str = include_str!("download_kernels.py");
 
 /// An [`Install`] whose vLLM is one version or one file, and whose URLs are files in the cache.
@@ -25,27 +25,22 @@ pub struct Pinned {
     pub install: Install,
     /// Installs with equal content have equal keys, wherever their files lie.
     pub key: String,
-    /// This is the SHA-256 of vLLM's wheel, if the wheel is a file.
+    /// The SHA-256 of vLLM's wheel, if the wheel is a file.
     pub wheel_hash: Option<String>,
 }
 
 /// Only resolves a floating requirement, for an install on another machine. The result has no key.
-pub async fn pin_without_fetching(
-    cache: &Cache,
-    install: &Install,
-    progress: &Progress,
-) -> Result<Pinned> {
+pub async fn pin_version(cache: &Cache, install: &Install, progress: &Progress) -> Result<Pinned> {
     let mut install = install.clone();
     if let Some(requirement) = floating(&install) {
-        let exact = resolve(cache, &install, requirement, progress).await?;
-        exact.apply_to(&mut install);
+        resolve(cache, &install, requirement, progress).await?.apply_to(&mut install);
     }
     Ok(Pinned { install, key: String::new(), wheel_hash: None })
 }
 
 /// Resolves a floating requirement, downloads URLs, and computes the key.
 pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Result<Pinned> {
-    let mut install = pin_without_fetching(cache, install, progress).await?.install;
+    let mut install = pin_version(cache, install, progress).await?.install;
     let mut contents = Vec::new();
     for package in install.wheel.iter_mut().chain(&mut install.packages) {
         if matches!(package, Package::Url(url) if url.starts_with("http")) {
@@ -59,14 +54,16 @@ pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Resul
         });
     }
     let is_file = matches!(install.wheel, Some(Package::Local(_)));
-    let wheel_hash = contents.first().filter(|_| is_file).cloned();
+    let wheel_hash = is_file.then(|| contents[0].clone());
     let Install { cpu_build, extras, indexes, python, torch_backend, as_of, .. } = &install;
     contents.push(format!("{:?}", (cpu_build, extras, indexes, python, torch_backend, as_of)));
     if install.download_kernels {
         contents.push("download_kernels".to_owned());
     }
     let version = install.wheel.as_ref().and_then(Package::pinned_version);
-    if let Some(version) = version.filter(|_| install.cpu_build) {
+    if install.cpu_build
+        && let Some(version) = version
+    {
         contents.extend(Recipe::for_release(&version).key_parts().into_iter().map(str::to_owned));
     }
     Ok(Pinned { key: hash::key(contents), install, wheel_hash })
@@ -75,29 +72,23 @@ pub async fn pin(cache: &Cache, install: &Install, progress: &Progress) -> Resul
 /// Downloads a package unless the server says that it is still the one in the cache.
 async fn fetch(cache: &Cache, package: &Package, progress: &Progress) -> Result<PathBuf> {
     let (url, name) = (package.to_string(), package.short_name());
-    let edition = async {
+    let ask_edition = async {
         let response = http::download_client()?.head(&url).send().await?;
-        let header = |name| response.headers().get(name).map(|value| value.as_bytes().to_vec());
-        Ok(match response.status().is_success() {
-            true => hash::key(
-                ["etag", "last-modified", "content-length"].into_iter().filter_map(header),
-            ),
-            // A server that refuses HEAD cannot vouch for the copy that we have.
-            false => cache.run.clone(),
-        })
-    };
-    let edition = cache.resolve(&name, &url, edition).await;
-    let key = hash::key([&url, &edition.with_context(|| format!("cannot download {name}"))?]);
-    let folder = match cache.entry(("downloads", &key), &name, |_| true, progress).await? {
-        CacheEntry::Ready(folder) => folder,
-        CacheEntry::Vacant(empty) => {
-            cache.require_network(&name)?;
-            progress(Activity::Fetching(name.clone()));
-            pypi::download(&url, &empty.folder.join(&name)).await?;
-            empty.complete()?
+        if !response.status().is_success() {
+            // A server that refuses HEAD cannot tell whether our copy is current.
+            return Ok(cache.run.clone());
         }
+        let headers = ["etag", "last-modified", "content-length"].into_iter();
+        Ok(hash::key(headers.filter_map(|name| response.headers().get(name))))
     };
-    Ok(folder.join(name))
+    let edition = cache.resolve(&name, &url, ask_edition).await;
+    let key = hash::key([&url, &edition.with_context(|| format!("cannot download {name}"))?]);
+    let download = async |folder: PathBuf| {
+        cache.require_network(&name)?;
+        progress(Activity::Fetching(name.clone()));
+        pypi::download(&url, &folder.join(&name)).await
+    };
+    Ok(cache.get_or_build(("downloads", &key), &name, None, progress, download).await?.join(&name))
 }
 
 impl Pinned {
@@ -147,19 +138,34 @@ impl Pinned {
         Ok(words)
     }
 
-    /// Fails unless the vLLM that ended up installed is `expected`.
-    pub fn verify(expected: Option<Version>, installed: &Installed) -> Result<()> {
-        let found = installed.vllm().and_then(|version| version.parse::<Version>().ok());
-        match (expected, found) {
-            (Some(expected), Some(found))
-                if expected != found && expected != found.clone().without_local() =>
-            {
-                bail!(
-                    "vLLM {found} was installed instead of {expected}; check what `install` requires"
-                )
-            }
-            _ => Ok(()),
+    /// Like [`Self::uv_arguments`], to install over an image. `own` is the image's version of vLLM.
+    pub async fn uv_arguments_over_image(
+        &self,
+        own: Option<&str>,
+        locate: impl Fn(&Path) -> PathBuf,
+    ) -> Result<Vec<String>> {
+        let mut vllm = self.install.wheel.clone();
+        // The image's vLLM may have the very version of the wheel, and other content.
+        let reinstall = vllm.is_some().then(|| "--reinstall-package=vllm".to_owned());
+        if vllm.is_none() && !self.install.extras.is_empty() {
+            // Extras are those of the image's own version, or uv might install another vLLM.
+            let own = own.context("the image has no vLLM to add extras to; name one in `wheel`")?;
+            vllm = Some(Package::Requirement(format!("vllm=={own}")));
         }
+        Ok(reinstall.into_iter().chain(self.uv_arguments(vllm.as_ref(), locate).await?).collect())
+    }
+
+    /// Fails unless the vLLM that is installed `after` is the wheel's, or else the one from `before`.
+    pub fn verify(&self, before: &Installed, after: &Installed) -> Result<()> {
+        let version = |installed: &Installed| installed.vllm()?.parse::<Version>().ok();
+        let expected = if self.install.wheel.is_some() { self.version() } else { version(before) };
+        if let (Some(expected), Some(found)) = (expected, version(after))
+            && expected != found
+            && expected != found.clone().without_local()
+        {
+            bail!("vLLM {found} was installed instead of {expected}; check what `install` requires")
+        }
+        Ok(())
     }
 }
 

@@ -29,45 +29,35 @@ pub struct Pins {
 
 impl Pins {
     pub fn load(path: &Path) -> Result<Self> {
-        let fault = || {
-            format!(
-                "{} holds no pins; `warmcheck list --write-pins FILE` makes them",
-                path.display()
-            )
-        };
+        let file = path.display();
+        let fault =
+            || format!("{file} holds no pins; `warmcheck list --write-pins FILE` makes them");
         let text = read_text(path, 16 << 20).with_context(fault)?;
         let pins: Self = serde_json::from_str(&text).with_context(fault)?;
-        ensure!(pins.schema <= SCHEMA, "{} is from a newer warmcheck; upgrade", path.display());
+        ensure!(pins.schema <= SCHEMA, "{file} is from a newer warmcheck; upgrade");
         Ok(pins)
     }
 
     pub fn save(self, path: &Path) -> Result<()> {
-        write_atomically(
-            path,
-            serde_json::to_string_pretty(&Self { schema: SCHEMA, ..self })? + "\n",
-        )
+        let json = serde_json::to_string_pretty(&Self { schema: SCHEMA, ..self })?;
+        write_atomically(path, json + "\n")
     }
 
     pub fn image(&self, reference: &str) -> Option<&str> {
         self.images.get(reference).map(String::as_str)
     }
 
-    pub(super) fn requirement(&self, install: &Install, requirement: &str) -> Option<ExactVersion> {
+    pub fn requirement(&self, install: &Install, requirement: &str) -> Option<ExactVersion> {
         let key = requirement_key(install, requirement);
         let requirement = self.requirements.get(&key)?.clone();
         Some(ExactVersion { requirement, commit: self.commits.get(&key).cloned() })
     }
 
-    pub(super) fn set_image(&mut self, reference: &str, digest: String) {
+    pub fn set_image(&mut self, reference: &str, digest: String) {
         self.images.insert(reference.to_owned(), digest);
     }
 
-    pub(super) fn set_requirement(
-        &mut self,
-        install: &Install,
-        requirement: &str,
-        exact: ExactVersion,
-    ) {
+    pub fn set_requirement(&mut self, install: &Install, requirement: &str, exact: ExactVersion) {
         let key = requirement_key(install, requirement);
         match exact.commit {
             Some(commit) => self.commits.insert(key.clone(), commit),

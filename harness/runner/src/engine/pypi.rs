@@ -23,8 +23,8 @@ pub struct File {
     #[serde(default)]
     hashes: BTreeMap<String, String>,
     pub requires_python: Option<String>,
-    pub upload_time: Option<Timestamp>,
-    /// This is `true` or a reason if the file was withdrawn.
+    upload_time: Option<Timestamp>,
+    /// Holds `true` or a reason if the file was withdrawn.
     #[serde(default)]
     yanked: serde_json::Value,
 }
@@ -34,19 +34,19 @@ impl File {
         self.filename.trim_end_matches(".tar.gz").split('-').nth(1)?.parse().ok()
     }
 
-    pub fn is_yanked(&self) -> bool {
+    fn is_yanked(&self) -> bool {
         self.yanked == true || self.yanked.is_string()
     }
 
     /// Saves it at `path`, and checks it against the index's hash.
     pub async fn download(&self, path: &Path) -> Result<()> {
         download(&self.url, path).await?;
-        match self.hashes.get("sha256") {
-            Some(expected) if *expected != hash::of_file(path)? => {
-                bail!("{} arrived damaged: its hash is not the index's; try again", self.filename)
-            }
-            _ => Ok(()),
+        if let Some(expected) = self.hashes.get("sha256")
+            && *expected != hash::of_file(path)?
+        {
+            bail!("{} arrived damaged: its hash is not the index's; try again", self.filename)
         }
+        Ok(())
     }
 }
 
@@ -116,7 +116,6 @@ pub async fn download(url: &str, path: &Path) -> Result<()> {
         }
         anyhow::Ok(file.flush().await?)
     };
-    save.await.with_context(|| {
-        format!("cannot download {}", path.file_name().unwrap_or_default().display())
-    })
+    let name = path.file_name().unwrap_or_default();
+    save.await.with_context(|| format!("cannot download {}", name.display()))
 }

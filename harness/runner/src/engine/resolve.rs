@@ -15,10 +15,10 @@ use crate::support::http;
 use crate::support::process::run_tool;
 use crate::support::scratch::Scratch;
 
-/// No release asks for a newer Python than this, so it hides none.
+/// No release needs a newer Python, so asking for this one finds every release.
 const FUTURE_PYTHON: &str = "3.99";
 
-/// Returns vLLM's requirement if it admits more than one version.
+/// Returns vLLM's requirement if it allows more than one version.
 pub fn floating(install: &Install) -> Option<&str> {
     match install.wheel.as_ref()? {
         wheel @ Package::Requirement(text) if wheel.pinned_version().is_none() => {
@@ -52,7 +52,7 @@ pub async fn resolve(
     Ok(serde_json::from_str(&answer).unwrap_or(ExactVersion { requirement: answer, commit: None }))
 }
 
-/// Returns `vllm==VERSION` for the newest version that `requirement` admits today.
+/// Returns `vllm==VERSION` for the newest version that `requirement` allows today.
 async fn newest(uv: &Uv, install: &Install, requirement: &str) -> Result<String> {
     let for_this_python = newest_for(uv, install, requirement, install.python.as_deref());
     if install.python.is_some() {

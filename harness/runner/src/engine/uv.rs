@@ -8,9 +8,9 @@ use model::support::places::{find_program, from_env, path_with};
 use model::{Activity, Progress};
 use tokio::process::Command;
 
-use super::cache::{Cache, CacheEntry};
+use super::cache::Cache;
 use super::pypi;
-use crate::support::process::{Niceness, run_in_background, run_tool};
+use crate::support::process::{run_in_background, run_tool};
 
 /// warmcheck installs this release on a machine that has no uv.
 const VERSION: &str = "0.13.15";
@@ -19,18 +19,19 @@ const VERSION: &str = "0.13.15";
 pub struct Uv {
     pub program: PathBuf,
     offline: bool,
-    niceness: Niceness,
+    /// How far the niceness of a long command exceeds ours.
+    niceness: i32,
 }
 
 impl Uv {
     fn at(program: PathBuf, cache: &Cache) -> Self {
-        Self { program, offline: cache.offline, niceness: Niceness(0) }
+        Self { program, offline: cache.offline, niceness: 0 }
     }
 
     /// Lowers the priority of an install that began after `ahead` others. If they shared the cores
     /// evenly, all would end late and the GPUs would idle until then. Servers come before them all.
-    pub fn behind(self, ahead: usize) -> Self {
-        Self { niceness: Niceness(3 + 2 * ahead.min(8) as i32), ..self }
+    pub fn with_priority_behind(self, ahead: usize) -> Self {
+        Self { niceness: 3 + 2 * ahead.min(8) as i32, ..self }
     }
 
     /// Runs a long command at this install's priority.
@@ -41,7 +42,7 @@ impl Uv {
     /// Returns the uv that WARMCHECK_UV names, or the one on PATH, or the one in the cache.
     pub fn find(cache: &Cache) -> Option<Self> {
         let ours = cache.root.join("tools").join(format!("uv-{VERSION}"));
-        let ours = || Some(ours.join("uv")).filter(|_| Cache::is_complete(&ours));
+        let ours = || Cache::is_complete(&ours).then(|| ours.join("uv"));
         let program = from_env("WARMCHECK_UV").or_else(|| find_program("uv")).or_else(ours)?;
         Some(Self::at(program, cache))
     }
@@ -52,21 +53,18 @@ impl Uv {
         if let Some(found) = Self::find(cache) {
             return Ok(found);
         }
-        let folder = match cache.entry(("tools", &key), "uv", |_| true, progress).await? {
-            CacheEntry::Ready(folder) => folder,
-            CacheEntry::Vacant(empty) => {
-                cache.require_network("uv")?;
-                progress(Activity::Installing("uv".to_owned()));
-                install(&empty.folder).await.context("cannot install uv; put one on PATH")?;
-                empty.complete()?
-            }
+        let download = async |folder: PathBuf| {
+            cache.require_network("uv")?;
+            progress(Activity::Installing("uv".to_owned()));
+            install(&folder).await.context("cannot install uv; put one on PATH")
         };
+        let folder = cache.get_or_build(("tools", &key), "uv", None, progress, download).await?;
         Ok(Self::at(folder.join("uv"), cache))
     }
 
     /// Returns a uv command that runs in `folder` and ignores the user's active Python environment.
     pub fn command(&self, folder: &Path) -> Command {
-        let mut command = Self::isolated(&self.program, folder);
+        let mut command = Self::command_without_venv(&self.program, folder);
         command.args(["--no-progress", "--color", "never"]);
         command.args(self.offline.then_some("--offline"));
         command
@@ -74,7 +72,7 @@ impl Uv {
 
     /// Returns a command for the Python of the environment at `folder`, which can call this uv.
     pub fn python(&self, folder: &Path) -> Command {
-        let mut command = Self::isolated(&folder.join("bin/python"), folder);
+        let mut command = Self::command_without_venv(&folder.join("bin/python"), folder);
         command.env("PATH", path_with(folder_of(&self.program)));
         if self.offline {
             command.env("UV_OFFLINE", "1");
@@ -82,7 +80,7 @@ impl Uv {
         command
     }
 
-    fn isolated(program: &Path, folder: &Path) -> Command {
+    fn command_without_venv(program: &Path, folder: &Path) -> Command {
         let mut command = Command::new(program);
         command.current_dir(folder);
         for name in ["VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "UV_SYSTEM_PYTHON"] {
@@ -117,9 +115,9 @@ impl Uv {
 
 /// Returns the flags that make uv search `indexes` before PyPI.
 pub fn index_flags(indexes: &[String]) -> Vec<String> {
-    let flag = |index: &String| match index.contains("://") {
-        true => format!("--extra-index-url={index}"),
-        false => format!("--find-links={index}"),
+    let flag = |index: &String| {
+        let flag = if index.contains("://") { "--extra-index-url" } else { "--find-links" };
+        format!("{flag}={index}")
     };
     // vLLM's images set a strategy under which a release would win over the nightly asked for.
     indexes.iter().map(flag).chain(["--index-strategy=first-index".to_owned()]).collect()

@@ -43,11 +43,9 @@ pub fn repository_folder(case: &Case) -> PathBuf {
 pub fn commit(case: &Case, engine: &PreparedEngine) -> Option<String> {
     let commit = match case.local_model() {
         Some(folder) => {
-            let folder = folder
-                .canonicalize()
-                .ok()
-                .filter(|it| files::folder_of(it).ends_with("snapshots"))?;
-            folder.file_name()?.to_str()?.to_owned()
+            let folder = folder.canonicalize().ok()?;
+            let snapshot = folder.file_name()?.to_str()?.to_owned();
+            files::folder_of(&folder).ends_with("snapshots").then_some(snapshot)?
         }
         None if engine.uses_our_hub_cache => {
             let flags = case.all_flags();
@@ -81,14 +79,14 @@ pub async fn fetch<Run: Future<Output = Result<Option<(i64, String)>>>>(
     let load_format = flags.value(&["--load-format"]).unwrap_or("auto");
     let offline =
         case.env.get("HF_HUB_OFFLINE").cloned().or_else(|| std::env::var("HF_HUB_OFFLINE").ok());
-    let is_ours = prepared.installed.packages.contains_key("huggingface-hub")
+    let should_fetch = prepared.installed.packages.contains_key("huggingface-hub")
         && !cache.offline
         && offline.is_none_or(|value| ["", "0"].contains(&value.as_str()))
         && !case.env.contains_key("VLLM_USE_MODELSCOPE")
         && flags.value(&["--download-dir"]).is_none()
         && ["auto", "mistral", "safetensors", "hf"].contains(&load_format);
     let on_hub = |model: &&str| !model.starts_with('/') && !model.contains(':');
-    let Some(model) = case.model.as_deref().filter(on_hub).filter(|_| is_ours) else {
+    let Some(model) = case.model.as_deref().filter(|model| should_fetch && on_hub(model)) else {
         return Ok(Fetch::Done);
     };
     // From 0.12 on, vLLM prefers Mistral's own files where a model has both kinds.
@@ -119,8 +117,8 @@ pub async fn fetch<Run: Future<Output = Result<Option<(i64, String)>>>>(
     };
     Ok(match status {
         0 => {
-            // The model's folder may be another user's, so the second mark may have to do. With
-            // neither, the next run only asks the hub again.
+            // The second mark is for a model's folder that belongs to another user. If neither
+            // can be written, the next run only asks the hub again.
             for mark in &marks {
                 if !can_mark() || files::write_atomically(mark, "").is_ok() {
                     break;
@@ -135,10 +133,8 @@ pub async fn fetch<Run: Future<Output = Result<Option<(i64, String)>>>>(
         _ => {
             let why =
                 failure_lines(&output).unwrap_or(format!("Python exited with status {status}"));
-            let fix = match why.contains("Permission denied") {
-                true => "; make the Hugging Face cache yours with chown, or set HF_HOME to another",
-                false => "",
-            };
+            let fix = "; make the Hugging Face cache yours with chown, or set HF_HOME to another";
+            let fix = if why.contains("Permission denied") { fix } else { "" };
             Fetch::Failed(format!("cannot fetch {model}: {why}{fix}"))
         }
     })

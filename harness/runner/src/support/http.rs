@@ -44,11 +44,14 @@ fn for_server(
         // Reading the system's certificates is slow, and fails on a host that has none.
         builder = builder.tls_certs_only([]);
     }
-    let host = reqwest::Url::parse(base_url).ok().and_then(|url| url.host_str().map(str::to_owned));
-    if host.is_some_and(|host| is_this_machine(&host)) {
+    if leads_to_this_machine(base_url) {
         builder = builder.no_proxy();
     }
     builder.build()
+}
+
+pub fn leads_to_this_machine(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(is_this_machine))
 }
 
 pub fn is_this_machine(host: &str) -> bool {

@@ -8,4 +8,3 @@ pub mod owner;
 pub mod process;
 pub mod scratch;
 pub mod semaphore;
-pub mod task;

@@ -5,7 +5,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use nix::libc;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -32,10 +32,6 @@ for found in $marked $writing; do
 done
 "#;
 
-/// The amount by which a tool's niceness exceeds ours.
-#[derive(Debug, Clone, Copy)]
-pub struct Niceness(pub i32);
-
 /// A process and all that it starts. Dropping this kills them.
 #[derive(Debug)]
 pub struct ProcessGroup {
@@ -53,14 +49,9 @@ impl ProcessGroup {
         let (watched, mut watchdog_pipe) = std::io::pipe()?;
         let (output, input) = std::io::pipe()?;
         let pipe_name = format!(r"pipe:\[{}\]", nix::sys::stat::fstat(&input)?.st_ino);
+        let mark = format!("{MARK_VARIABLE}={name}");
         let watchdog = Command::new("/bin/sh")
-            .args([
-                "-c",
-                WATCHDOG,
-                "warmcheck-watchdog",
-                &format!("{MARK_VARIABLE}={name}"),
-                &pipe_name,
-            ])
+            .args(["-c", WATCHDOG, "warmcheck-watchdog", &mark, &pipe_name])
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
             .stdin(watched)
@@ -79,12 +70,6 @@ impl ProcessGroup {
         writeln!(watchdog_pipe, "{group}")?;
         let process_group = Self { leader, group, watchdog, watchdog_pipe: Some(watchdog_pipe) };
         Ok((process_group, Receiver::from_owned_fd(output.into())?))
-    }
-
-    fn lower_priority(&self, Niceness(by): Niceness) {
-        let group = self.group.as_raw().unsigned_abs();
-        // SAFETY: the call takes only numbers. It fails only for a group that has ended already.
-        unsafe { libc::setpriority(libc::PRIO_PGRP, group, own_niceness() + by) };
     }
 
     /// Waits for the first process to exit, whatever its children do.
@@ -125,41 +110,35 @@ impl ProcessGroup {
     }
 }
 
-/// Runs a tool to its end and gives its output. The error holds the lines that say why it failed.
+/// Runs a tool to its end and returns its output. The error holds the lines that say why it failed.
 pub async fn run_tool(command: Command) -> Result<String> {
-    successful(run_to_end(command).await?)
+    output_if_successful(run_to_end(command).await?)
 }
 
-/// Like [`run_tool`], for heavy work that must not slow a server that holds a GPU.
-pub async fn run_in_background(command: Command, niceness: Niceness) -> Result<String> {
-    let (process_group, pipe) = ProcessGroup::spawn(command)?;
-    process_group.lower_priority(niceness);
-    successful(finish(process_group, pipe).await?)
+/// Like [`run_tool`], for heavy work that must not slow a server. Its niceness is ours plus `niceness`.
+pub async fn run_in_background(command: Command, niceness: i32) -> Result<String> {
+    let (processes, pipe) = ProcessGroup::spawn(command)?;
+    // SAFETY: the call takes only numbers. It fails only for a group that has ended already.
+    unsafe { libc::setpriority(libc::PRIO_PGRP, processes.id() as u32, own_niceness() + niceness) };
+    output_if_successful(finish(processes, pipe).await?)
 }
 
-fn successful(ended: (ExitStatus, String)) -> Result<String> {
-    match ended {
-        (status, output) if status.success() => Ok(output),
-        (status, output) => {
-            bail!("{}", failure_lines(&output).unwrap_or_else(|| status.to_string()))
-        }
-    }
+fn output_if_successful((status, output): (ExitStatus, String)) -> Result<String> {
+    ensure!(status.success(), failure_lines(&output).unwrap_or_else(|| status.to_string()));
+    Ok(output)
 }
 
 /// Runs a tool to its end, whatever its exit status.
 pub async fn run_to_end(command: Command) -> Result<(ExitStatus, String)> {
-    let (process_group, pipe) = ProcessGroup::spawn(command)?;
-    finish(process_group, pipe).await
+    let (processes, pipe) = ProcessGroup::spawn(command)?;
+    finish(processes, pipe).await
 }
 
-async fn finish(
-    mut process_group: ProcessGroup,
-    mut pipe: Receiver,
-) -> Result<(ExitStatus, String)> {
+async fn finish(mut processes: ProcessGroup, mut pipe: Receiver) -> Result<(ExitStatus, String)> {
     // What it left running would hold the pipe open.
     let end = async {
-        let status = process_group.exited().await;
-        process_group.end(Duration::ZERO).await;
+        let status = processes.exited().await;
+        processes.end(Duration::ZERO).await;
         status
     };
     let mut output = Vec::new();
@@ -237,9 +216,6 @@ mod tests {
         let wait =
             format!("for _ in $(seq 500); do [ $(nice) = {wanted} ] || sleep 0.01; done; nice");
         command.args(["-c", &wait]);
-        assert_eq!(
-            run_in_background(command, Niceness(10)).await.unwrap().trim(),
-            wanted.to_string()
-        );
+        assert_eq!(run_in_background(command, 10).await.unwrap().trim(), wanted.to_string());
     }
 }

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use model::ServerExit;
 
 use super::spec::SETUP_FAILED;
-use crate::backend::interface::{Instance, MemoryGauge, Output};
+use crate::backend::interface::{Instance, MemoryGauge, Started};
 use crate::backend::port::Port;
 use crate::engine::docker::{self, Container, ContainerMemory, Spec};
 
@@ -20,8 +20,7 @@ pub struct ContainerInstance {
 }
 
 impl ContainerInstance {
-    /// Starts the container, and returns it with its address and its output.
-    pub async fn start(spec: Spec, port: Port, has_setup: bool) -> Result<(Self, String, Output)> {
+    pub async fn start(spec: Spec, port: Port, has_setup: bool) -> Result<Started> {
         let is_published = !spec.shares_host_network();
         docker::open_volumes(&spec).await?;
         let container = Container::start(spec.clone()).await?;
@@ -31,11 +30,8 @@ impl ContainerInstance {
             host_port = published;
         }
         let output = container.output().boxed();
-        Ok((
-            Self { container, spec, has_setup, _port: port },
-            format!("http://127.0.0.1:{host_port}"),
-            output,
-        ))
+        let instance = Self { container, spec, has_setup, _port: port };
+        Ok(Started::new(instance, format!("http://127.0.0.1:{host_port}"), Some(output)))
     }
 }
 
@@ -71,8 +67,8 @@ impl MemoryGauge for ContainerMemory {
     }
 }
 
-/// Makes what the container downloaded the user's own. A failure is not this case's: the next
-/// container tries again, and a fetch that is refused names the fix.
+/// Gives what the container downloaded to the user. A failure is ignored, since the next container
+/// tries again, and a fetch that is refused names the fix.
 pub async fn return_hub_cache(spec: &Spec) {
     let _ = docker::return_hub_cache(spec).await;
 }

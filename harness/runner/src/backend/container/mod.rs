@@ -10,14 +10,13 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use instance::{ContainerInstance, return_hub_cache};
-use model::Progress;
-use model::support::places;
 use suite::{Case, Engine, Image, ImageSource};
 
 use super::interface::{Backend, Started};
 use super::launch::{Launch, verify_local_model};
 use super::port::Port;
-use crate::engine::docker::{self, LocalImage, Spec};
+use super::site::Preparation;
+use crate::engine::docker::{self, Daemon, PreparedImage, Spec};
 use crate::engine::{Cache, PreparedEngine};
 use crate::gpu::{self, GpuOption, Inventory};
 
@@ -25,22 +24,20 @@ use crate::gpu::{self, GpuOption, Inventory};
 const DRIVER_WAIVERS: [&str; 2] = ["NVIDIA_DISABLE_REQUIRE", "VLLM_ENABLE_CUDA_COMPATIBILITY"];
 
 pub struct ContainerBackend {
-    prepared: PreparedEngine,
+    prepared: PreparedImage,
+    /// The image as the case describes it.
     image: Image,
-    local: LocalImage,
+    daemon: Daemon,
     cache: Cache,
 }
 
 impl ContainerBackend {
     /// Pulls or builds the engine's image.
-    pub async fn pull(
-        cache: &Cache,
-        engine: &Engine,
-        image: &Image,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let (prepared, local) = docker::prepare(cache, engine, image, progress).await?;
-        Ok(Self { prepared, image: image.clone(), local, cache: cache.clone() })
+    pub async fn pull(engine: &Engine, image: &Image, with: Preparation<'_>) -> Result<Self> {
+        let _permit = with.installs.acquire(with.rank).await;
+        let prepared = docker::prepare(with.cache, engine, image, with.progress).await?;
+        let daemon = docker::examine().await?;
+        Ok(Self { prepared, image: image.clone(), daemon, cache: with.cache.clone() })
     }
 
     pub fn verify_files(case: &Case, image: &Image) -> Result<()> {
@@ -64,33 +61,28 @@ impl ContainerBackend {
 #[async_trait]
 impl Backend for ContainerBackend {
     fn engine(&self) -> &PreparedEngine {
-        &self.prepared
+        &self.prepared.engine
     }
 
     async fn start(&self, launch: &Launch<'_>) -> Result<Started> {
-        let port = Port::reserve()?;
-        let volume =
-            (!launch.empty_compile_cache).then(|| docker::compile_volume(&self.prepared.key));
-        let spec = spec::for_server(launch, &self.image, &self.local, port.number, volume)?;
-        let script = spec::script(&spec, &self.local.name, launch, port.number);
+        let (port, local) = (Port::reserve()?, &self.prepared.image);
+        let mut spec = spec::for_server(launch, &self.image, local, port.number)?;
+        spec.by_cdi = self.daemon.needs_cdi();
+        if !launch.empty_compile_cache {
+            docker::add_compile_cache(&mut spec, local, docker::compile_volume(&self.engine().key));
+        }
+        let script =
+            spec::script(&spec, local.digest.as_ref().unwrap_or(&local.name), launch, port.number);
         let has_setup = !launch.case.engine.setup.is_empty();
-        let (instance, base_url, output) = ContainerInstance::start(spec, port, has_setup).await?;
-        let notes = launch.notes();
-        Ok(Started {
-            instance: Box::new(instance),
-            base_url,
-            output: Some(output),
-            script,
-            notes,
-            discovered: None,
-        })
+        let started = ContainerInstance::start(spec, port, has_setup).await?;
+        Ok(Started { script, notes: launch.notes(), ..started })
     }
 
     fn can_abandon_start(&self) -> bool {
         false
     }
 
-    /// Holds the driver against the image's CUDA version, and tries the container toolkit.
+    /// Checks that the driver can run the image's CUDA version, and tries the container toolkit.
     async fn verify_gpus(
         &self,
         case: &Case,
@@ -98,13 +90,14 @@ impl Backend for ContainerBackend {
         inventory: &Inventory,
     ) -> Result<()> {
         let Some(first) = options.first() else { return Ok(()) };
-        let image = &self.local;
-        image.daemon.verify_gpu_requests()?;
+        let (daemon, image) = (&self.daemon, &self.prepared.image);
+        daemon.verify_gpu_requests()?;
         let is_waived =
             DRIVER_WAIVERS.iter().any(|name| case.env.get(*name).is_some_and(|value| value != "0"));
         // Only the toolkit's hook enforces the image's own requirement; CDI does not.
-        let required = image.require_cuda.as_deref().filter(|_| !image.daemon.needs_cdi());
-        let cuda = image.cuda_version.as_deref();
+        let is_enforced = !daemon.needs_cdi() && image.variable("NVIDIA_DISABLE_REQUIRE").is_none();
+        let required = if is_enforced { image.variable("NVIDIA_REQUIRE_CUDA") } else { None };
+        let cuda = image.variable("CUDA_VERSION");
         let problem = |gpu| gpu::driver_problem(inventory, gpu, required, cuda);
         let mut gpus = options.iter().flat_map(|option| &option.gpus);
         if !is_waived
@@ -113,13 +106,13 @@ impl Backend for ContainerBackend {
         {
             bail!(problem_of_first);
         }
-        if image.daemon.has_toolkit_hook() || image.daemon.offers_gpus_by_cdi() {
+        if daemon.has_toolkit_hook() || daemon.offers_gpus_by_cdi() {
             return Ok(());
         }
         // Showing a GPU to a container that does nothing takes none of its memory.
         let gpu_uuids = first.gpus.iter().take(first.count).map(|gpu| gpu.uuid.clone()).collect();
-        let by_cdi = image.daemon.needs_cdi();
-        docker::verify_handover(Spec { gpu_uuids, by_cdi, ..Spec::of(&image.id) }).await
+        let by_cdi = daemon.needs_cdi();
+        docker::verify_gpu_access(Spec { gpu_uuids, by_cdi, ..Spec::of(&image.id) }).await
     }
 
     async fn run_python(
@@ -127,8 +120,9 @@ impl Backend for ContainerBackend {
         case: &Case,
         arguments: Vec<String>,
     ) -> Result<Option<(i64, String)>> {
-        let mut spec = spec::with_hub_access(case, &self.image, &self.local, BTreeMap::new())?;
-        spec.argv = [vec![self.local.python.clone()], arguments].concat();
+        let mut spec =
+            spec::with_hub_access(case, &self.image, &self.prepared.image, BTreeMap::new())?;
+        spec.argv = [vec![self.prepared.python.clone()], arguments].concat();
         docker::open_volumes(&spec).await?;
         let ran = docker::run_to_end(spec.clone()).await?;
         return_hub_cache(&spec).await;
@@ -136,13 +130,7 @@ impl Backend for ContainerBackend {
     }
 
     async fn drop_compile_cache(&self) -> Result<()> {
-        let key = &self.prepared.key;
-        let drop_it = async {
-            docker::drop_compile_cache(key).await?;
-            Ok(String::new())
-        };
-        // Machines may share the cache, but each has its own Docker.
-        let question = format!("cold-{key} {}", places::host_name());
-        self.cache.once_per_run(&question, drop_it).await.map(drop)
+        let key = &self.engine().key;
+        self.cache.once_per_machine(&format!("cold-{key}"), docker::drop_compile_cache(key)).await
     }
 }

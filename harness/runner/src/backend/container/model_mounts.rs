@@ -7,7 +7,7 @@ use suite::Mount;
 use walkdir::WalkDir;
 
 /// Linux gives up on a chain of more links than this.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Returns read-only mounts for the model, and for each file outside it that its links lead to.
 pub fn model_mounts(model: &Path) -> Vec<Mount> {
@@ -36,7 +36,7 @@ pub fn model_mounts(model: &Path) -> Vec<Mount> {
 /// Follows `link` as the container will, and returns where it first leaves `root`.
 fn first_target_outside(link: &Path, root: &Path) -> Option<PathBuf> {
     let mut path = link.to_owned();
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let target = path.read_link().ok()?;
         path.pop();
         for part in target.components() {

@@ -42,34 +42,19 @@ pub fn with_hub_access(
     Ok(spec)
 }
 
-pub fn for_server(
-    launch: &Launch,
-    image: &Image,
-    local: &LocalImage,
-    port: u16,
-    compile_volume: Option<String>,
-) -> Result<Spec> {
+pub fn for_server(launch: &Launch, image: &Image, local: &LocalImage, port: u16) -> Result<Spec> {
     let case = launch.case;
     let mut spec = Spec {
         workdir: case.engine.workdir.clone(),
         port: Some(port),
         gpu_uuids: launch.gpus.iter().map(|gpu| gpu.uuid.clone()).collect(),
-        by_cdi: local.daemon.needs_cdi(),
         ..with_hub_access(case, image, local, launch.variables())?
     };
     let host = if spec.shares_host_network() { "127.0.0.1" } else { "0.0.0.0" };
     spec.argv = after_setup(&case.engine.setup, command_line(case, host, port));
-    if let Some(model) =
-        case.local_model().filter(|model| !is_mounted(image, model) && model.exists())
-    {
-        spec.mounts.extend(
-            model_mounts(model)
-                .into_iter()
-                .filter(|it| !is_mounted(image, Path::new(&it.container))),
-        );
-    }
-    if let Some(volume) = compile_volume {
-        docker::add_compile_cache(&mut spec, local, volume);
+    if let Some(model) = case.local_model().filter(|it| !is_mounted(image, it) && it.exists()) {
+        let mounts = model_mounts(model).into_iter();
+        spec.mounts.extend(mounts.filter(|it| !is_mounted(image, Path::new(&it.container))));
     }
     Ok(spec)
 }
@@ -98,20 +83,14 @@ pub fn script(spec: &Spec, image_name: &str, launch: &Launch, port: u16) -> Vec<
     for assignment in shell.assignments(&spec.env) {
         options.push(format!("--env {assignment}"));
     }
-    options.push(format!(
-        "--entrypoint {} {}",
-        shell.words(&spec.argv[..1]),
-        shell.word(image_name)
-    ));
+    let image = shell.word(image_name);
+    options.push(format!("--entrypoint {} {image}", shell.word(&spec.argv[0])));
     options.push(shell.words(&spec.argv[1..]));
     let mut lines = Vec::new();
     if let Some(opener) = docker::volume_opener(spec) {
         let options = shell.words(&docker_options(&opener).concat());
-        let (image, arguments) = (shell.word(image_name), shell.words(&opener.argv[1..]));
-        lines.push(format!(
-            "docker run --rm --user 0 {options} --entrypoint {} {image} {arguments}",
-            opener.argv[0]
-        ));
+        let command = format!("{} {image} {}", opener.argv[0], shell.words(&opener.argv[1..]));
+        lines.push(format!("docker run --rm --user 0 {options} --entrypoint {command}"));
     }
     lines.extend([
         format!("BASE_URL=http://127.0.0.1:{port}"),
@@ -131,9 +110,7 @@ fn docker_options(spec: &Spec) -> Vec<[String; 2]> {
     options.extend(spec.workdir.clone().map(|folder| ("--workdir", folder)));
     options.extend(spec.mounts.iter().map(|mount| ("--volume", mount.to_string())));
     if spec.by_cdi {
-        options.extend(
-            spec.gpu_uuids.iter().map(|uuid| ("--device", format!("nvidia.com/gpu={uuid}"))),
-        );
+        options.extend(spec.cdi_devices().map(|device| ("--device", device)));
     } else if !spec.gpu_uuids.is_empty() {
         options.push(("--gpus", format!("\"device={}\"", spec.gpu_uuids.join(","))));
     }

@@ -38,11 +38,12 @@ pub struct Api {
 #[error("{message}")]
 pub struct Refusal {
     pub code: u16,
-    pub message: String,
+    pub is_over_quota: bool,
+    message: String,
 }
 
 impl Refusal {
-    pub fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    fn has_code(error: &anyhow::Error, code: u16) -> bool {
         error.downcast_ref::<Self>().is_some_and(|refusal| refusal.code == code)
     }
 }
@@ -89,41 +90,40 @@ impl Api {
 
     /// Like [`Self::find`], but there must be a cluster.
     pub async fn open(namespace: Option<&str>) -> Result<Self> {
-        Self::find(namespace)
-            .await?
-            .context("there is no kubeconfig; set KUBECONFIG to your cluster's")
+        let found = Self::find(namespace).await?;
+        found.context("there is no kubeconfig; set KUBECONFIG to your cluster's")
     }
 
     pub async fn version(&self) -> Result<String> {
-        Ok(self.answer(self.client.apiserver_version()).await?.git_version)
+        Ok(self.call(self.client.apiserver_version()).await?.git_version)
     }
 
     /// Creates one of `kind`, such as `pods`. A misspelled field is refused.
     pub async fn create(&self, kind: &str, object: &Value, dry_run: bool) -> Result<Value> {
         let params = PostParams { dry_run, field_manager: Some("warmcheck".to_owned()) };
-        let mut request = self.of(kind).create(&params, serde_json::to_vec(object)?)?;
+        let mut request = self.resource(kind).create(&params, serde_json::to_vec(object)?)?;
         *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse()?;
-        self.answer(self.client.request(request)).await
+        self.call(self.client.request(request)).await
     }
 
     /// Returns the Pod, or `None` if it does not exist.
     pub async fn pod(&self, name: &str) -> Result<Option<Value>> {
-        let request = self.of("pods").get(name, &GetParams::default())?;
-        match self.answer(self.client.request(request)).await {
+        let request = self.resource("pods").get(name, &GetParams::default())?;
+        match self.call(self.client.request(request)).await {
             Err(error) if Refusal::has_code(&error, 404) => Ok(None),
             other => other.map(Some),
         }
     }
 
     pub async fn list(&self, kind: &str, params: &ListParams) -> Result<Vec<Value>> {
-        let list: Value = self.answer(self.client.request(self.of(kind).list(params)?)).await?;
+        let list: Value = self.call(self.client.request(self.resource(kind).list(params)?)).await?;
         Ok(items(&list["items"]).to_vec())
     }
 
     /// Returns the cluster's nodes, or `None` if this account may not see them.
     pub async fn nodes(&self) -> Result<Option<Vec<Value>>> {
         let request = Request::new("/api/v1/nodes").list(&ListParams::default())?;
-        match self.answer(self.client.request::<Value>(request)).await {
+        match self.call(self.client.request::<Value>(request)).await {
             Err(error) if Refusal::has_code(&error, 403) => Ok(None),
             list => Ok(Some(items(&list?["items"]).to_vec())),
         }
@@ -141,8 +141,9 @@ impl Api {
     pub async fn delete(&self, kind: &str, name: &str, grace: Duration) -> Result<()> {
         // With no grace at all, the Pod would vanish while its server still holds the GPU.
         let seconds = u32::try_from(grace.as_secs()).unwrap_or(u32::MAX).max(1);
-        let request = self.of(kind).delete(name, &DeleteParams::default().grace_period(seconds))?;
-        match self.answer(self.client.request_text(request)).await {
+        let request =
+            self.resource(kind).delete(name, &DeleteParams::default().grace_period(seconds))?;
+        match self.call(self.client.request_text(request)).await {
             Err(error) if !Refusal::has_code(&error, 404) => Err(error),
             _ => Ok(()),
         }
@@ -155,8 +156,8 @@ impl Api {
         version: &str,
     ) -> Result<impl Stream<Item = kube::Result<(Value, bool)>> + use<>> {
         let params = WatchParams::default().fields(&format!("metadata.name={name}"));
-        let request = self.of("pods").watch(&params, version)?;
-        let events = self.answer(self.client.request_events::<Value>(request)).await?;
+        let request = self.resource("pods").watch(&params, version)?;
+        let events = self.call(self.client.request_events::<Value>(request)).await?;
         Ok(events.filter_map(async |event| match event {
             Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(Ok((pod, false))),
             Ok(WatchEvent::Deleted(pod)) => Some(Ok((pod, true))),
@@ -168,18 +169,15 @@ impl Api {
 
     /// Returns the server's log, from the start of the file that the node is writing now.
     pub async fn follow_log(&self, pod: &str) -> Result<impl AsyncBufRead + use<>> {
-        let params = LogParams {
-            container: Some(CONTAINER.to_owned()),
-            follow: true,
-            ..LogParams::default()
-        };
-        self.answer(self.client.request_stream(self.of("pods").logs(pod, &params)?)).await
+        let container = Some(CONTAINER.to_owned());
+        let params = LogParams { container, follow: true, ..LogParams::default() };
+        self.call(self.client.request_stream(self.resource("pods").logs(pod, &params)?)).await
     }
 
     /// Opens one connection to a port of the Pod.
     pub async fn forward(&self, pod: &str, port: u16) -> Result<Portforwarder> {
         let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
-        self.answer(pods.portforward(pod, &[port])).await
+        self.call(pods.portforward(pod, &[port])).await
     }
 
     /// Asks whether this account may do `verb` to `resource`, such as `pods/log`.
@@ -194,20 +192,21 @@ impl Api {
         });
         let reviews = Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
         let request = reviews.create(&PostParams::default(), serde_json::to_vec(&question)?)?;
-        let review: Value = self.answer(self.client.request(request)).await?;
+        let review: Value = self.call(self.client.request(request)).await?;
         Ok(review["status"]["allowed"] == true)
     }
 
-    fn of(&self, kind: &str) -> Request {
+    fn resource(&self, kind: &str) -> Request {
         Request::new(format!("/api/v1/namespaces/{}/{kind}", self.namespace))
     }
 
-    async fn answer<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
         match clock::timeout(PATIENCE, call).await {
             Some(Ok(answer)) => Ok(answer),
             Some(Err(kube::Error::Api(status))) => {
-                let message = with_fix(status.code, &status.message);
-                Err(Refusal { code: status.code, message }.into())
+                let (code, said) = (status.code, &status.message);
+                let is_over_quota = code == 403 && said.contains("exceeded quota");
+                Err(Refusal { code, is_over_quota, message: with_fix(code, said) }.into())
             }
             Some(Err(error)) => bail!(describe(&error, &self.server)),
             None => bail!(
@@ -218,7 +217,7 @@ impl Api {
     }
 }
 
-/// kubectl keeps HTTPS_PROXY from this machine and from the hosts in NO_PROXY, and kube does not.
+/// kubectl ignores HTTPS_PROXY for this machine and for the hosts in NO_PROXY, and kube does not.
 fn bypasses_proxy(config: &Config) -> bool {
     let mut variables = ["HTTPS_PROXY", "https_proxy"].into_iter().flat_map(std::env::var);
     let is_from_variable = variables.any(|proxy| proxy.parse().ok() == config.proxy_url);
@@ -274,7 +273,7 @@ fn with_fix(code: u16, message: &str) -> String {
         400 | 422 if message.starts_with("Pod ") => "correct the template",
         _ => return message.to_owned(),
     };
-    // The name of a Pod that was never made only pushes the cause down the line.
+    // The name of a Pod that was never made would only hide the cause.
     let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
     format!("{cause}; {fix}")
 }

@@ -25,7 +25,7 @@ pub struct Cluster {
     nodes: Mutex<HashMap<String, String>>,
 }
 
-/// Counts this command's Pods. A Pod that waits behind them does not wait in vain.
+/// Counts this command's Pods. A Pod that waits behind them has no time limit.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct OwnPods {
     pub existing: usize,
@@ -34,7 +34,7 @@ pub struct OwnPods {
 }
 
 impl Cluster {
-    /// Fails if the cluster does not answer, or if the account could not see a case through.
+    /// Fails if the cluster does not answer, or if the account lacks a right that every case needs.
     pub async fn connect(settings: &ClusterSettings, patience: Duration) -> Result<Arc<Self>> {
         let api = Api::open(settings.namespace.as_deref()).await?;
         if let Some(missing) = missing_rights(&api, true).await? {
@@ -62,9 +62,7 @@ impl Cluster {
 
     /// Makes [`Self::node_of`] give `node` from now on.
     pub fn keep_on_node(&self, case: &str, node: &str) {
-        self.nodes
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(case.to_owned(), node.to_owned());
+        let mut nodes = self.nodes.lock().unwrap_or_else(PoisonError::into_inner);
+        nodes.insert(case.to_owned(), node.to_owned());
     }
 }

@@ -27,10 +27,8 @@ pub async fn examine(suite: &Path) -> Vec<(&'static str, Result<String, String>)
             ("nodes", gpus(&api, &settings).await),
         ],
     };
-    findings
-        .into_iter()
-        .map(|(subject, found)| (subject, found.map_err(|error| format!("{error:#}"))))
-        .collect()
+    let as_text = |found: Result<String>| found.map_err(|error| format!("{error:#}"));
+    findings.into_iter().map(|(subject, found)| (subject, as_text(found))).collect()
 }
 
 /// Deletes the Pods that killed runs left, if there is a kubeconfig, and returns their names.
@@ -74,10 +72,10 @@ async fn admission(api: &Api, settings: &ClusterSettings) -> Result<String> {
     if image.is_null() {
         *image = "vllm/vllm-openai".into();
     }
-    let admitted = api.create("pods", &pod, true).await;
+    let created = api.create("pods", &pod, true).await;
     let secrets = model::support::secrets::Secrets::default().with(settings.template.secrets());
-    match admitted {
-        Ok(_) => Ok("the namespace admits the template".to_owned()),
+    match created {
+        Ok(_) => Ok("the namespace accepts the template".to_owned()),
         Err(error) => bail!(secrets.mask(&format!("{error:#}"))),
     }
 }

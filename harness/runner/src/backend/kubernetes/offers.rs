@@ -119,11 +119,8 @@ impl Offers {
                 && offer.count.is_none_or(|available| available >= count)
                 && fits(&offer.gpu, offer.driver.as_deref(), &any_model)
             {
-                let option = GpuOption {
-                    gpus: vec![offer.gpu.clone()],
-                    count: count as usize,
-                    utilization: 0.0,
-                };
+                let gpus = vec![offer.gpu.clone()];
+                let option = GpuOption { gpus, count: count as usize, utilization: 0.0 };
                 ranked.push(((offer.count.is_none(), rank), option));
             }
         }
@@ -138,7 +135,7 @@ impl Offers {
             .find(|model| !self.offers.iter().any(|offer| self.is_model(model, offer)));
         let fault = match unplaced {
             _ if self.selects_no_gpu => {
-                "the template's nodeSelector admits none of the nodes with GPUs; correct it".into()
+                "the template's nodeSelector matches none of the nodes with GPUs; correct it".into()
             }
             Some(model) if !self.sees_nodes => format!(
                 "cannot tell which nodes have {model}, since this account may not list nodes; \

@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
-use model::{Activity, Progress};
+use model::Activity;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{Api, Refusal};
 use super::cluster::Cluster;
 use super::json::text;
 use super::leftovers::mark_as_ours;
 use super::state::{DELETED, PodState, ended_by_node, server_status};
+use crate::backend::launch::Launch;
 use crate::support::clock;
-use crate::support::task::OwnedTask;
 
 /// A node that is down never confirms that a Pod is gone.
-const TIME_TO_VANISH: Duration = Duration::from_secs(45);
+const MAX_DELETION_TIME: Duration = Duration::from_secs(45);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct PodStatus {
@@ -36,10 +36,10 @@ pub struct PodStatus {
 pub struct Pod {
     pub name: String,
     pub status: watch::Receiver<PodStatus>,
-    cluster: Arc<Cluster>,
+    pub cluster: Arc<Cluster>,
     has_secret: bool,
     is_on_a_node: bool,
-    _watcher: OwnedTask,
+    _watcher: AbortOnDropHandle<()>,
 }
 
 impl Pod {
@@ -48,13 +48,12 @@ impl Pod {
         cluster: &Arc<Cluster>,
         mut manifest: Value,
         secrets: &BTreeMap<String, String>,
-        progress: &Progress,
-        interrupt: &CancellationToken,
+        launch: &Launch<'_>,
     ) -> Result<Self> {
         let name = text(&manifest["metadata"]["name"]).to_owned();
         mark_as_ours(&mut manifest)?;
         cluster.watchdog.guard(&name)?;
-        let created = create_within_quota(cluster, &manifest, progress, interrupt).await;
+        let created = create_within_quota(cluster, &manifest, launch).await;
         // After any other error the Pod may exist all the same.
         if created.as_ref().is_err_and(|error| error.is::<Refusal>()) {
             cluster.watchdog.release(&name);
@@ -62,14 +61,14 @@ impl Pod {
         let created = created?;
         cluster.own_pods.send_modify(|pods| pods.existing += 1);
         let (sender, status) = watch::channel(status_of(&created));
-        let watcher = OwnedTask::spawn(follow(cluster.api.clone(), name.clone(), sender));
+        let watcher = tokio::spawn(follow(cluster.api.clone(), name.clone(), sender));
         let pod = Self {
             name,
             status,
             cluster: Arc::clone(cluster),
             has_secret: !secrets.is_empty(),
             is_on_a_node: false,
-            _watcher: watcher,
+            _watcher: AbortOnDropHandle::new(watcher),
         };
         if pod.has_secret
             && let Err(error) = pod.create_secret(&created, secrets).await
@@ -136,7 +135,7 @@ impl Pod {
             // If this fails, Kubernetes deletes the Secret a moment after its Pod.
             let _ = self.api().delete("secrets", &self.name, Duration::ZERO).await;
         }
-        if clock::timeout(TIME_TO_VANISH, self.until(|status| status.is_gone)).await.is_some() {
+        if clock::timeout(MAX_DELETION_TIME, self.until(|status| status.is_gone)).await.is_some() {
             self.cluster.watchdog.release(&self.name);
         }
     }
@@ -156,22 +155,20 @@ impl Drop for Pod {
 async fn create_within_quota(
     cluster: &Cluster,
     manifest: &Value,
-    progress: &Progress,
-    interrupt: &CancellationToken,
+    launch: &Launch<'_>,
 ) -> Result<Value> {
     // Kubernetes counts a quota's use a moment after a Pod has come or gone.
     const PAUSE: Duration = Duration::from_secs(1);
-    const QUIET_TRIES: u32 = 3;
-    let mut tries_left = QUIET_TRIES;
+    const MAX_TRIES: u32 = 3;
+    let mut tries_left = MAX_TRIES;
     loop {
         let error = match cluster.api.create("pods", manifest, false).await {
             Ok(pod) => return Ok(pod),
             Err(error) => error,
         };
-        let is_over_quota =
-            Refusal::has_code(&error, 403) && error.to_string().contains("exceeded quota");
         // Two Pods that are charged to one quota at the same moment can conflict.
-        let may_pass = is_over_quota || Refusal::has_code(&error, 409);
+        let may_pass =
+            error.downcast_ref().is_some_and(|it: &Refusal| it.is_over_quota || it.code == 409);
         if !may_pass || tries_left == 0 {
             return Err(error).context("Kubernetes refused the Pod");
         }
@@ -180,14 +177,14 @@ async fn create_within_quota(
         let before = *own_pods.borrow();
         let pause = async {
             if before.existing > 0 {
-                progress(Activity::Waiting("room in the namespace's quota".to_owned()));
+                (launch.progress)(Activity::Waiting("room in the namespace's quota".to_owned()));
                 // It fails only if the cluster is dropped, and `cluster` is borrowed here.
                 let _ = own_pods.wait_for(|pods| pods.removed > before.removed).await;
-                tries_left = QUIET_TRIES;
+                tries_left = MAX_TRIES;
             }
             tokio::time::sleep(PAUSE).await;
         };
-        if interrupt.run_until_cancelled(pause).await.is_none() {
+        if launch.interrupt.run_until_cancelled(pause).await.is_none() {
             return Err(error);
         }
     }

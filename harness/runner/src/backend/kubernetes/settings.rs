@@ -39,7 +39,7 @@ impl ClusterSettings {
     }
 }
 
-/// A Pod that has the container [`CONTAINER`]. All that warmcheck adds to has the right JSON type.
+/// A Pod that has the container [`CONTAINER`]. Each field that warmcheck adds to has the right type.
 #[derive(Debug, Clone)]
 pub struct Template {
     pub pod: Value,
@@ -76,35 +76,26 @@ impl Template {
     fn verify_types(&self) -> Result<()> {
         let container = format!("/spec/containers/{}", self.position);
         let required = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
-        let mut mappings =
-            ["/metadata", "/metadata/labels", "/metadata/annotations"].map(String::from).to_vec();
-        mappings
-            .extend(["/spec/affinity", "/spec/affinity/nodeAffinity", required].map(String::from));
-        mappings.extend(
-            ["", "/limits", "/requests"].map(|part| format!("{container}/resources{part}")),
-        );
         let terms = format!("{required}/nodeSelectorTerms");
-        let mut lists = vec!["/spec/volumes".to_owned(), terms.clone()];
-        lists.extend(["env", "volumeMounts"].map(|field| format!("{container}/{field}")));
-        for at in 0..self.pod.pointer(&terms).map_or(0, |terms| items(terms).len()) {
-            mappings.push(format!("{terms}/{at}"));
-            lists.extend(
-                ["matchExpressions", "matchFields"].map(|field| format!("{terms}/{at}/{field}")),
-            );
-        }
-        let is_mapping: fn(&Value) -> bool = Value::is_object;
-        for (places, is_right, kind) in
-            [(mappings, is_mapping, "a mapping"), (lists, Value::is_array, "a list")]
-        {
-            for place in places {
-                if self
-                    .pod
-                    .pointer(&place)
-                    .is_some_and(|value| !value.is_null() && !is_right(value))
-                {
-                    bail!("`{}` must be {kind}", place[1..].replace('/', "."));
+        let verify =
+            |parent: &str, fields: &[&str], (kind, is_right): (&str, fn(&Value) -> bool)| {
+                for place in fields.iter().map(|field| format!("{parent}{field}")) {
+                    if self.pod.pointer(&place).is_some_and(|it| !it.is_null() && !is_right(it)) {
+                        bail!("`{}` must be {kind}", place[1..].replace('/', "."));
+                    }
                 }
-            }
+                Ok(())
+            };
+        let (mapping, list) =
+            (("a mapping", Value::is_object as _), ("a list", Value::is_array as _));
+        verify("/metadata", &["", "/labels", "/annotations"], mapping)?;
+        verify("", &["/spec/affinity", "/spec/affinity/nodeAffinity", required], mapping)?;
+        verify(&container, &["/resources", "/resources/limits", "/resources/requests"], mapping)?;
+        verify(&container, &["/env", "/volumeMounts"], list)?;
+        verify("", &["/spec/volumes", &terms], list)?;
+        for at in 0..self.pod.pointer(&terms).map_or(0, |terms| items(terms).len()) {
+            verify(&format!("{terms}/{at}"), &[""], mapping)?;
+            verify(&format!("{terms}/{at}"), &["/matchExpressions", "/matchFields"], list)?;
         }
         Ok(())
     }
@@ -115,10 +106,8 @@ impl Template {
 
     /// Returns true if one of the container's volumes provides `path`.
     pub fn mounts(&self, path: &Path) -> bool {
-        let mut folders = items(&self.container()["volumeMounts"])
-            .iter()
-            .filter_map(|it| it["mountPath"].as_str());
-        folders.any(|folder| path.starts_with(folder))
+        let mounts = items(&self.container()["volumeMounts"]).iter();
+        mounts.filter_map(|it| it["mountPath"].as_str()).any(|folder| path.starts_with(folder))
     }
 
     /// Returns true if the template keeps its Pods off some nodes.

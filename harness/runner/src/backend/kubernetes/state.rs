@@ -30,36 +30,34 @@ pub enum PodState {
 
 impl PodState {
     pub fn of(pod: &Value) -> Self {
-        if let Some(why) = removal(pod) {
+        if let Some(why) = why_removed(pod) {
             return Self::Removed(why);
         }
         let status = &pod["status"];
         let state = &server_status(pod)["state"];
+        let init_containers = items(&status["initContainerStatuses"]);
         let has_ended = ["Failed", "Succeeded"].contains(&text(&status["phase"]));
-        // An eviction shows only with the last phase. Beside another container, that never comes.
+        // An eviction shows only once the Pod has ended, which a second container prevents.
         let is_final = has_ended || items(&pod["spec"]["containers"]).len() > 1;
-        if let Some(code) = state["terminated"]["exitCode"].as_i64().filter(|_| is_final) {
+        if is_final && let Some(code) = state["terminated"]["exitCode"].as_i64() {
             let (reason, message) = explanation(&state["terminated"]);
             return Self::Exited { code, reason, message };
         }
         if has_ended {
-            let mut others = items(&status["initContainerStatuses"]).iter();
-            let failed = others.find(|it| {
+            let has_failed = |it: &&Value| {
                 it["state"]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
-            });
-            return Self::Removed(match failed {
-                Some(other) => format!(
-                    "the init container {} failed; correct the template",
-                    text(&other["name"])
-                ),
-                None => "the Pod ended before its server started".to_owned(),
-            });
+            };
+            return Self::Removed(
+                match init_containers.iter().find(has_failed).map(|it| text(&it["name"])) {
+                    Some(name) => format!("the init container {name} failed; correct the template"),
+                    None => "the Pod ended before its server started".to_owned(),
+                },
+            );
         }
         if state["running"].is_object() || state["terminated"].is_object() {
             return Self::Running;
         }
-        for container in items(&status["initContainerStatuses"]).iter().chain([server_status(pod)])
-        {
+        for container in init_containers.iter().chain([server_status(pod)]) {
             let (reason, message) = explanation(&container["state"]["waiting"]);
             if !["", "ContainerCreating", "PodInitializing"].contains(&reason.as_str()) {
                 return Self::Blocked { reason, message };
@@ -90,7 +88,7 @@ fn explanation(object: &Value) -> (String, String) {
     (text(&object["reason"]).to_owned(), message.to_owned())
 }
 
-fn removal(pod: &Value) -> Option<String> {
+fn why_removed(pod: &Value) -> Option<String> {
     let (reason, message) = explanation(&pod["status"]);
     if !reason.is_empty() {
         let unknown =

@@ -74,6 +74,6 @@ impl Instance for ProcessInstance {
     }
 
     fn verify_port(&self) -> Result<()> {
-        listeners::verify_alone(self.port.number, || self.processes.members())
+        listeners::verify_unshared(self.port.number, || self.processes.members())
     }
 }

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use anyhow::{Result, bail};
 
 /// Fails if the processes of `ours` share `port` with a listener of someone else's.
-pub fn verify_alone(port: u16, ours: impl FnOnce() -> Vec<u32>) -> Result<()> {
+pub fn verify_unshared(port: u16, ours: impl FnOnce() -> Vec<u32>) -> Result<()> {
     let listeners = listeners(port);
     if listeners.len() < 2 {
         return Ok(());
@@ -19,7 +19,7 @@ pub fn verify_alone(port: u16, ours: impl FnOnce() -> Vec<u32>) -> Result<()> {
 }
 
 /// Returns true if one of the processes `pids` listens on `port`.
-pub fn is_held_by(port: u16, pids: &[u32]) -> bool {
+pub fn is_listened_on_by(port: u16, pids: &[u32]) -> bool {
     !listeners(port).is_disjoint(&descriptors(pids))
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::listeners::is_held_by;
+use super::listeners::is_listened_on_by;
 use crate::backend::interface::MemoryGauge;
 use crate::support::process::group_and_descendants;
 
@@ -23,7 +23,7 @@ impl ProcessMemory {
     /// Fails if the server runs elsewhere, as it does when the launcher is `docker run` or `ssh`.
     pub fn of_server(group: i32, port: u16) -> Result<Self, &'static str> {
         let pids = group_and_descendants(group);
-        if !is_held_by(port, &pids) {
+        if !is_listened_on_by(port, &pids) {
             return Err("the server is not among the processes of the engine's `command`");
         }
         Ok(Self { group, pids, listed: Instant::now() })

@@ -11,7 +11,6 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use instance::ProcessInstance;
-use model::Progress;
 use model::support::{files, hash, places};
 use nix::unistd::{AccessFlags, access};
 use spec::ProcessSpec;
@@ -21,6 +20,7 @@ use tokio::process::Command;
 use super::interface::{Backend, Started};
 use super::launch::Launch;
 use super::port::Port;
+use super::site::Preparation;
 use crate::engine::{COMPILE, Cache, Installed, PreparedEngine, environment, remove_from_cache};
 use crate::support::clock;
 use crate::support::process::{run_to_end, run_tool};
@@ -31,25 +31,21 @@ pub struct ProcessBackend {
     /// The folder that holds the environment's `vllm` and `python`, if the engine has one.
     bin: Option<PathBuf>,
     cache: Cache,
-    /// `--cold` uses this while another run is using the kept one.
+    /// The compile cache for `--cold`, if another run is using the engine's usual one.
     own_compile_cache: OnceLock<Scratch>,
 }
 
 impl ProcessBackend {
-    /// Installs a `wheel` engine. `ahead` counts the installs that began just before this one.
-    pub async fn install(
-        cache: &Cache,
-        engine: &Engine,
-        ahead: usize,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let (prepared, bin) = environment::prepare(cache, engine, ahead, progress).await?;
-        Ok(Self {
-            prepared,
-            bin: Some(bin),
-            cache: cache.clone(),
-            own_compile_cache: OnceLock::new(),
-        })
+    fn new(prepared: PreparedEngine, bin: Option<PathBuf>, cache: &Cache) -> Self {
+        Self { prepared, bin, cache: cache.clone(), own_compile_cache: OnceLock::new() }
+    }
+
+    /// Installs a `wheel` engine.
+    pub async fn install(engine: &Engine, with: Preparation<'_>) -> Result<Self> {
+        let permit = with.installs.acquire(with.rank).await;
+        let (prepared, bin) =
+            environment::prepare(with.cache, engine, permit.ahead, with.progress).await?;
+        Ok(Self::new(prepared, Some(bin), with.cache))
     }
 
     /// Finds the program of a `command` engine.
@@ -68,12 +64,7 @@ impl ProcessBackend {
         let installed = Installed::in_prefix(files::folder_of(bin));
         let key = hash::key(words.iter().map(String::as_str).chain(installed.vllm()));
         let bin = installed.vllm().map(|_| bin.to_owned());
-        Ok(Self {
-            prepared: PreparedEngine::new(engine, installed, key),
-            bin,
-            cache: cache.clone(),
-            own_compile_cache: OnceLock::new(),
-        })
+        Ok(Self::new(PreparedEngine::new(engine, installed, key), bin, cache))
     }
 }
 
@@ -110,14 +101,7 @@ impl Backend for ProcessBackend {
         let base_url = format!("http://127.0.0.1:{}", port.number);
         let script = spec.script(launch, &base_url);
         let (instance, output) = ProcessInstance::start(&spec, port, scratch).await?;
-        Ok(Started {
-            instance: Box::new(instance),
-            base_url,
-            output: Some(output),
-            script,
-            notes,
-            discovered: None,
-        })
+        Ok(Started { script, notes, ..Started::new(instance, base_url, Some(output)) })
     }
 
     async fn ask_version(&self, case: &Case) -> Result<String> {
@@ -147,18 +131,16 @@ impl Backend for ProcessBackend {
     }
 
     async fn drop_compile_cache(&self) -> Result<()> {
-        const IN_USE: &str = "in use";
         let key = &self.prepared.key;
-        let drop_it = async {
+        let drop_unless_in_use = async {
             // A cache that cannot be written has no locks.
             let unused = self.cache.usage.lock_unused(COMPILE, key);
             if matches!(unused, Ok(None)) {
-                return Ok(IN_USE.to_owned());
+                return Ok(false);
             }
-            remove_from_cache(&self.cache.compile_folder(key))?;
-            Ok(String::new())
+            remove_from_cache(&self.cache.compile_folder(key)).map(|()| true)
         };
-        if self.cache.once_per_run(&format!("cold-{key}"), drop_it).await? == IN_USE {
+        if !self.cache.once_per_run(&format!("cold-{key}"), drop_unless_in_use).await? {
             let own = Scratch::new()?;
             self.own_compile_cache.get_or_init(|| own);
         }

@@ -43,14 +43,8 @@ impl Backend for RemoteBackend {
             Some(path) => Some(follow(path).await?),
             None => None,
         };
-        Ok(Started {
-            instance: Box::new(RemoteInstance),
-            base_url: self.base_url.clone(),
-            output,
-            script: vec![format!("BASE_URL={}", ShellQuoter::new(launch).word(&self.base_url))],
-            notes: Vec::new(),
-            discovered: None,
-        })
+        let script = vec![format!("BASE_URL={}", ShellQuoter::new(launch).word(&self.base_url))];
+        Ok(Started { script, ..Started::new(RemoteInstance, self.base_url.clone(), output) })
     }
 
     async fn ask_version(&self, case: &Case) -> Result<String> {

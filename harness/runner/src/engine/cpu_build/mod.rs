@@ -5,20 +5,20 @@ mod recipe;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use model::support::{hash, places};
+use model::support::{files, hash, places};
 use model::{Activity, Progress};
 use pep440_rs::Version;
 pub use recipe::Recipe;
 use tokio::process::Command;
 
-use super::cache::{Cache, CacheEntry};
+use super::cache::Cache;
 use super::pypi;
 use super::uv::Uv;
 use crate::support::process::run_tool;
 
 const OVERRIDES: &str = "overrides.txt";
 
-/// These join the tools that the release names. Newer versions of the first three break the build.
+/// Installed beside the build tools that the release names. Newer versions of the first three break the build.
 const BUILD_TOOLS: [&str; 5] =
     ["cmake<4", "setuptools==77.0.3", "setuptools-scm<9", "numpy", "regex"];
 
@@ -28,13 +28,6 @@ const BUILD_VARIABLES: [(&str, &str); 3] = [
     ("VLLM_CPU_DISABLE_AVX512", "true"),
     ("CMAKE_BUILD_TYPE", "Release"),
 ];
-
-/// What to install for a CPU build.
-pub struct CpuPackages {
-    pub wheel: PathBuf,
-    /// These follow `uv pip install`, which must run in the environment's folder.
-    pub uv_arguments: Vec<String>,
-}
 
 /// Fails if this machine cannot compile vLLM, before anything is downloaded.
 pub fn check_machine() -> Result<()> {
@@ -52,56 +45,44 @@ pub fn check_machine() -> Result<()> {
     Ok(())
 }
 
-/// Builds `version` for the Python of the empty `environment`, and writes there what uv needs too.
-pub async fn packages(
+/// Returns the wheel of `version` for the Python of `environment`, and builds it if it is missing.
+pub async fn wheel(
     cache: &Cache,
     uv: &Uv,
     version: &Version,
     environment: &Path,
     progress: &Progress,
-) -> Result<CpuPackages> {
-    let built = build_once(cache, uv, version, &environment.join("bin/python"), progress).await?;
-    let mut files = std::fs::read_dir(&built)?.flatten().map(|entry| entry.path());
-    let wheel = files.find(|path| path.extension().is_some_and(|extension| extension == "whl"));
-    // The wheel asks for a `torch+cpu` that PyPI does not have. uv would split a path with a space
-    // in it, so the names are relative to the environment.
-    std::fs::copy(built.join(OVERRIDES), environment.join(OVERRIDES))?;
-    let mut uv_arguments = vec![format!("--override={OVERRIDES}")];
-    let plugin = Recipe::for_release(version).plugin();
-    if !plugin.is_empty() {
-        std::fs::create_dir_all(environment.join("plugin"))?;
-        for (name, text) in plugin {
-            std::fs::write(environment.join("plugin").join(name), text)?;
-        }
-        uv_arguments.push("./plugin".to_owned());
-    }
-    Ok(CpuPackages { wheel: wheel.context("the build left no wheel")?, uv_arguments })
-}
-
-/// Returns the cache entry that holds the wheel and its overrides, and builds it if it is missing.
-async fn build_once(
-    cache: &Cache,
-    uv: &Uv,
-    version: &Version,
-    python: &Path,
-    progress: &Progress,
 ) -> Result<PathBuf> {
-    let abi = python_abi(python).await?;
+    let python = environment.join("bin/python");
+    let abi = python_abi(&python).await?;
     let torch_config = Recipe::for_release(version).torch_config();
     let recipe = format!("{abi} {BUILD_TOOLS:?} {BUILD_VARIABLES:?} {torch_config}");
     let key = format!("{version}-{}", hash::key([recipe]));
     let what = format!("vLLM {version} for the CPU");
-    match cache.entry(("wheels", &key), &what, |_| true, progress).await? {
-        CacheEntry::Ready(folder) => Ok(folder),
-        CacheEntry::Vacant(empty) => {
-            cache.require_network(&what)?;
-            // Each build takes every core and gigabytes of memory.
-            let _lock = cache.lock("cpu-build", "another build", progress).await?;
-            progress(Activity::Building(what));
-            build(uv, version, python, &empty.folder).await?;
-            empty.complete()
-        }
+    let build = async |folder: PathBuf| {
+        cache.require_network(&what)?;
+        // Each build takes every core and gigabytes of memory.
+        let _lock = cache.lock("cpu-build", "another build", progress).await?;
+        progress(Activity::Building(what.clone()));
+        compile(uv, version, &python, &folder).await
+    };
+    let built = cache.get_or_build(("wheels", &key), &what, None, progress, build).await?;
+    let mut files = std::fs::read_dir(built)?.flatten().map(|entry| entry.path());
+    files.find(|path| path.extension() == Some("whl".as_ref())).context("the build left no wheel")
+}
+
+/// Writes what installing `wheel` needs into `environment`. Returns the words for `uv pip install`,
+/// which must run in that folder, since uv would split an absolute path with a space in it.
+pub fn uv_arguments(wheel: &Path, version: &Version, environment: &Path) -> Result<Vec<String>> {
+    // The wheel asks for a `torch+cpu` that PyPI does not have.
+    std::fs::copy(wheel.with_file_name(OVERRIDES), environment.join(OVERRIDES))?;
+    let mut arguments = vec![format!("--override={OVERRIDES}")];
+    let plugin = Recipe::for_release(version).plugin();
+    for (name, text) in plugin {
+        files::write_atomically(&environment.join("plugin").join(name), text)?;
     }
+    arguments.extend((!plugin.is_empty()).then(|| "./plugin".to_owned()));
+    Ok(arguments)
 }
 
 async fn python_abi(python: &Path) -> Result<String> {
@@ -119,7 +100,7 @@ async fn python_abi(python: &Path) -> Result<String> {
     Ok(abi.to_owned())
 }
 
-async fn build(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Result<()> {
+async fn compile(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Result<()> {
     let recipe = Recipe::for_release(version);
     let files = pypi::release(version).await?;
     let release = files.iter().find(|file| file.filename.ends_with(".tar.gz"));
@@ -160,16 +141,16 @@ async fn build(uv: &Uv, version: &Version, python: &Path, folder: &Path) -> Resu
     // vLLM compiles its optional Rust front end, from crates.io, unless `rustc` fails.
     std::os::unix::fs::symlink("/bin/false", tools.join("bin/rustc"))?;
     std::fs::write(scratch.path().join("TorchConfig.cmake"), recipe.torch_config())?;
-    let mut compile = uv.command(&source);
-    compile
+    let mut command = uv.command(&source);
+    command
         .args(["build", "--wheel", "--no-build-isolation", "--python"])
         .arg(tools.join("bin/python"));
-    compile.arg("--out-dir").arg(folder).envs(BUILD_VARIABLES).env("Torch_ROOT", scratch.path());
-    compile.env("PATH", places::path_with(&tools.join("bin")));
+    command.arg("--out-dir").arg(folder).envs(BUILD_VARIABLES).env("Torch_ROOT", scratch.path());
+    command.env("PATH", places::path_with(&tools.join("bin")));
     // Under a git checkout, setuptools-scm would take that project's version.
-    compile.env("GIT_CEILING_DIRECTORIES", scratch.path());
+    command.env("GIT_CEILING_DIRECTORIES", scratch.path());
     if std::env::var_os("MAX_JOBS").is_none() {
-        compile.env("MAX_JOBS", std::thread::available_parallelism()?.get().min(16).to_string());
+        command.env("MAX_JOBS", std::thread::available_parallelism()?.get().min(16).to_string());
     }
-    uv.run(compile).await.context("the source release does not compile")
+    uv.run(command).await.context("the source release does not compile")
 }

@@ -32,9 +32,10 @@ impl Recipe {
 
     /// Returns the CMake file that takes the place of torch's own package.
     pub fn torch_config(self) -> String {
-        match self.builds_every_instruction_set {
-            true => format!("{TORCH_CONFIG}\n{AVX2_KERNELS}"),
-            false => TORCH_CONFIG.to_owned(),
+        if self.builds_every_instruction_set {
+            format!("{TORCH_CONFIG}\n{AVX2_KERNELS}")
+        } else {
+            TORCH_CONFIG.to_owned()
         }
     }
 

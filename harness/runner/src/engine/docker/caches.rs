@@ -9,7 +9,7 @@ use suite::Mount;
 use walkdir::WalkDir;
 
 use super::container::{Spec, run_to_end};
-use super::image::LocalImage;
+use super::pull::LocalImage;
 
 const ROOT_HUB_HOME: &str = "/root/.cache/huggingface";
 const ROOT_COMPILE_CACHE: &str = "/root/.cache/vllm";
@@ -50,20 +50,18 @@ pub fn add_hub_cache(spec: &mut Spec, image: &LocalImage) -> Result<()> {
 
 /// Keeps compiled graphs and kernels in `volume`, unless the case brings its own cache.
 pub fn add_compile_cache(spec: &mut Spec, image: &LocalImage, volume: String) {
-    let mut folder = None;
-    if image.user.is_some() {
-        folder = add_user_volume(spec, image, volume, "VLLM_CACHE_ROOT", "vllm");
-    } else if !spec.mounts.iter().any(|it| Path::new(ROOT_COMPILE_CACHE).starts_with(&it.container))
+    let folder = if image.user.is_some() {
+        add_user_volume(spec, image, volume, "VLLM_CACHE_ROOT", "vllm")
+    } else if spec.mounts.iter().any(|it| Path::new(ROOT_COMPILE_CACHE).starts_with(&it.container))
     {
-        spec.mounts.push(Mount {
-            host: volume,
-            container: ROOT_COMPILE_CACHE.into(),
-            read_only: false,
-        });
-        folder = Some(ROOT_COMPILE_CACHE.to_owned());
-    }
+        None
+    } else {
+        let container = ROOT_COMPILE_CACHE.to_owned();
+        spec.mounts.push(Mount { host: volume, container: container.clone(), read_only: false });
+        Some(container)
+    };
     let has_own_kernels = spec.mounts.iter().any(|it| it.container.contains(".cache/flashinfer"));
-    if let Some(folder) = folder.filter(|_| !has_own_kernels) {
+    if !has_own_kernels && let Some(folder) = folder {
         spec.env.entry("FLASHINFER_WORKSPACE_BASE".to_owned()).or_insert(folder);
     }
 }
@@ -82,8 +80,8 @@ fn add_user_volume(
         !target.starts_with("/root/")
             && (target.ends_with("/.cache") || target.contains(&format!("/.cache/{name}")))
     };
-    let is_set = image.variables.iter().any(|line| line.starts_with(&format!("{variable}=")));
-    if is_set || spec.env.contains_key(variable) || spec.mounts.iter().any(holds_it) {
+    let is_set = image.variable(variable).is_some() || spec.env.contains_key(variable);
+    if is_set || spec.mounts.iter().any(holds_it) {
         return None;
     }
     let container = format!("{USER_VOLUMES}/{name}");

@@ -16,9 +16,8 @@ pub struct Daemon {
     pub version: String,
     /// Podman starts a container without its GPUs, silently, unless they are asked for by CDI.
     is_podman: bool,
-    /// CDI offers these devices, such as `nvidia.com/gpu=GPU-1234`.
-    pub cdi_devices: Vec<String>,
-    pub has_nvidia_runtime: bool,
+    has_cdi_gpus: bool,
+    has_nvidia_runtime: bool,
 }
 
 impl Daemon {
@@ -45,7 +44,7 @@ impl Daemon {
     }
 
     pub fn offers_gpus_by_cdi(&self) -> bool {
-        self.cdi_devices.iter().any(|device| device.starts_with("nvidia.com/gpu="))
+        self.has_cdi_gpus
     }
 
     /// The absence of an `nvidia` runtime proves nothing: the hook works without one.
@@ -57,12 +56,7 @@ impl Daemon {
 
 pub async fn connect() -> Result<Docker> {
     let host = std::env::var("DOCKER_HOST").unwrap_or_default();
-    let is_local =
-        |url: reqwest::Url| matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-    if !host.is_empty()
-        && !host.starts_with("unix:")
-        && !reqwest::Url::parse(&host).is_ok_and(is_local)
-    {
+    if !host.is_empty() && !host.starts_with("unix:") && !http::leads_to_this_machine(&host) {
         bail!(
             "DOCKER_HOST names another machine, whose GPUs, files and ports are not these; run warmcheck there"
         );
@@ -89,24 +83,18 @@ pub async fn connect() -> Result<Docker> {
     })
 }
 
-pub async fn describe(docker: &Docker) -> Result<Daemon> {
+/// Returns what Docker says of this machine, or why Docker cannot be used.
+pub async fn examine() -> Result<Daemon> {
+    let docker = connect().await?;
     let (version, info) = tokio::join!(docker.version(), docker.info());
     let version = version.context("Docker does not tell its version")?;
     // An old engine's answer may not fit today's types, and only CDI needs it.
     let info = info.unwrap_or_default();
+    let mut devices = info.discovered_devices.into_iter().flatten().filter_map(|device| device.id);
     Ok(Daemon {
         version: version.version.unwrap_or_default(),
-        is_podman: version
-            .components
-            .into_iter()
-            .flatten()
-            .any(|part| part.name.contains("Podman")),
-        cdi_devices: info
-            .discovered_devices
-            .into_iter()
-            .flatten()
-            .filter_map(|device| device.id)
-            .collect(),
+        is_podman: version.components.iter().flatten().any(|part| part.name.contains("Podman")),
+        has_cdi_gpus: devices.any(|device| device.starts_with("nvidia.com/gpu=")),
         has_nvidia_runtime: info.runtimes.is_some_and(|runtimes| runtimes.contains_key("nvidia")),
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use suite::Mount;
@@ -36,9 +36,32 @@ const GPU_FIXES: [(&str, &str); 4] = [
 const NO_TOOLKIT: &str =
     "Docker cannot hand out GPUs; install the NVIDIA Container Toolkit and restart Docker";
 
+/// Why Docker did not start a container. Each holds Docker's own words.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{fix} ({said})")]
+    NoGpu { fix: &'static str, said: String },
+    #[error("cannot start the container: {0}")]
+    NoProgram(String),
+    #[error("cannot start the container: {0}")]
+    Other(String),
+}
+
+impl StartError {
+    fn of(said: String) -> Self {
+        if let Some((_, fix)) = GPU_FIXES.iter().find(|(sign, _)| said.contains(sign)) {
+            Self::NoGpu { fix, said }
+        } else if ["not found", "no such file"].iter().any(|it| said.to_lowercase().contains(it)) {
+            Self::NoProgram(said)
+        } else {
+            Self::Other(said)
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Spec {
-    /// This is an id, `sha256:...`, so that nothing is pulled and a moving tag changes nothing.
+    /// An id, `sha256:...`, so that nothing is pulled and a moving tag changes nothing.
     pub image: String,
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -49,7 +72,7 @@ pub struct Spec {
     pub port: Option<u16>,
     pub gpu_uuids: Vec<String>,
     pub by_cdi: bool,
-    /// If this is true, the image's `USER` is ignored.
+    /// True if the image's `USER` is ignored.
     pub as_root: bool,
 }
 
@@ -63,27 +86,26 @@ impl Spec {
     }
 
     pub fn published_port(&self) -> Option<u16> {
-        self.port.filter(|_| !self.shares_host_network())
+        if self.shares_host_network() { None } else { self.port }
     }
 
     /// Returns the request that `docker run` sends for `--gpus`, or for `--device` with CDI names.
     fn device_request(&self) -> DeviceRequest {
-        let cdi_name = |uuid: &String| format!("nvidia.com/gpu={uuid}");
-        match self.by_cdi {
-            true => DeviceRequest {
-                driver: Some("cdi".into()),
-                count: Some(0),
-                device_ids: Some(self.gpu_uuids.iter().map(cdi_name).collect()),
-                ..Default::default()
-            },
-            false => DeviceRequest {
-                driver: Some(String::new()),
-                count: Some(0),
-                device_ids: Some(self.gpu_uuids.clone()),
-                capabilities: Some(vec![vec!["gpu".into()]]),
-                options: Some(HashMap::new()),
-            },
+        let mut request = DeviceRequest { count: Some(0), ..Default::default() };
+        if self.by_cdi {
+            request.driver = Some("cdi".into());
+            request.device_ids = Some(self.cdi_devices().collect());
+        } else {
+            request.driver = Some(String::new());
+            request.device_ids = Some(self.gpu_uuids.clone());
+            request.capabilities = Some(vec![vec!["gpu".into()]]);
+            request.options = Some(HashMap::new());
         }
+        request
+    }
+
+    pub fn cdi_devices(&self) -> impl Iterator<Item = String> {
+        self.gpu_uuids.iter().map(|uuid| format!("nvidia.com/gpu={uuid}"))
     }
 
     fn configure(&self, host: &mut HostConfig) {
@@ -135,22 +157,21 @@ impl Container {
         let (algorithm, hash) = spec.image.split_once(':').unwrap_or(("sha256", &spec.image));
         let (program, arguments) =
             spec.argv.split_first().context("the container has no command")?;
-        let image = GenericImage::new(algorithm, hash).with_entrypoint(program);
-        let image = spec
-            .published_port()
-            .into_iter()
-            .fold(image, |image, port| image.with_exposed_port(port.into()));
+        let mut image = GenericImage::new(algorithm, hash).with_entrypoint(program);
+        if let Some(port) = spec.published_port() {
+            image = image.with_exposed_port(port.into());
+        }
         let mut request = image
             .with_cmd(arguments)
             .with_container_name(&name)
             .with_label(owner::LABEL, serde_json::to_string(&Owner::this_process())?)
             .with_startup_timeout(Duration::from_secs(300));
-        request = spec
-            .env
-            .iter()
-            .fold(request, |request, (name, value)| request.with_env_var(name, value));
-        request =
-            spec.workdir.iter().fold(request, |request, folder| request.with_working_dir(folder));
+        for (name, value) in &spec.env {
+            request = request.with_env_var(name, value);
+        }
+        if let Some(folder) = &spec.workdir {
+            request = request.with_working_dir(folder);
+        }
         if spec.as_root {
             request = request.with_user("0");
         }
@@ -159,11 +180,7 @@ impl Container {
             Err(error) => {
                 // One that was created but did not start has no guard yet.
                 let _ = owner::remove(&docker, &name).await;
-                let said = error.to_string();
-                Err(match GPU_FIXES.iter().find(|(sign, _)| said.contains(sign)) {
-                    Some((_, fix)) => anyhow!("{fix} ({said})"),
-                    None => anyhow!("cannot start the container: {said}"),
-                })
+                Err(StartError::of(error.to_string()).into())
             }
         }
     }
@@ -270,12 +287,10 @@ fn without_gaps(
     })
 }
 
-/// Fails if Docker cannot hand these GPUs to a container, which it reveals only by trying.
-pub async fn verify_handover(spec: Spec) -> Result<()> {
+/// Fails if Docker cannot give these GPUs to a container, which it reveals only by trying.
+pub async fn verify_gpu_access(spec: Spec) -> Result<()> {
     match run_to_end(Spec { argv: vec!["true".to_owned()], ..spec }).await {
-        Err(error) if GPU_FIXES.iter().any(|(_, fix)| error.to_string().starts_with(fix)) => {
-            Err(error)
-        }
+        Err(error) if matches!(error.downcast_ref(), Some(StartError::NoGpu { .. })) => Err(error),
         _ => Ok(()),
     }
 }

@@ -14,7 +14,7 @@ use testcontainers::bollard::{Docker, body_try_stream};
 
 use super::owner::REPOSITORY;
 use super::probe::{self, ImageContents};
-use super::pull::{Inspected, inspect};
+use super::pull::{LocalImage, inspect};
 use crate::engine::cache::{Cache, IMAGE};
 use crate::engine::packages::{DOWNLOAD_KERNELS, Pinned, pin};
 use crate::engine::uv::Uv;
@@ -28,11 +28,11 @@ const OWN_ENVIRONMENT: &str = "/opt/warmcheck/venv";
 pub async fn obtain(
     docker: &Docker,
     cache: &Cache,
-    base: &Inspected,
+    base: &LocalImage,
     engine: &Engine,
     image: &Image,
     progress: &Progress,
-) -> Result<(Inspected, Option<String>)> {
+) -> Result<(LocalImage, Option<String>)> {
     let pinned = pin(cache, &engine.install, progress).await?;
     let key = hash::key([&base.id, &pinned.key].into_iter().chain(&image.apt));
     let tag = format!("{REPOSITORY}:{key}");
@@ -43,10 +43,8 @@ pub async fn obtain(
         Some(derived) => derived,
         None => {
             cache.require_network("the derived image")?;
-            let uv = match before.has_uv || pinned.install.is_empty() {
-                true => None,
-                false => Some(Uv::obtain(cache, progress).await?.program),
-            };
+            let needs_uv = !before.has_uv && !pinned.install.is_empty();
+            let uv = if needs_uv { Some(Uv::obtain(cache, progress).await?.program) } else { None };
             progress(Activity::Building(format!("an image from {}", base.name)));
             let context = BuildContext::new(base, &before, &pinned, &image.apt, uv).await?;
             build(docker, context, &tag, image.network.as_deref()).await?;
@@ -54,11 +52,7 @@ pub async fn obtain(
         }
     };
     let after = probe::contents(cache, &derived.id, None, &[]).await?;
-    let expected = match &pinned.install.wheel {
-        Some(wheel) => wheel.pinned_version(),
-        None => before.installed.vllm().and_then(|version| version.parse().ok()),
-    };
-    Pinned::verify(expected, &after.installed)?;
+    pinned.verify(&before.installed, &after.installed)?;
     let wheel = pinned.install.wheel.as_ref().map(Package::short_name);
     Ok((derived, pinned.wheel_hash.map(|hash| format!("sha256:{hash}")).or(wheel)))
 }
@@ -91,7 +85,7 @@ pub fn apt_command(packages: &[String]) -> Vec<String> {
 impl BuildContext {
     /// `uv` is this machine's, for an image that has none.
     async fn new(
-        base: &Inspected,
+        base: &LocalImage,
         before: &ImageContents,
         pinned: &Pinned,
         apt: &[String],
@@ -122,15 +116,7 @@ impl BuildContext {
         uv: Option<PathBuf>,
     ) -> Result<()> {
         let mut pinned = pinned.clone();
-        // Extras are those of the image's own version, or uv might install another vLLM.
-        let own =
-            before.installed.vllm().map(|version| Package::Requirement(format!("vllm=={version}")));
-        let has_vllm = own.is_some();
-        let vllm =
-            pinned.install.wheel.clone().or(own.filter(|_| !pinned.install.extras.is_empty()));
-        if vllm.is_none() && !pinned.install.extras.is_empty() {
-            bail!("the image has no vLLM to add extras to; name one in `wheel`");
-        }
+        let own = before.installed.vllm();
         for index in pinned.install.indexes.iter_mut().filter(|index| !index.contains("://")) {
             self.files.push(PathBuf::from(&index));
             *index = path_in_image(Path::new(index)).display().to_string();
@@ -148,31 +134,25 @@ impl BuildContext {
             authority.map(|file| format!("SSL_CERT_FILE={}", path_in_image(&file).display())),
         );
         let uv = uv.map_or("uv".into(), |uv| path_in_image(&uv));
-        let uv_step = |words: Vec<String>| {
-            run_step(&[launcher.clone(), vec![uv.display().to_string()], words].concat())
+        let uv_step = |words: &[&str], more: Vec<String>| {
+            let words = words.iter().map(|&word| word.to_owned());
+            let program = launcher.iter().cloned().chain([uv.display().to_string()]);
+            run_step(&program.chain(words).chain(more).collect::<Vec<_>>())
         };
 
-        let in_place = install.python.is_none() && (has_vllm || install.wheel.is_none());
-        let python = match before.python.clone().filter(|_| in_place) {
-            Some(python) => python,
-            None => {
-                let version = install.python.as_deref().unwrap_or("python3");
-                self.steps.push(uv_step(vec![
-                    "venv".into(),
-                    format!("--python={version}"),
-                    OWN_ENVIRONMENT.into(),
-                ]));
+        let in_place = install.python.is_none() && (own.is_some() || install.wheel.is_none());
+        let python = match &before.python {
+            Some(python) if in_place => python.clone(),
+            _ => {
+                let wanted = format!("--python={}", install.python.as_deref().unwrap_or("python3"));
+                self.steps.push(uv_step(&["venv", &wanted, OWN_ENVIRONMENT], Vec::new()));
                 self.steps.push(format!("ENV PATH={OWN_ENVIRONMENT}/bin:$PATH"));
                 format!("{OWN_ENVIRONMENT}/bin/python")
             }
         };
-        let mut words = ["pip", "install", "--break-system-packages", "--python", &python]
-            .map(String::from)
-            .to_vec();
-        // The image's vLLM may have the very version of the wheel, and other content.
-        words.extend(install.wheel.as_ref().map(|_| "--reinstall-package=vllm".to_owned()));
-        words.extend(pinned.uv_arguments(vllm.as_ref(), path_in_image).await?);
-        self.steps.push(uv_step(words));
+        let pip_install = ["pip", "install", "--break-system-packages", "--python", &python];
+        let packages = pinned.uv_arguments_over_image(own, path_in_image).await?;
+        self.steps.push(uv_step(&pip_install, packages));
         if install.download_kernels {
             // FlashInfer looks for uv on PATH.
             let with_uv = r#"PATH="$PATH:$(dirname "$0")" exec "$@""#;

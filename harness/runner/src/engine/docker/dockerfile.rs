@@ -10,19 +10,19 @@ use testcontainers::bollard::Docker;
 use tokio::process::Command;
 
 use super::owner::REPOSITORY;
-use super::pull::{self, Inspected};
+use super::pull::{self, LocalImage};
 use crate::engine::cache::{Cache, IMAGE};
 use crate::support::process::run_tool;
 
-/// Returns the image and its base's digest. Two machines' builds never have the same id, so the
-/// digest says best what they tested.
+/// Returns the image and its base's digest. Two machines never build the same id, so only
+/// that digest can show that they tested the same thing.
 pub async fn build(
     docker: &Docker,
     cache: &Cache,
     file: &Path,
     context: &Path,
     progress: &Progress,
-) -> Result<(Inspected, Option<String>)> {
+) -> Result<(LocalImage, Option<String>)> {
     let recipe = text::read_text(file, 1 << 20)?;
     let mut digests = Vec::new();
     for base in bases(&recipe) {
@@ -39,10 +39,9 @@ pub async fn build(
         command.args(["build", "--force-rm", "--tag", &tag, "--file"]).arg(file).arg(context);
         // Where warmcheck has passed over the current context, the command must do so too.
         command.env("DOCKER_CONTEXT", "default");
-        run_tool(command).await.map(|_| String::new())
+        run_tool(command).await.map(drop)
     };
-    // Machines may share the cache, but each has its own Docker.
-    let built = cache.once_per_run(&format!("build {tag} on {}", places::host_name()), build).await;
+    let built = cache.once_per_machine(&format!("build {tag}"), build).await;
     built.with_context(|| format!("cannot build {}", file.display()))?;
     let image = pull::inspect(docker, &tag).await?.context("the build left no image")?;
     Ok((image, digests.pop().flatten()))

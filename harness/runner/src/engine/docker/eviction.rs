@@ -1,18 +1,35 @@
-//! Removes the derived images and compile volumes that are no longer needed.
+//! Removes derived images and compile volumes.
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use testcontainers::bollard::errors::Error;
 use testcontainers::bollard::query_parameters::{
     ListImagesOptionsBuilder, ListVolumesOptions, RemoveImageOptions, RemoveVolumeOptions,
 };
 
 use super::client;
-use super::owner::{REPOSITORY, VOLUME_PREFIX};
+use super::owner::REPOSITORY;
 use crate::engine::Eviction;
 use crate::engine::cache::{COMPILE, Cache, IMAGE};
 use crate::support::cleanup::Cleanup;
+
+const VOLUME_PREFIX: &str = "warmcheck-compile-";
+
+/// Returns the Docker volume that keeps an image's compiled graphs between boots.
+pub fn compile_volume(engine_key: &str) -> String {
+    format!("{VOLUME_PREFIX}{engine_key}")
+}
+
+pub async fn drop_compile_cache(engine_key: &str) -> Result<()> {
+    let (docker, volume) = (client::connect().await?, compile_volume(engine_key));
+    match docker.remove_volume(&volume, None::<RemoveVolumeOptions>).await {
+        Err(error) if !client::is_not_found(&error) => {
+            Err(error).context("cannot drop the compile cache")
+        }
+        _ => Ok(()),
+    }
+}
 
 /// Removes those that have expired. Docker itself refuses to remove what a container uses.
 pub async fn evict(cache: &Cache, eviction: &Eviction) -> Result<Cleanup> {

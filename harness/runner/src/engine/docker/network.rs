@@ -4,6 +4,7 @@ use model::support::places;
 use suite::Mount;
 
 use super::container::Spec;
+use crate::support::http;
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 const AUTHORITY_VARIABLES: [&str; 3] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
@@ -25,21 +26,15 @@ pub fn add_network_settings(spec: &mut Spec) {
         {
             let container = format!("/opt/warmcheck/{name}.pem");
             spec.env.insert(name.to_owned(), container.clone());
-            spec.mounts.push(Mount {
-                host: file.display().to_string(),
-                container,
-                read_only: true,
-            });
+            let host = file.display().to_string();
+            spec.mounts.push(Mount { host, container, read_only: true });
         }
     }
 }
 
 fn is_on_loopback(proxy: &str) -> bool {
-    let address = proxy.rsplit(['@']).next().unwrap_or(proxy);
-    let host = address.split_once("://").map_or(address, |(_, host)| host);
-    host.starts_with("127.")
-        || host.starts_with("[::1]")
-        || host.split([':', '/']).next() == Some("localhost")
+    let address = proxy.split_once("://").map_or(proxy, |(_, address)| address);
+    http::leads_to_this_machine(&format!("http://{address}"))
 }
 
 #[cfg(test)]

@@ -12,8 +12,7 @@ use super::client;
 use crate::support::owner::Owner;
 
 pub const LABEL: &str = "warmcheck.owner";
-pub const VOLUME_PREFIX: &str = "warmcheck-compile-";
-/// This repository holds the images that warmcheck builds.
+/// The repository of the images that warmcheck builds.
 pub const REPOSITORY: &str = "warmcheck-derived";
 
 /// Removes the containers of our own runs that were killed, and returns their names.
@@ -38,12 +37,10 @@ pub async fn sweep() -> Result<Vec<String>> {
 /// Kills and removes a container, if it exists.
 pub async fn remove(docker: &Docker, container: &str) -> Result<()> {
     let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
+    let is_going =
+        |error: &_| client::is_not_found(error) || error.to_string().contains("in progress");
     match docker.remove_container(container, Some(options)).await {
-        Err(error)
-            if !client::is_not_found(&error) && !error.to_string().contains("in progress") =>
-        {
-            Err(error.into())
-        }
+        Err(error) if !is_going(&error) => Err(error.into()),
         _ => Ok(()),
     }
 }

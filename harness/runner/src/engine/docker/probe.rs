@@ -9,7 +9,7 @@ use model::support::{files, hash};
 use serde::{Deserialize, Serialize};
 use suite::Mount;
 
-use super::container::{Spec, run_to_end};
+use super::container::{Spec, StartError, run_to_end};
 use crate::engine::cache::Cache;
 use crate::engine::installed::{Installed, OPTION_SOURCES};
 
@@ -35,12 +35,13 @@ struct ProbeOutput {
 /// its own has that environment's Python asked instead.
 pub fn command(launcher: Option<&[String]>) -> Vec<String> {
     let program = launcher.and_then(<[String]>::first).map(Path::new);
-    let is_pythons = |program: &&Path| {
+    let is_in_environment = |program: &&Path| {
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         program.is_absolute() && (name == "vllm" || name.starts_with("python"))
     };
-    let python =
-        program.filter(is_pythons).map_or("python3".into(), |it| it.with_file_name("python3"));
+    let python = program
+        .filter(is_in_environment)
+        .map_or("python3".into(), |it| it.with_file_name("python3"));
     let python = python.display().to_string();
     [&python, "-c", SCRIPT].into_iter().chain(OPTION_SOURCES).map(str::to_owned).collect()
 }
@@ -57,7 +58,7 @@ pub async fn contents(
     let key = hash::key([image_id, &argv[0], SCRIPT].into_iter().chain(OPTION_SOURCES));
     let stored = cache.root.join("images").join(key);
     let known = std::fs::read(&stored).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    if let Some(contents) = known.filter(|_| !is_mounted) {
+    if !is_mounted && let Some(contents) = known {
         return Ok(contents);
     }
     let spec = Spec {
@@ -70,21 +71,15 @@ pub async fn contents(
     let output = match ran.context("the image's Python did not answer within 2 minutes")? {
         Ok((_, output)) => output,
         // An image with no Python cannot even start this, and may still hold a server.
-        Err(error) if is_missing_program(&error.to_string()) => String::new(),
+        Err(error) if matches!(error.downcast_ref(), Some(StartError::NoProgram(_))) => {
+            String::new()
+        }
         Err(error) => return Err(error.context("cannot look inside the image")),
     };
-    let Some(answer) =
-        output.lines().find_map(|line| serde_json::from_str::<ProbeOutput>(line).ok())
-    else {
-        return Ok(ImageContents::default());
-    };
+    let answer = output.lines().find_map(|line| serde_json::from_str::<ProbeOutput>(line).ok());
+    let Some(answer) = answer else { return Ok(ImageContents::default()) };
     let installed = Installed::parse(answer.names, &answer.sources);
     let contents = ImageContents { python: Some(answer.python), has_uv: answer.has_uv, installed };
     files::write_atomically(&stored, serde_json::to_vec(&contents)?)?;
     Ok(contents)
-}
-
-fn is_missing_program(message: &str) -> bool {
-    let message = message.to_lowercase();
-    message.contains("not found") || message.contains("no such file")
 }

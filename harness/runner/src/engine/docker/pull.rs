@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use docker_credential::DockerCredential;
 use futures_util::StreamExt;
-use model::support::places;
 use model::{Activity, Progress};
 use pep440_rs::Version;
 use suite::split_reference;
@@ -17,29 +16,26 @@ use testcontainers::bollard::query_parameters::CreateImageOptionsBuilder;
 use super::client::{connect, is_not_found};
 use crate::engine::cache::Cache;
 
+/// An image that Docker has on this machine.
 #[derive(Debug, Clone)]
-pub struct Inspected {
+pub struct LocalImage {
     pub name: String,
     pub id: String,
-    /// This is `name@sha256:...`. An image built here has none.
+    /// Its `name@sha256:...`. An image built here has none.
     pub digest: Option<String>,
+    /// The image's `USER`, unless that is root.
     pub user: Option<String>,
-    pub variables: Vec<String>,
+    /// Each is `NAME=value`.
+    variables: Vec<String>,
 }
 
-impl Inspected {
-    /// Returns the image's `USER`, unless that is root.
-    pub fn unprivileged_user(&self) -> Option<String> {
-        self.user.clone().filter(|user| !matches!(user.split(':').next(), Some("root" | "0")))
-    }
-
-    pub fn variable(&self, name: &str) -> Option<String> {
-        let value = |line: &String| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned());
-        self.variables.iter().find_map(value)
+impl LocalImage {
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
     }
 }
 
-pub async fn inspect(docker: &Docker, reference: &str) -> Result<Option<Inspected>> {
+pub async fn inspect(docker: &Docker, reference: &str) -> Result<Option<LocalImage>> {
     let image = match docker.inspect_image(reference).await {
         Err(error) if is_not_found(&error) => return Ok(None),
         other => other.with_context(|| format!("cannot inspect the image {reference}"))?,
@@ -50,11 +46,11 @@ pub async fn inspect(docker: &Docker, reference: &str) -> Result<Option<Inspecte
     let same_name = |digest: &&String| split_reference(digest).0 == split_reference(reference).0;
     let own = digests.iter().find(asked_for).or(digests.iter().find(same_name));
     let config = image.config.unwrap_or_default();
-    Ok(Some(Inspected {
+    Ok(Some(LocalImage {
         name: reference.to_owned(),
         id: image.id.context("the image has no id")?,
         digest: own.or(digests.first()).cloned(),
-        user: config.user.filter(|user| !user.is_empty()),
+        user: config.user.filter(|user| !matches!(user.split(':').next(), Some("" | "root" | "0"))),
         variables: config.env.unwrap_or_default(),
     }))
 }
@@ -64,11 +60,11 @@ pub async fn obtain(
     cache: &Cache,
     reference: &str,
     progress: &Progress,
-) -> Result<Inspected> {
+) -> Result<LocalImage> {
     let local = inspect(docker, reference).await?;
-    let stays =
-        |local: &&Inspected| cache.offline || local.digest.is_none() || !is_floating(reference);
-    if let Some(local) = local.as_ref().filter(stays) {
+    let is_current =
+        |local: &&LocalImage| cache.offline || local.digest.is_none() || !is_floating(reference);
+    if let Some(local) = local.as_ref().filter(is_current) {
         return Ok(local.clone());
     }
     cache.require_network(&format!("the image {reference}"))?;
@@ -80,8 +76,7 @@ pub async fn obtain(
         }
         Ok(inspect(docker, reference).await?.context("the pulled image is missing")?.id)
     };
-    let question = format!("pull {reference} to {}", places::host_name());
-    let id = cache.once_per_run(&question, refresh).await?;
+    let id: String = cache.once_per_machine(&format!("pull {reference}"), refresh).await?;
     // Another run may have moved the tag since, and then the id finds the image.
     let image = match inspect(docker, reference).await? {
         Some(image) if image.id == id => Some(image),
@@ -134,12 +129,10 @@ async fn pull(docker: &Docker, reference: &str, progress: &Progress) -> Result<(
 
 /// Returns what `docker login` stored for the image's registry.
 async fn credentials(image: &str) -> Option<DockerCredentials> {
+    let is_host =
+        |name: &str| name != "docker.io" && (name.contains(['.', ':']) || name == "localhost");
     let registry = match image.split_once('/') {
-        Some((host, _))
-            if host != "docker.io" && (host.contains(['.', ':']) || host == "localhost") =>
-        {
-            host
-        }
+        Some((host, _)) if is_host(host) => host,
         _ => "https://index.docker.io/v1/",
     };
     let server = registry.to_owned();

@@ -15,7 +15,7 @@ use crate::backend::kubernetes::api::Api;
 use crate::support::clock;
 
 const PATIENCE: Duration = Duration::from_secs(15);
-const TRIES: u32 = 4;
+const MAX_TRIES: u32 = 4;
 
 /// What the Pod holds once everything is installed.
 #[derive(Deserialize)]
@@ -99,7 +99,7 @@ impl Control {
                     *kept = Some(connection);
                     return Ok(serde_json::from_str(&answer)?);
                 }
-                Err(error) if tries == TRIES => {
+                Err(error) if tries == MAX_TRIES => {
                     return Err(error.context("the port-forward to the Pod failed"));
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(200) * tries * tries).await,

@@ -1,4 +1,4 @@
-//! Holds the GPUs that a Pod really got against its case. Pure.
+//! Checks that the GPUs which a Pod really got suit its case. Pure.
 
 use anyhow::{Result, bail};
 use model::gpu::{Gpu, name_matches};
@@ -24,7 +24,7 @@ pub fn identify(launch: &Launch, listing: &str) -> Result<(Vec<Gpu>, Option<Stri
                 "[[when]] needs the GPU's model, but neither the node's labels nor nvidia-smi give it; name it in [kubernetes] products"
             );
         }
-        return Ok((launch.gpus.to_vec(), unknown(need, expected)));
+        return Ok((launch.gpus.to_vec(), remark_on_unverified(need, expected)));
     };
     if listed.len() < wanted {
         bail!(
@@ -50,7 +50,7 @@ pub fn identify(launch: &Launch, listing: &str) -> Result<(Vec<Gpu>, Option<Stri
     Ok((listed.into_iter().map(|(gpu, _)| gpu).collect(), None))
 }
 
-fn unknown(need: &GpuNeed, gpu: &Gpu) -> Option<String> {
+fn remark_on_unverified(need: &GpuNeed, gpu: &Gpu) -> Option<String> {
     if gpu.name == UNKNOWN_GPU {
         return Some("neither the cluster nor nvidia-smi told the GPU's model; give it in [kubernetes] products".to_owned());
     }
@@ -68,9 +68,9 @@ fn parse(line: &str) -> Option<(Gpu, &str)> {
     else {
         return None;
     };
-    let capability = capability
-        .split_once('.')
-        .and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
+    let capability = capability.split_once('.');
+    let capability =
+        capability.and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
     let memory = mebibytes.parse::<u32>().ok().map(|mebibytes| u64::from(mebibytes) << 20);
     Some((Gpu { uuid: uuid.to_owned(), memory, capability, ..Gpu::named(name.to_owned()) }, driver))
 }

@@ -2,25 +2,23 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use model::Progress;
 use pep440_rs::Version;
 use suite::{Engine, Image, ImageSource, Kind, Package, split_reference};
 
 use crate::backend::kubernetes::settings::Template;
-use crate::engine::{Cache, DOWNLOAD_KERNELS, docker, pin_without_fetching};
+use crate::engine::{Cache, Pinned, docker, pin_version};
 
 pub struct PodImage {
     pub reference: String,
     /// The version of vLLM that will run, if the engine or the image's tag tells it.
     pub version: Option<Version>,
-    /// The vLLM that is installed over the image, if one is.
-    pub wheel: Option<Package>,
+    pub pinned: Pinned,
     pub apt_command: Vec<String>,
     pub probe_command: Vec<String>,
     /// The words that follow `uv pip install`. `{installed}` stands for the image's version of vLLM.
     pub install_arguments: Vec<String>,
-    pub kernels_program: Option<&'static str>,
 }
 
 impl PodImage {
@@ -31,27 +29,19 @@ impl PodImage {
         template: &Template,
         progress: &Progress,
     ) -> Result<Self> {
-        let written = reference(engine, template)?;
+        let written = image_reference(engine, template)?;
         verify_reachable(engine, template)?;
-        let pinned = pin_without_fetching(cache, &engine.install, progress).await?;
-        let (install, wheel) = (&pinned.install, pinned.install.wheel.clone());
-        let in_tag = split_reference(written)
-            .1
-            .and_then(docker::release_in_tag)
-            .and_then(|it| it.parse().ok());
-        let version = if wheel.is_some() { pinned.version() } else { in_tag };
+        let pinned = pin_version(cache, &engine.install, progress).await?;
+        let in_tag = split_reference(written).1.and_then(docker::release_in_tag);
+        let in_tag = in_tag.and_then(|version| version.parse().ok());
+        let version = if pinned.install.wheel.is_some() { pinned.version() } else { in_tag };
         let mut install_arguments = Vec::new();
-        if !install.is_empty() {
-            // Extras are those of the image's own version, or another vLLM might be installed.
-            let own = match (&version, &install.as_of) {
-                (Some(version), Some(_)) => format!("vllm=={version}"),
-                _ => "vllm=={installed}".to_owned(),
+        if !pinned.install.is_empty() {
+            let own = match (&version, &pinned.install.as_of) {
+                (Some(version), Some(_)) => version.to_string(),
+                _ => "{installed}".to_owned(),
             };
-            let vllm =
-                wheel.clone().or((!install.extras.is_empty()).then_some(Package::Requirement(own)));
-            // The image's vLLM may have the very version of the wheel, and other content.
-            install_arguments.extend(wheel.as_ref().map(|_| "--reinstall-package=vllm".to_owned()));
-            install_arguments.extend(pinned.uv_arguments(vllm.as_ref(), Path::to_owned).await?);
+            install_arguments = pinned.uv_arguments_over_image(Some(&own), Path::to_owned).await?;
         }
         let apt_command = match &engine.kind {
             Kind::Container(image) if !image.apt.is_empty() => docker::apt_command(&image.apt),
@@ -60,11 +50,10 @@ impl PodImage {
         Ok(Self {
             reference: cache.pins.image(written).unwrap_or(written).to_owned(),
             version,
-            wheel,
+            pinned,
             apt_command,
             probe_command: docker::probe_command(engine.command.as_deref()),
             install_arguments,
-            kernels_program: install.download_kernels.then_some(DOWNLOAD_KERNELS),
         })
     }
 
@@ -76,24 +65,17 @@ impl PodImage {
     }
 }
 
-fn reference<'a>(engine: &'a Engine, template: &'a Template) -> Result<&'a str> {
-    match (&engine.kind, template.container()["image"].as_str()) {
-        (Kind::Container(Image { source: ImageSource::Reference(reference), .. }), _) => {
-            Ok(reference)
-        }
-        (Kind::Container(_), _) => {
-            bail!(
-                "a Pod cannot build a `dockerfile`; push that image to a registry, and name it in `image`"
-            )
-        }
-        _ if engine.install.cpu_build => {
-            bail!(
-                "a Pod cannot run `build = \"cpu\"`, which is built on this machine; give the engine an `image`"
-            )
-        }
-        (_, Some(reference)) => Ok(reference),
-        (_, None) => bail!(
-            "a Pod needs an image, and this engine has none; set `image` in the engine or in the Pod template"
+fn image_reference<'a>(engine: &'a Engine, template: &'a Template) -> Result<&'a str> {
+    match &engine.kind {
+        Kind::Container(Image { source: ImageSource::Reference(reference), .. }) => Ok(reference),
+        Kind::Container(_) => bail!(
+            "a Pod cannot build a `dockerfile`; push that image to a registry, and name it in `image`"
+        ),
+        _ if engine.install.cpu_build => bail!(
+            "a Pod cannot run `build = \"cpu\"`, which is built on this machine; give the engine an `image`"
+        ),
+        _ => template.container()["image"].as_str().context(
+            "a Pod needs an image, and this engine has none; set `image` in the engine or in the Pod template",
         ),
     }
 }

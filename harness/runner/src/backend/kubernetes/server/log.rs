@@ -8,24 +8,24 @@ use bytes::Bytes;
 use futures_util::{AsyncReadExt, StreamExt, stream};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::numbered_lines::{LogState, NumberedLineReader};
 use crate::backend::interface::Output;
 use crate::backend::kubernetes::api::Api;
 use crate::backend::kubernetes::pod::{Pod, PodStatus};
 use crate::support::clock;
-use crate::support::task::OwnedTask;
 
-/// A connection that has died without a word looks like a silent server.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// A connection that has died looks like a silent server, so it is replaced after this long.
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 /// A line that is known to exist may take this long before the connection is replaced.
-const LONGEST_DELAY: Duration = Duration::from_secs(3);
-const TRIES_WITHOUT_PROGRESS: u32 = 10;
+const MAX_DELAY: Duration = Duration::from_secs(3);
+const MAX_TRIES_WITHOUT_PROGRESS: u32 = 10;
 
 pub struct PodLog {
     state: watch::Receiver<LogState>,
     reconnect: Arc<Notify>,
-    _follower: OwnedTask,
+    _follower: AbortOnDropHandle<()>,
 }
 
 impl PodLog {
@@ -44,8 +44,8 @@ impl PodLog {
             reconnect: Arc::clone(&reconnect),
         };
         let output = stream::poll_fn(move |context| arriving.poll_recv(context));
-        let log = Self { state, reconnect, _follower: OwnedTask::spawn(follower.run()) };
-        (log, output.map(|piece| (false, piece)).boxed())
+        let _follower = AbortOnDropHandle::new(tokio::spawn(follower.run()));
+        (Self { state, reconnect, _follower }, output.map(|piece| (false, piece)).boxed())
     }
 
     pub fn state(&self) -> LogState {
@@ -62,11 +62,10 @@ impl PodLog {
     /// Waits until line `number` is in the output. Returns false if it does not come.
     pub async fn reach(&self, number: u64) -> bool {
         let mut tries = 0;
-        while tries < TRIES_WITHOUT_PROGRESS {
+        while tries < MAX_TRIES_WITHOUT_PROGRESS {
             let before = self.state().latest;
-            if let Some(state) =
-                clock::timeout(LONGEST_DELAY, self.until(|it| it.latest >= number)).await
-            {
+            let reached = self.until(|state| state.latest >= number);
+            if let Some(state) = clock::timeout(MAX_DELAY, reached).await {
                 return state.latest >= number;
             }
             if self.state().latest == before {
@@ -108,7 +107,7 @@ impl Follower {
             (pin!(log), NumberedLineReader::default(), vec![0; 1 << 16]);
         while !self.state.borrow().is_complete() {
             let read = tokio::select! {
-                read = timeout(LONGEST_SILENCE, log.read(&mut buffer)) => read,
+                read = timeout(MAX_SILENCE, log.read(&mut buffer)) => read,
                 () = self.reconnect.notified() => return,
             };
             let Ok(Ok(length @ 1..)) = read else { return };

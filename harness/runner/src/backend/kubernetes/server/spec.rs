@@ -1,19 +1,18 @@
-//! The exact Pod and Secret with which a server starts. Pure.
+//! The exact Pod and Secret with which a server starts.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use model::support::secrets::{Secrets, is_secret_name};
 use serde_json::{Value, json};
 
 use super::image::PodImage;
-use super::waiting::LONGEST_START;
+use super::waiting::MAX_START_TIME;
 use crate::backend::kubernetes::json::{items, text};
 use crate::backend::kubernetes::offers::{GPU_RESOURCE, PRODUCT_LABEL};
 use crate::backend::kubernetes::settings::Template;
 use crate::backend::launch::{COMPILE_CACHES, Launch, command_line};
-use crate::engine::weights;
+use crate::engine::{DOWNLOAD_KERNELS, weights};
 
 const SUPERVISOR: &str = include_str!("supervisor.py");
 pub const PLAN_VARIABLE: &str = "WARMCHECK_PLAN";
@@ -34,13 +33,11 @@ pub struct Placement<'a> {
 }
 
 impl PodSpec {
-    /// `inherited` holds the variables of this machine that the Pod gets unless it has its own.
     pub fn new(
         launch: &Launch,
         image: &PodImage,
         template: &Template,
         placement: &Placement,
-        inherited: BTreeMap<String, String>,
     ) -> Self {
         let mut pod = template.pod.clone();
         let mut container = template.container().clone();
@@ -51,42 +48,33 @@ impl PodSpec {
             let is_set = items(&container["env"]).iter().any(|it| it["name"] == **name);
             !(is_set || has_unseen && is_secret_name(name))
         };
-        let mut values: BTreeMap<_, _> =
-            inherited.into_iter().filter(|(name, _)| is_unset(name)).collect();
+        let mut values = weights::hub_variables();
+        values.retain(|name, _| is_unset(name));
         values.extend(launch.variables());
         if launch.gpus.is_empty() {
             // CUDA images ask for every GPU, and NVIDIA's runtime would grant them.
             values.insert("NVIDIA_VISIBLE_DEVICES".to_owned(), "void".to_owned());
         }
+        let mut mount_empty_folder = |name: &str, path: &str, settings: Value| {
+            push(&mut pod["spec"]["volumes"], json!({ "name": name, "emptyDir": settings }));
+            push(&mut container["volumeMounts"], json!({ "name": name, "mountPath": path }));
+        };
         if launch.empty_compile_cache {
-            mount_empty_folder(
-                &mut pod,
-                &mut container,
-                "warmcheck-compile",
-                COMPILE_FOLDER,
-                json!({}),
-            );
-            values.extend(
-                COMPILE_CACHES
-                    .map(|(name, folder)| (name.to_owned(), format!("{COMPILE_FOLDER}/{folder}"))),
-            );
+            mount_empty_folder("warmcheck-compile", COMPILE_FOLDER, json!({}));
+            for (name, folder) in COMPILE_CACHES {
+                values.insert(name.to_owned(), format!("{COMPILE_FOLDER}/{folder}"));
+            }
         }
         if !template.mounts(Path::new("/dev/shm")) {
             // A container's own 64 MiB are too few for vLLM's processes.
-            mount_empty_folder(
-                &mut pod,
-                &mut container,
-                "warmcheck-shm",
-                "/dev/shm",
-                json!({ "medium": "Memory" }),
-            );
+            mount_empty_folder("warmcheck-shm", "/dev/shm", json!({ "medium": "Memory" }));
         }
         values.extend(launch.case.env.clone());
         variables.inherit(items(&container["env"]), &mut values);
         for (name, value) in &values {
             variables.set(name, value, variables.is_secret(name, value));
         }
-        let plan = plan(launch, image, placement.port);
+        let plan = supervisor_plan(launch, image, placement.port);
         variables.set(PLAN_VARIABLE, &plan.to_string(), variables.holds_secret(&plan));
 
         container["image"] = image.reference.clone().into();
@@ -112,7 +100,7 @@ impl PodSpec {
 }
 
 /// Returns what `supervisor.py` does before it starts the server.
-fn plan(launch: &Launch, image: &PodImage, port: u16) -> Value {
+fn supervisor_plan(launch: &Launch, image: &PodImage, port: u16) -> Value {
     let case = launch.case;
     let folder = weights::repository_folder(case);
     let repository = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -122,7 +110,7 @@ fn plan(launch: &Launch, image: &PodImage, port: u16) -> Value {
         "apt": image.apt_command,
         "probe": image.probe_command,
         "install": image.install_arguments,
-        "download_kernels": image.kernels_program,
+        "download_kernels": image.pinned.install.download_kernels.then_some(DOWNLOAD_KERNELS),
         "setup": case.engine.setup,
         "model_folder": case.local_model().map(Path::to_string_lossy),
         "repository": download_folder.join(&*repository).to_string_lossy(),
@@ -146,12 +134,11 @@ fn set_pod_fields(pod: &mut Value, launch: &Launch, placement: &Placement) {
     let spec = &mut pod["spec"];
     spec["restartPolicy"] = "Never".into();
     // warmcheck's own time-outs come first, since they name a cause. `timeouts.boot` limits the install too.
-    let life =
-        launch.longest_life.saturating_add(launch.case.timeouts.boot).saturating_add(LONGEST_START);
-    set_default(
-        &mut spec["activeDeadlineSeconds"],
-        life.min(Duration::from_secs(365 * 86400)).as_secs().into(),
-    );
+    let life = launch
+        .longest_life
+        .saturating_add(launch.case.timeouts.boot)
+        .saturating_add(MAX_START_TIME);
+    set_default(&mut spec["activeDeadlineSeconds"], life.as_secs().min(365 * 86400).into());
     // A Service named vllm would set VLLM_PORT to a URL, of which vLLM dies.
     set_default(&mut spec["enableServiceLinks"], false.into());
     if spec["serviceAccountName"].is_null() {
@@ -173,7 +160,7 @@ fn require_of_node(spec: &mut Value, kind: &str, key: &str, value: &str) {
     if terms.is_empty() {
         terms.push(json!({}));
     }
-    // Any one term admits a node, so each of them needs the condition.
+    // A node needs to match only one term, so each of them needs the condition.
     for term in &mut terms {
         push(&mut term[kind], json!({ "key": key, "operator": "In", "values": [value] }));
     }
@@ -189,17 +176,6 @@ fn set_gpus(container: &mut Value, count: usize) {
     if count > 0 {
         container["resources"]["limits"][GPU_RESOURCE] = count.to_string().into();
     }
-}
-
-fn mount_empty_folder(
-    pod: &mut Value,
-    container: &mut Value,
-    name: &str,
-    path: &str,
-    settings: Value,
-) {
-    push(&mut pod["spec"]["volumes"], json!({ "name": name, "emptyDir": settings }));
-    push(&mut container["volumeMounts"], json!({ "name": name, "mountPath": path }));
 }
 
 fn push(list: &mut Value, item: Value) {
@@ -237,13 +213,8 @@ impl<'a> Variables<'a> {
     fn new(launch: &Launch<'a>, template: &Template, secret_name: &'a str) -> Self {
         let mut known = [launch.case.secrets(), template.secrets()].concat();
         known.retain(|secret| !secret.is_empty());
-        Self {
-            entries: Vec::new(),
-            secrets: BTreeMap::new(),
-            secret_name,
-            masker: launch.secrets,
-            known,
-        }
+        let (entries, secrets) = Default::default();
+        Self { entries, secrets, secret_name, masker: launch.secrets, known }
     }
 
     fn is_secret(&self, name: &str, value: &str) -> bool {
@@ -261,8 +232,8 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// Takes the template's `entries`. One of `overriding` moves to its namesake's place, since a later
-    /// entry may refer to it.
+    /// Takes the template's `entries`. A variable of `overriding` takes the place of the entry that
+    /// has its name, since a later entry may refer to it.
     fn inherit(&mut self, entries: &[Value], overriding: &mut BTreeMap<String, String>) {
         let replaced: Vec<String> = overriding.keys().cloned().collect();
         for entry in entries {

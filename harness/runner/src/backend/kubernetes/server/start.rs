@@ -13,15 +13,14 @@ use super::instance::PodInstance;
 use super::log::PodLog;
 use super::spec::{Placement, PodSpec};
 use super::tunnel::Tunnel;
-use super::waiting::{self, Request};
-use super::{gpus, script};
+use super::{gpus, script, waiting};
 use crate::backend::interface::{Discovered, Output, Started};
 use crate::backend::kubernetes::cluster::Cluster;
 use crate::backend::kubernetes::pod::Pod;
 use crate::backend::kubernetes::state::PodState;
 use crate::backend::launch::Launch;
 use crate::backend::port::Port;
-use crate::engine::{Installed, Pinned, PreparedEngine, weights};
+use crate::engine::{Installed, PreparedEngine};
 use crate::support::clock::{self, Stopwatch};
 use crate::support::process::{failure_lines, unique_name};
 
@@ -31,7 +30,7 @@ pub struct Starter<'a> {
     pub launch: &'a Launch<'a>,
 }
 
-/// A Pod in which everything is installed, and whose server waits for the word to start.
+/// A Pod in which everything is installed, and whose server waits to be told to start.
 struct PreparedPod {
     log: PodLog,
     output: Output,
@@ -55,10 +54,8 @@ impl Starter<'_> {
             anyhow::Ok((prepared, engine, gpus, tunnel))
         };
         let started = self.launch.interrupt.run_until_cancelled(starting).await;
-        let (prepared, engine, (gpus, remark), tunnel) = match started
-            .context("interrupted")
-            .and_then(|it| it)
-        {
+        let started = started.unwrap_or_else(|| Err(anyhow!("interrupted")));
+        let (prepared, engine, (gpus, remark), tunnel) = match started {
             Ok(started) => started,
             Err(error) => {
                 // An eviction shows first as a connection that fails.
@@ -105,41 +102,25 @@ impl Starter<'_> {
         let (name, node) = (pod_name(&launch.case.name), self.earlier_node());
         let placement =
             Placement { name: &name, product: self.product(), node: node.as_deref(), port };
-        let spec = PodSpec::new(
-            launch,
-            image,
-            &cluster.settings.template,
-            &placement,
-            weights::hub_variables(),
-        );
-        let pod = Pod::create(
-            cluster,
-            spec.manifest.clone(),
-            &spec.secrets,
-            launch.progress,
-            launch.interrupt,
-        );
-        Ok((pod.await?, spec))
+        let spec = PodSpec::new(launch, image, &cluster.settings.template, &placement);
+        let pod = Pod::create(cluster, spec.manifest.clone(), &spec.secrets, launch).await?;
+        Ok((pod, spec))
     }
 
     /// `stopwatch` has run since before the Pod was asked for.
     async fn prepare(&self, pod: &mut Pod, stopwatch: Stopwatch) -> Result<PreparedPod> {
         let Self { cluster, image, launch } = self;
-        let request = Request {
-            image: &image.reference,
-            gpu_count: launch.gpus.len(),
-            product: self.product(),
-            need: launch.case.gpu.as_ref(),
-            has_node: self.earlier_node().is_some()
-                || launch.job_gpu.is_some_and(|gpu| cluster.offers.was_seen(gpu)),
-        };
-        waiting::until_scheduled(pod, cluster, &request, launch.progress).await?;
+        let has_node = self.earlier_node().is_some()
+            || launch.job_gpu.is_some_and(|gpu| cluster.offers.was_seen(gpu));
+        waiting::until_scheduled(pod, launch, self.product(), has_node).await?;
         let waited = stopwatch.seconds();
         pod.count_as_on_a_node();
-        if let Some(node) = pod.status.borrow().node.as_ref().filter(|_| launch.is_compared) {
+        if launch.is_compared
+            && let Some(node) = &pod.status.borrow().node
+        {
             cluster.keep_on_node(&launch.case.name, node);
         }
-        waiting::until_started(pod, cluster, &request, launch.progress).await?;
+        waiting::until_started(pod, &image.reference, launch.progress).await?;
 
         if !image.install_arguments.is_empty() || !image.apt_command.is_empty() {
             (launch.progress)(Activity::Installing("packages in the Pod".to_owned()));
@@ -159,18 +140,15 @@ impl Starter<'_> {
         let image = self.image;
         let before = Installed::parse(contents.names_before.clone(), &Default::default());
         let installed = Installed::parse(contents.names.clone(), &contents.sources);
-        let expected = match &image.wheel {
-            Some(wheel) => wheel.pinned_version(),
-            None => before.vllm().and_then(|version| version.parse().ok()),
-        };
-        Pinned::verify(expected, &installed)?;
+        image.pinned.verify(&before, &installed)?;
         let mut engine =
             PreparedEngine::new(&self.launch.case.engine, installed, hash::key([&image.reference]));
         engine.uses_our_hub_cache = false;
         let image_id = pod.status.borrow().image_id.clone();
         let digest = image_id.rsplit("://").next().unwrap_or_default();
         if !digest.is_empty() {
-            let over = image.wheel.as_ref().map(|wheel| format!("{} over ", wheel.short_name()));
+            let wheel = image.pinned.install.wheel.as_ref();
+            let over = wheel.map(|wheel| format!("{} over ", wheel.short_name()));
             engine.build.resolved = Some(over.unwrap_or_default() + digest);
         }
         Ok(engine)
@@ -187,11 +165,9 @@ async fn supervisor_port(pod: &Pod, log: &PodLog) -> Result<u16> {
         bail!("{} failed: {}", failure.step, failure_lines(&failure.output).unwrap_or_default());
     }
     match pod.ended().await {
-        PodState::Exited { reason, .. } if reason == "OOMKilled" => {
-            bail!(
-                "the Pod ran out of memory before its server started; raise the template's memory limit"
-            )
-        }
+        PodState::Exited { reason, .. } if reason == "OOMKilled" => bail!(
+            "the Pod ran out of memory before its server started; raise the template's memory limit"
+        ),
         PodState::Exited { reason, message, .. } if reason == "StartError" => {
             let cause = message.rsplit("container process: ").next().unwrap_or_default();
             bail!("the container cannot start: {cause}; a Pod's image needs python3 on its PATH")

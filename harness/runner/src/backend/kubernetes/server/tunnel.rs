@@ -11,18 +11,18 @@ use kube::api::Portforwarder;
 use tokio::io::{AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::control::Control;
 use crate::backend::kubernetes::api::Api;
 use crate::backend::kubernetes::pod::Pod;
 use crate::backend::port::Port;
-use crate::support::task::OwnedTask;
 
-const TRIES: u32 = 3;
+const MAX_TRIES: u32 = 3;
 
 pub struct Tunnel {
     route: Arc<Route>,
-    _listener: OwnedTask,
+    _listener: AbortOnDropHandle<()>,
 }
 
 struct Route {
@@ -52,13 +52,15 @@ impl Tunnel {
             refusal: OnceLock::new(),
             breakage: OnceLock::new(),
         });
-        Ok(Self { _listener: OwnedTask::spawn(accept(listener, Arc::clone(&route))), route })
+        let accepting = tokio::spawn(accept(listener, Arc::clone(&route)));
+        Ok(Self { route, _listener: AbortOnDropHandle::new(accepting) })
     }
 
     /// Returns how the tunnel itself failed, if it did. Some proxies end even a finished connection
     /// abruptly, so one that broke counts only if a request failed too.
     pub fn failure(&self, has_failed_request: bool) -> Option<&String> {
-        self.route.refusal.get().or(self.route.breakage.get().filter(|_| has_failed_request))
+        let breakage = if has_failed_request { self.route.breakage.get() } else { None };
+        self.route.refusal.get().or(breakage)
     }
 }
 
@@ -81,7 +83,7 @@ async fn accept(listener: TcpListener, route: Arc<Route>) {
 
 impl Route {
     async fn carry(&self, mut client: TcpStream) {
-        // A boot is asked for its health several times a second, which the API server is spared.
+        // A booting server's health is polled often, which must not cost a port-forward each time.
         if !self.has_listened.load(Ordering::Relaxed) {
             if !self.control.status().await.is_ok_and(|status| status.has_listened) {
                 return;
@@ -123,7 +125,7 @@ impl Route {
     }
 
     async fn forward(&self) -> Result<Portforwarder> {
-        for _ in 1..TRIES {
+        for _ in 1..MAX_TRIES {
             if let Ok(forwarder) = self.api.forward(&self.pod, self.port.number).await {
                 return Ok(forwarder);
             }

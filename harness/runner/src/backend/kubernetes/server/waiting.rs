@@ -5,37 +5,30 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use model::support::text::duration;
 use model::{Activity, Progress};
-use suite::GpuNeed;
+use serde_json::Value;
 
 use crate::backend::interface::NoSuchHardware;
-use crate::backend::kubernetes::cluster::Cluster;
 use crate::backend::kubernetes::json::text;
 use crate::backend::kubernetes::pod::Pod;
 use crate::backend::kubernetes::state::{PodState, Shortage, shortage};
+use crate::backend::launch::Launch;
 use crate::support::clock::Stopwatch;
 
-/// This is time for a node to try a pull or a mount again, and for an autoscaler to speak up.
-const SECOND_TRY: Duration = Duration::from_secs(20);
+/// The time for a node to try a pull or a mount again, and for an autoscaler to announce a node.
+const RETRY_TIME: Duration = Duration::from_secs(20);
 /// The pull of a large image and the template's init containers may take this long together.
-pub const LONGEST_START: Duration = Duration::from_secs(3600);
+pub const MAX_START_TIME: Duration = Duration::from_secs(3600);
 
-/// What the Pod asks of a node.
-pub struct Request<'a> {
-    pub image: &'a str,
-    pub gpu_count: usize,
-    pub product: Option<&'a str>,
-    pub need: Option<&'a GpuNeed>,
-    /// True if a node with such GPUs has been seen, so that the case must not be skipped.
-    pub has_node: bool,
-}
-
-/// Returns once the Pod has a node.
+/// Returns once the Pod has a node. `product` is the label of the GPU that it asks for. If such a
+/// node has been seen, `has_node` is true, and the case is never skipped.
 pub async fn until_scheduled(
     pod: &Pod,
-    cluster: &Cluster,
-    request: &Request<'_>,
-    progress: &Progress,
+    launch: &Launch<'_>,
+    product: Option<&str>,
+    has_node: bool,
 ) -> Result<()> {
+    let (cluster, gpu_count, progress) = (&pod.cluster, launch.gpus.len(), launch.progress);
+    let may_skip = gpu_count > 0 && !has_node && !cluster.settings.template.chooses_nodes();
     let (mut status, mut behind_others) = (pod.status.clone(), Stopwatch::start());
     let created = Stopwatch::start();
     let (mut absent_since, mut is_node_coming, mut was_behind_own_pod) = (None, false, false);
@@ -49,20 +42,24 @@ pub async fn until_scheduled(
             progress(Activity::Waiting(format!("a node: {why}")));
         }
         let lacks_claim = why.contains("persistentvolumeclaim") && why.contains("not found");
-        if lacks_claim && created.elapsed() >= SECOND_TRY.min(cluster.patience) {
+        if lacks_claim && created.elapsed() >= RETRY_TIME.min(cluster.patience) {
             bail!("{why}; create it, or correct the template");
         }
-        if !is_node_coming && is_absent(&message, cluster, request) {
+        let is_absent = match shortage(&message) {
+            Shortage::NoSuchNode => true,
+            // A node that has the label and not even one GPU is broken, and not absent.
+            Shortage::TooFewGpus => gpu_count > 1 || product.is_none(),
+            Shortage::MayPass => false,
+        };
+        if may_skip && is_absent && !is_node_coming {
             let waited = absent_since.get_or_insert_with(Stopwatch::start).elapsed();
-            let events = pod.api().events(&pod.name).await;
-            is_node_coming = events
-                .iter()
-                .any(|it| ["TriggeredScaleUp", "Nominated"].contains(&text(&it["reason"])));
-            if !is_node_coming && waited >= SECOND_TRY.min(cluster.patience) {
-                let wanted =
-                    format!("{} x {}", request.gpu_count, request.product.unwrap_or("any GPU"));
-                let doubt = |need| cluster.offers.why_not_to_skip(need, request.product);
-                if let Some(doubt) = request.need.and_then(doubt) {
+            let announces_node =
+                |event: &Value| ["TriggeredScaleUp", "Nominated"].contains(&text(&event["reason"]));
+            is_node_coming = pod.api().events(&pod.name).await.iter().any(announces_node);
+            if !is_node_coming && waited >= RETRY_TIME.min(cluster.patience) {
+                let wanted = format!("{gpu_count} x {}", product.unwrap_or("any GPU"));
+                let doubt = |need| cluster.offers.why_not_to_skip(need, product);
+                if let Some(doubt) = launch.case.gpu.as_ref().and_then(doubt) {
                     bail!("no node has {wanted}, but {doubt}");
                 }
                 bail!(NoSuchHardware(format!("needs {wanted}, which no node has: {why}")));
@@ -75,11 +72,8 @@ pub async fn until_scheduled(
             }
             // However short --gpu-wait is, the scheduler gets time to see the Pod, or the room we gave back.
             let is_up_to_scheduler = why.is_empty() || was_behind_own_pod;
-            let patience = if is_up_to_scheduler {
-                cluster.patience.max(SECOND_TRY)
-            } else {
-                cluster.patience
-            };
+            let least = if is_up_to_scheduler { RETRY_TIME } else { Duration::ZERO };
+            let patience = cluster.patience.max(least);
             if behind_others.elapsed() > patience {
                 let why = if why.is_empty() { "the scheduler has not looked at it" } else { why };
                 bail!(
@@ -88,31 +82,14 @@ pub async fn until_scheduled(
                 );
             }
         }
-        // The end of the wait only means that it is time to look at the clocks again.
+        // The time limits are checked every second, even if the status does not change.
         let _ = tokio::time::timeout(Duration::from_secs(1), status.changed()).await;
     }
 }
 
-/// Returns true if the scheduler's `message` shows that no node has the GPUs.
-fn is_absent(message: &str, cluster: &Cluster, request: &Request) -> bool {
-    if request.gpu_count == 0 || request.has_node || cluster.settings.template.chooses_nodes() {
-        return false;
-    }
-    match shortage(message) {
-        Shortage::NoSuchNode => true,
-        // A node that has the label and not even one GPU is broken, which must not pass for absent.
-        Shortage::TooFewGpus => request.gpu_count > 1 || request.product.is_none(),
-        Shortage::MayPass => false,
-    }
-}
-
 /// Returns once the server's container has started. It may have ended again.
-pub async fn until_started(
-    pod: &Pod,
-    cluster: &Cluster,
-    request: &Request<'_>,
-    progress: &Progress,
-) -> Result<()> {
+pub async fn until_started(pod: &Pod, image: &str, progress: &Progress) -> Result<()> {
+    let gpu_wait = pod.cluster.patience.max(RETRY_TIME);
     let (mut status, starting) = (pod.status.clone(), Stopwatch::start());
     let mut obstacle: Option<(Obstacle, Stopwatch)> = None;
     loop {
@@ -126,14 +103,12 @@ pub async fn until_started(
         let found = match &state {
             // A second try is under way, and the Pod's status is still that of the first.
             _ if ["Pulling", "Pulled", "Created", "Started"].contains(&reason) => None,
-            PodState::Blocked { reason, message } => {
-                Some(Obstacle::of(reason, message, request.image))
-            }
-            // The status says these two in more words, and the scheduler's is in the past.
+            PodState::Blocked { reason, message } => Some(Obstacle::of(reason, message, image)),
+            // The Pod's status explains the first two better, and scheduling is over by now.
             _ if ["Failed", "BackOff", "FailedScheduling"].contains(&reason) => None,
             // Other warnings, such as those about DNS, do not keep a container from starting.
             _ if reason.starts_with("Failed") || reason == "NetworkNotReady" => {
-                Some(Obstacle::of(reason, message, request.image))
+                Some(Obstacle::of(reason, message, image))
             }
             _ => None,
         };
@@ -145,16 +120,16 @@ pub async fn until_started(
                 }
                 let (first, since) = obstacle.get_or_insert_with(|| (found, Stopwatch::start()));
                 progress(Activity::Waiting(format!("the node: {}", first.cause)));
-                if since.elapsed() >= first.patience.unwrap_or(cluster.patience.max(SECOND_TRY)) {
+                if since.elapsed() >= first.patience.unwrap_or(gpu_wait) {
                     bail!("{}; {}", first.cause, first.fix);
                 }
             }
             None if reason == "Pulling" => {
-                progress(Activity::Pulling { image: request.image.to_owned(), percent: None })
+                progress(Activity::Pulling { image: image.to_owned(), percent: None })
             }
             None => progress(Activity::Waiting("the Pod's container to start".to_owned())),
         }
-        if starting.elapsed() > LONGEST_START {
+        if starting.elapsed() > MAX_START_TIME {
             bail!(
                 "the Pod's container did not start within an hour; its last event was: {message}"
             );
@@ -180,25 +155,19 @@ impl Obstacle {
         let is_unusable = ["ErrImageNeverPull", "InvalidImageName"].contains(&reason);
         if is_unusable || reason.contains("ImagePull") {
             let is_final = is_missing || is_unusable;
-            let patience = Some(if is_final { Duration::ZERO } else { SECOND_TRY });
+            let patience = Some(if is_final { Duration::ZERO } else { RETRY_TIME });
             // The last parts of a runtime's message are the cause, and the first repeat the image's name.
             let cause = message.rsplit("\": ").next().unwrap_or(message);
             let what = if message.contains(image) { image } else { "an image of the template" };
-            return Self {
-                cause: format!("cannot pull {what}: {cause}"),
-                fix: IMAGE_FIX,
-                patience,
-            };
+            let cause = format!("cannot pull {what}: {cause}");
+            return Self { cause, fix: IMAGE_FIX, patience };
         }
         let cause = format!("{reason}: {message}");
         if is_missing || reason.starts_with("CreateContainer") {
-            return Self { cause, fix: "correct the template", patience: Some(SECOND_TRY) };
+            return Self { cause, fix: "correct the template", patience: Some(RETRY_TIME) };
         }
-        Self {
-            cause,
-            fix: "check the node and the template's volumes, or raise --gpu-wait",
-            patience: None,
-        }
+        let fix = "check the node and the template's volumes, or raise --gpu-wait";
+        Self { cause, fix, patience: None }
     }
 }
 
@@ -224,7 +193,7 @@ mod tests {
                 "ErrImagePull",
                 pull("429 Too Many Requests"),
                 "cannot pull a:1: 429",
-                Some(SECOND_TRY),
+                Some(RETRY_TIME),
             ),
             (
                 "InvalidImageName",
@@ -236,7 +205,7 @@ mod tests {
                 "FailedMount",
                 "hostPath type check failed: /m".into(),
                 "FailedMount: hostPath",
-                Some(SECOND_TRY),
+                Some(RETRY_TIME),
             ),
             ("FailedAttachVolume", "Multi-Attach error".into(), "FailedAttachVolume", None),
         ];
