@@ -10,7 +10,7 @@ use model::support::secrets::Secrets;
 use model::{Activity, Event, Events, MachineFault, NotRun, Progress};
 use pep440_rs::Version;
 use serde::{Deserialize, Serialize};
-use suite::{Case, Engine, Kind};
+use suite::{Case, Engine};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
@@ -132,10 +132,7 @@ impl Executor {
 
     /// Returns where the case's server runs. A `url` server is always checked from this machine.
     fn site_of(&self, case: &Case) -> &dyn Site {
-        match case.engine.kind {
-            Kind::Remote { .. } => &ThisMachine,
-            _ => &*self.settings.site,
-        }
+        if plan::is_remote(case) { &ThisMachine } else { &*self.settings.site }
     }
 
     pub async fn gpu_options(

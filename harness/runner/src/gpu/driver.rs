@@ -5,7 +5,7 @@ use suite::gpu::{DottedRange, dotted};
 
 use super::inventory::Inventory;
 
-/// NVIDIA's release notes give this first driver branch for each CUDA release.
+/// The first driver branch for each CUDA release, from NVIDIA's release notes.
 const FIRST_DRIVERS: [([u32; 2], u32); 10] = [
     ([11, 0], 450),
     ([12, 0], 525),
@@ -47,15 +47,13 @@ pub fn driver_problem(
         None => "upgrade the driver".to_owned(),
     };
     // Most CUDA programs run on any driver of their major version, but the toolkit refuses them.
-    let waiver = match release[0] == major {
-        true => {
-            "; to try it on this driver, set NVIDIA_DISABLE_REQUIRE = \"1\" in the case's `env`"
-        }
-        false if name_matches("GeForce", &gpu.name) => "",
-        false => {
-            "; on a data-centre GPU, recent vLLM images can try this driver with \
-             VLLM_ENABLE_CUDA_COMPATIBILITY = \"1\" in the case's `env`"
-        }
+    let waiver = if release[0] == major {
+        "; to try it on this driver, set NVIDIA_DISABLE_REQUIRE = \"1\" in the case's `env`"
+    } else if name_matches("GeForce", &gpu.name) {
+        ""
+    } else {
+        "; on a data-centre GPU, recent vLLM images can try this driver with \
+         VLLM_ENABLE_CUDA_COMPATIBILITY = \"1\" in the case's `env`"
     };
     Some(format!(
         "the image needs CUDA {}.{}, but driver {} supports only CUDA {major}.{minor} on {}; \

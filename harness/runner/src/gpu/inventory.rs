@@ -54,10 +54,10 @@ impl Inventory {
 
     /// Returns the bytes in use on `gpus` together, unless one of them does not tell.
     pub fn used_memory(&self, gpus: &[Gpu]) -> Option<u64> {
-        let library = self.library.as_ref().filter(|_| !gpus.is_empty())?;
+        let library = self.library.as_ref()?;
         let used =
             |gpu| library.usage(gpu).ok()?.map(|usage| usage.total.saturating_sub(usage.free));
-        gpus.iter().map(used).sum()
+        if gpus.is_empty() { None } else { gpus.iter().map(used).sum() }
     }
 
     /// Returns why there are no GPUs, with the fix.

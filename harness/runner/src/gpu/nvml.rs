@@ -54,6 +54,9 @@ impl Library {
                 Err(error) => problem = explain(&error),
             }
         }
+        if found.is_empty() {
+            return Err(problem);
+        }
         if found.iter().all(|(address, _)| address.is_some()) {
             found.sort_by_key(|(address, _)| *address);
         }
@@ -61,7 +64,7 @@ impl Library {
             found.gpu.pci_index = pci_index;
             found
         });
-        Some(numbered.collect()).filter(|gpus: &Vec<_>| !gpus.is_empty()).ok_or(problem)
+        Ok(numbered.collect())
     }
 
     /// `None` where the GPU does not tell; an error where it has stopped answering.
@@ -80,7 +83,7 @@ impl Library {
         }
     }
 
-    /// Each process that computes on the GPU: its pid, and words for it.
+    /// Each process that computes on the GPU: its pid, and a description.
     pub fn processes(&self, gpu: &Gpu) -> Vec<(u32, String)> {
         let device = self.0.device_by_index(gpu.index);
         let processes = device.and_then(|device| device.running_compute_processes());

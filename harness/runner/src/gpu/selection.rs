@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
-use model::gpu::Gpu;
+use model::gpu::{Gpu, grouped};
 
 /// The GPUs that CUDA would show, in its order: an entry that names none hides all after it.
 pub fn visible(gpus: &[Gpu], variable: &str) -> Vec<Gpu> {
@@ -15,20 +15,15 @@ pub fn visible(gpus: &[Gpu], variable: &str) -> Vec<Gpu> {
 }
 
 fn distinct<'a>(gpus: impl IntoIterator<Item = &'a Gpu>) -> Vec<Gpu> {
-    let mut distinct: Vec<Gpu> = Vec::new();
-    for gpu in gpus {
-        if !distinct.contains(gpu) {
-            distinct.push(gpu.clone());
-        }
-    }
-    distinct
+    grouped(gpus, |gpu| *gpu).into_iter().map(|same| same[0].clone()).collect()
 }
 
 /// The only GPU whose UUID starts with `prefix`.
 fn by_uuid<'a>(gpus: &'a [Gpu], prefix: &str) -> Option<&'a Gpu> {
     let prefix = prefix.to_lowercase();
     let mut matching = gpus.iter().filter(|gpu| gpu.uuid.to_lowercase().starts_with(&prefix));
-    matching.next().filter(|_| prefix.starts_with("gpu-") && matching.next().is_none())
+    let first = matching.next()?;
+    (prefix.starts_with("gpu-") && matching.next().is_none()).then_some(first)
 }
 
 /// A value of `--gpus` other than `all`.

@@ -12,7 +12,12 @@ pub fn on_gpu(case: &Case, version: Option<&Version>, gpu_name: Option<&str>) ->
 }
 
 fn gpu_need(case: &Case) -> Option<&GpuNeed> {
-    case.gpu.as_ref().filter(|_| !matches!(case.engine.kind, Kind::Remote { .. }))
+    if is_remote(case) { None } else { case.gpu.as_ref() }
+}
+
+/// Returns true if the case's server is running already, and so needs no hardware.
+pub fn is_remote(case: &Case) -> bool {
+    matches!(case.engine.kind, Kind::Remote { .. })
 }
 
 /// Returns the ways in which this machine can serve the case, or what the case needs and what is
@@ -30,11 +35,8 @@ pub fn gpu_options(
         wanted = resolved.gpu_count();
         let count = wanted as usize;
         if gpus.len() >= count {
-            options.push(GpuOption {
-                gpus,
-                count,
-                utilization: resolved.all_flags().utilization(version),
-            });
+            let utilization = resolved.all_flags().utilization(version);
+            options.push(GpuOption { gpus, count, utilization });
         }
     }
     if options.is_empty() {
@@ -65,7 +67,7 @@ pub fn skip_reason(case: &Case, inventory: &Inventory) -> Option<String> {
 
 /// Returns how many GPUs the case needs of the kind that `is_model` accepts. If the version is
 /// unknown, that is the most that any version needs.
-pub fn most_gpus(case: &Case, version: Option<&Version>, is_model: impl Fn(&str) -> bool) -> u32 {
+pub fn max_gpus(case: &Case, version: Option<&Version>, is_model: impl Fn(&str) -> bool) -> u32 {
     let forms = if version.is_some() { vec![case.clone()] } else { for_any_version(case) };
     let needing = forms.iter().filter(|form| gpu_need(form).is_some());
     needing.map(|form| form.on(version, &is_model).gpu_count()).max().unwrap_or(0)
@@ -76,8 +78,7 @@ pub fn most_gpus(case: &Case, version: Option<&Version>, is_model: impl Fn(&str)
 pub fn demand(sides: &[(&Case, &[GpuOption])]) -> Result<Option<Demand>, String> {
     let mut on_gpus = sides.iter().map(|(_, options)| *options).filter(|it| !it.is_empty());
     let Some(first) = on_gpus.next() else {
-        let runs_here =
-            sides.iter().any(|(case, _)| !matches!(case.engine.kind, Kind::Remote { .. }));
+        let runs_here = sides.iter().any(|(case, _)| !is_remote(case));
         return Ok(runs_here.then_some(Demand::CpuSlot));
     };
     let mut shared = first.to_vec();

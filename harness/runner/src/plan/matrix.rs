@@ -7,7 +7,7 @@ use model::support::text::count;
 use serde_json::{Value, json};
 
 use super::case::PlannedCase;
-use super::hardware::most_gpus;
+use super::hardware::max_gpus;
 
 /// Lists a runner for each GPU in the comma list `named`, or else for each that the cases name. `label`
 /// picks the runner, and `require` is what `report --require` calls it.
@@ -30,7 +30,7 @@ pub fn cases_by_gpu(plan: &[PlannedCase], named: &str) -> Vec<Vec<String>> {
             {
                 return "-".to_owned();
             }
-            let gpus = count(most_gpus(case, None, is_model) as usize, "GPU");
+            let gpus = count(max_gpus(case, None, is_model) as usize, "GPU");
             // Only the runner knows its GPU's memory, capability and driver.
             let asks_more =
                 need.memory.is_some() || need.capability.is_some() || need.driver.is_some();

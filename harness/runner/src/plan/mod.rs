@@ -8,7 +8,7 @@ mod shard;
 mod sharing;
 
 pub use case::PlannedCase;
-pub use hardware::{demand, gpu_options, most_gpus, on_gpu, skip_reason};
+pub use hardware::{demand, gpu_options, is_remote, max_gpus, on_gpu, skip_reason};
 pub use job::{Job, jobs};
 pub use matrix::{cases_by_gpu, matrix};
 pub use shard::Shard;

@@ -35,7 +35,8 @@ impl Shard {
 
     /// Leaves only this shard's cases in `plan`.
     pub fn narrow(self, plan: &mut Vec<PlannedCase>) {
-        let classed = plan.iter().map(|planned| (class(&planned.case), planned.case.name.as_str()));
+        let classed =
+            plan.iter().map(|planned| (hardware_class(&planned.case), planned.case.name.as_str()));
         let own: HashSet<String> = self.members(classed).into_iter().map(str::to_owned).collect();
         plan.retain(|planned| own.contains(&planned.case.name));
     }
@@ -63,7 +64,7 @@ impl Shard {
 }
 
 /// Returns a text that is equal for cases that need the same hardware, however they spell it.
-fn class(case: &Case) -> String {
+fn hardware_class(case: &Case) -> String {
     let Some(need) = &case.gpu else { return String::new() };
     let mut models: Vec<String> = need.models.iter().map(|model| model::gpu::slug(model)).collect();
     models.sort();

@@ -9,6 +9,7 @@ use serde::Serialize;
 use suite::{Engine, Kind};
 
 use super::case::PlannedCase;
+use super::hardware::is_remote;
 use crate::checks::PreparedCheck;
 
 /// Everything that decides how a case's server boots.
@@ -71,8 +72,8 @@ pub fn server_key(planned: &PlannedCase) -> Option<String> {
 
 /// Returns the key under which the case may share a boot, or `None` if it needs one of its own.
 pub fn sharing_key(planned: &PlannedCase) -> Option<String> {
-    let is_remote = matches!(planned.case.engine.kind, Kind::Remote { .. });
-    if is_remote || !planned.runs_here() || planned.checks.iter().any(PreparedCheck::is_timed) {
+    let is_timed = planned.checks.iter().any(PreparedCheck::is_timed);
+    if is_remote(&planned.case) || !planned.runs_here() || is_timed {
         return None;
     }
     server_key(planned)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A longer gap between two readings means that no thread of this process ran.
-const LONGEST_GAP: Duration = Duration::from_secs(1);
+const MAX_GAP: Duration = Duration::from_secs(1);
 
 struct Readings {
     latest: Instant,
@@ -30,7 +30,7 @@ fn read() -> (Instant, Duration) {
     let mut readings = READINGS.lock().unwrap_or_else(PoisonError::into_inner);
     let now = Instant::now();
     let gap = now - readings.latest;
-    if gap > LONGEST_GAP {
+    if gap > MAX_GAP {
         readings.suspended += gap;
     }
     readings.latest = now;

@@ -16,17 +16,13 @@ pub struct Owner {
 impl Owner {
     pub fn this_process() -> Self {
         let pid = std::process::id();
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
         Self {
             host: model::support::places::host_name(),
             user: nix::unistd::getuid().as_raw(),
-            boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
-                .unwrap_or_default()
-                .trim()
-                .to_owned(),
-            namespace: std::fs::read_link("/proc/self/ns/pid")
-                .unwrap_or_default()
-                .display()
-                .to_string(),
+            boot: boot.trim().to_owned(),
+            namespace: namespace.display().to_string(),
             pid,
             started: running(pid).map_or(0, |process| process.started),
         }

@@ -24,11 +24,9 @@ impl Scratch {
             lock.lock()?;
             Ok(Self { folder, _lock: lock })
         };
+        let parent = std::env::temp_dir();
         make().with_context(|| {
-            format!(
-                "cannot make a folder in {}; set TMPDIR to another",
-                std::env::temp_dir().display()
-            )
+            format!("cannot make a folder in {}; set TMPDIR to another", parent.display())
         })
     }
 

@@ -1,4 +1,4 @@
-//! Limits how many installs or downloads run at once, and admits them by rank.
+//! Limits how many installs or downloads run at once, and lets the lowest rank go first.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl Semaphore {
             permit.position.1 = permits.arrivals;
             permits.waiting.insert(permit.position);
         });
-        // Cases that set out together arrive in any order.
+        // Cases that start together arrive in any order, so this waits for the rest.
         tokio::time::sleep(Duration::from_millis(2)).await;
         while !self.0.send_if_modified(|permits| permit.try_take(permits)) {
             // The sender lives as long as `self`.

@@ -68,7 +68,7 @@ pub fn run(args: RunArgs, suite: &Path) -> Result<Exit> {
         if plan.is_empty() {
             err(format_args!("nothing to run again: no case is red in {}", folder.display()));
         }
-        rerun_of = earlier.ids;
+        rerun_of.extend(earlier.ids);
     }
     let cases = args.site.on_engine(&workspace, plan, args.engine.as_deref())?;
     let locked = args.locked || (is_ci() && !args.no_locked);

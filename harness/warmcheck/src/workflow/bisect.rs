@@ -81,41 +81,36 @@ impl Bisect<'_> {
         for end in [search.good, search.bad] {
             let result = self.result_of(end, 0, resumes).await?;
             if !result.status.is_judged() {
-                return Ok(BisectOutcome::EndNotJudged {
-                    build: self.name(end),
-                    reason: result.reason,
-                });
+                let (build, reason) = (self.name(end), result.reason);
+                return Ok(BisectOutcome::EndNotJudged { build, reason });
             }
             results.insert(end, vec![result]);
         }
-        self.settle_doubts(search.bad, &mut results, resumes).await?;
-        let sought = compare(&results[&0], &results[&search.bad]);
+        self.boot_again_if_in_doubt(search.bad, &mut results, resumes).await?;
+        let regression = compare(&results[&0], &results[&search.bad]);
         let (good, bad) = (self.name(0), self.name(search.bad));
-        if sought.verdict != Verdict::Regressed {
-            return Ok(BisectOutcome::NotWorse { good, bad, compared: Box::new(sought) });
+        if regression.verdict != Verdict::Regressed {
+            return Ok(BisectOutcome::NotWorse { good, bad, compared: Box::new(regression) });
         }
         let between = count(search.bad - 1, "build");
-        self.executor.notice(&format!(
-            "good     {good}\nbad      {bad}: {}\n{between} between",
-            sought.reason
-        ));
+        let cause = regression.reason.clone();
+        self.executor
+            .notice(&format!("good     {good}\nbad      {bad}: {cause}\n{between} between"));
         while let Some(build) = search.next() {
             results.insert(build, vec![self.result_of(build, 0, resumes).await?]);
-            self.settle_doubts(build, &mut results, resumes).await?;
+            self.boot_again_if_in_doubt(build, &mut results, resumes).await?;
             if self.executor.interrupt.is_cancelled() {
                 return Ok(BisectOutcome::Interrupted);
             }
-            let state = build_state(&results[&0], &sought, &results[&build], self.tolerances);
+            let state = build_state(&results[&0], &regression, &results[&build], self.tolerances);
             self.executor.notice(&match state {
                 BuildState::Good => format!("good     {}", self.name(build)),
                 BuildState::Bad => format!("bad      {}", self.name(build)),
                 BuildState::Skipped => {
                     let result = &results[&build][0];
-                    let compared = compare(&results[&0], &results[&build]);
-                    let why = if result.status == Status::Passed {
-                        &compared.reason
-                    } else {
-                        &result.reason
+                    let why = match result.status {
+                        Status::Passed => compare(&results[&0], &results[&build]).reason,
+                        _ => result.reason.clone(),
                     };
                     format!("skipped  {}: {why}", self.name(build))
                 }
@@ -125,14 +120,14 @@ impl Bisect<'_> {
         Ok(BisectOutcome::Found {
             suspects: search.suspects().map(|build| self.name(build)).collect(),
             last_good: self.name(search.good),
-            cause: sought.reason,
+            cause,
             packages: compare(&results[&search.good], &results[&search.bad]).packages,
             bad_run: self.step_folder(search.bad, 0)?,
         })
     }
 
     /// Boots `build` again, and the good end as often, for as long as their speeds cannot be told apart.
-    async fn settle_doubts(
+    async fn boot_again_if_in_doubt(
         &self,
         build: usize,
         results: &mut BTreeMap<usize, Vec<CaseResult>>,
@@ -167,14 +162,11 @@ impl Bisect<'_> {
             if settings.exists() { hash::of_file(&settings)? } else { String::new() },
             plan::server_key(planned).context("a path in the case is not UTF-8; rename it")?,
         ]);
-        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
-        let label: String = self.name(build).chars().map(plain).collect();
+        let for_file_name = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
+        let label: String = self.name(build).chars().map(for_file_name).collect();
         let repeat = if repeat == 0 { String::new() } else { format!("-repeat-{repeat}") };
-        Ok(self.folder.join(format!(
-            "{}-{}{repeat}",
-            &label[label.len().saturating_sub(60)..],
-            &key[..8]
-        )))
+        let label = &label[label.len().saturating_sub(60)..];
+        Ok(self.folder.join(format!("{label}-{}{repeat}", &key[..8])))
     }
 
     async fn result_of(&self, build: usize, repeat: usize, resumes: bool) -> Result<CaseResult> {
@@ -197,11 +189,8 @@ impl Bisect<'_> {
         let other_answers = (build > 0).then_some(good_answers).into_iter().collect();
         let mode = Mode::Compare { tolerances: *self.tolerances, other_answers };
         let batch = Batch { mode, ..self.batch.clone() };
-        let side = Side {
-            cases: vec![planned],
-            engine: Some(engine),
-            folder: RunFolder::open(Some(path.to_owned()))?,
-        };
+        let folder = RunFolder::open(Some(path.to_owned()))?;
+        let side = Side { cases: vec![planned], engine: Some(engine), folder };
         let [mut report] = run_batch(self.executor, &batch, [side]).await?;
         report.cases.pop().context("the case left no result")
     }

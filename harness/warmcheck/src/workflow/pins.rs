@@ -7,7 +7,7 @@ use model::Progress;
 use runner::engine::{Cache, Pins};
 use runner::plan::PlannedCase;
 
-/// Pins the engines of `plan`, and returns a note for each that cannot be pinned. That stops nothing:
+/// Pins the engines of `plan`, and returns a note for each that cannot be pinned. That is no error:
 /// an image may exist on the runners alone, and a merged report notices builds that differ.
 pub async fn pin_all(pins: &mut Pins, cache: &Cache, plan: &[&PlannedCase]) -> Vec<String> {
     let silent: Progress = Arc::new(drop);

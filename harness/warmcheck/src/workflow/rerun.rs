@@ -1,22 +1,23 @@
 //! Which cases `--rerun-failed` runs again.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::Result;
 use model::{CaseResult, ChangeKind, CompileCache, Status};
 
-use crate::store::{self, files};
+use crate::store::{self, StoredRun, files};
 
+#[derive(Default)]
 pub struct EarlierRuns {
     /// The ids by which the new run refers to these.
-    pub ids: Vec<String>,
+    pub ids: BTreeSet<String>,
     /// The `--engine` on which a case was red, if there was one.
     pub engine: Option<String>,
     /// True if a cold boot lost KV capacity. Only another cold boot can show whether it still does.
     pub needs_cold_boot: bool,
-    seen: HashSet<String>,
-    red: HashSet<String>,
+    /// Each case that has a result, and whether any of its results is red or an error.
+    is_red: HashMap<String, bool>,
     /// True if a run of format 1 was killed. It has no result for the cases that it never reached.
     may_lack_cases: bool,
 }
@@ -24,34 +25,24 @@ pub struct EarlierRuns {
 impl EarlierRuns {
     /// Reads the runs at or below `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
-        let runs = store::find_whole_runs(&[folder.to_owned()])?;
-        let (mut ids, mut seen, mut red) = (BTreeSet::new(), HashSet::new(), HashSet::new());
-        let (mut may_lack_cases, mut needs_cold_boot, mut engine) = (false, false, None);
-        for run in &runs {
-            let report = &run.report;
-            ids.extend(report.id.clone());
-            may_lack_cases |= report.id.is_none() && !run.folder.join(files::JSON).exists();
+        let mut earlier = Self::default();
+        for StoredRun { folder, report } in store::find_whole_runs(&[folder.to_owned()])? {
+            earlier.ids.extend(report.id.clone());
+            earlier.may_lack_cases |= report.id.is_none() && !folder.join(files::JSON).exists();
             for case in &report.cases {
-                seen.insert(case.name.clone());
-                if case.status == Status::Error || report.fail_on.is_red(case.status) {
-                    red.insert(case.name.clone());
-                    engine = engine.or(report.engine.clone());
-                    needs_cold_boot |= lost_capacity_when_cold(case);
+                let is_red = case.status == Status::Error || report.fail_on.is_red(case.status);
+                *earlier.is_red.entry(case.name.clone()).or_default() |= is_red;
+                if is_red {
+                    earlier.engine = earlier.engine.or(report.engine.clone());
+                    earlier.needs_cold_boot |= lost_capacity_when_cold(case);
                 }
             }
         }
-        Ok(Self {
-            ids: ids.into_iter().collect(),
-            engine,
-            needs_cold_boot,
-            seen,
-            red,
-            may_lack_cases,
-        })
+        Ok(earlier)
     }
 
     pub fn needs_rerun(&self, case: &str) -> bool {
-        self.red.contains(case) || self.may_lack_cases && !self.seen.contains(case)
+        self.is_red.get(case).copied().unwrap_or(self.may_lack_cases)
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::Fuse;
@@ -23,9 +23,9 @@ use tokio::time::{Instant, timeout};
 use crate::backend::Output;
 
 /// The wait for a quiet log ends once the gaps between writes add up to this.
-const LONGEST_PAUSES: Duration = Duration::from_millis(500);
+const MAX_TOTAL_PAUSES: Duration = Duration::from_millis(500);
 /// The wait for a quiet log ends after this long, even if the server writes without a gap.
-const LONGEST_BACKLOG: Duration = Duration::from_secs(20);
+const MAX_WAIT_FOR_QUIET: Duration = Duration::from_secs(20);
 
 pub struct LogCapture {
     commands: mpsc::UnboundedSender<CaptureCommand>,
@@ -83,10 +83,8 @@ impl LogCapture {
 
     pub async fn until(&self, holds: impl Fn(&LiveStatus) -> bool) -> LiveStatus {
         let reached = self.status.clone().wait_for(holds).await.map(|status| *status);
-        match reached {
-            Ok(status) => status,
-            Err(_) => std::future::pending().await,
-        }
+        let Ok(status) = reached else { return std::future::pending().await };
+        status
     }
 
     /// Reads until nothing has come for `quiet`, then puts `mark` at that place.
@@ -133,10 +131,10 @@ impl CaptureTask {
         loop {
             tokio::select! {
                 command = commands.recv() => match command {
-                    Some(command) => self.obey(command).await,
+                    Some(command) => self.handle(command).await,
                     None => break,
                 },
-                Some(piece) = self.output.next() => self.take(piece),
+                Some(piece) = self.output.next() => self.read_piece(piece),
             }
         }
         for stream in 0..self.maskers.len() {
@@ -149,7 +147,7 @@ impl CaptureTask {
         Ok(CapturedLog { report: self.reader.finish(), ..summary })
     }
 
-    async fn obey(&mut self, command: CaptureCommand) {
+    async fn handle(&mut self, command: CaptureCommand) {
         let (CaptureCommand::Mark(quiet, ..) | CaptureCommand::Report(quiet, _)) = &command;
         self.read_until_quiet(*quiet).await;
         self.seen.closed_early |= self.output.is_done() && !self.is_stopped;
@@ -171,12 +169,12 @@ impl CaptureTask {
     async fn read_until_quiet(&mut self, quiet: Duration) {
         // Only pauses count, so that a backlog is read whole.
         let mut paused = Duration::ZERO;
-        let deadline = Instant::now() + LONGEST_BACKLOG;
-        while paused < LONGEST_PAUSES.max(quiet) && Instant::now() < deadline {
+        let deadline = Instant::now() + MAX_WAIT_FOR_QUIET;
+        while paused < MAX_TOTAL_PAUSES.max(quiet) && Instant::now() < deadline {
             let began = Instant::now();
             let Ok(Some(piece)) = timeout(quiet, self.output.next()).await else { break };
             paused += began.elapsed();
-            self.take(piece);
+            self.read_piece(piece);
         }
     }
 
@@ -191,7 +189,7 @@ impl CaptureTask {
         self.reader.mark(mark);
     }
 
-    fn take(&mut self, (is_second_stream, piece): (bool, Bytes)) {
+    fn read_piece(&mut self, (is_second_stream, piece): (bool, Bytes)) {
         self.seen.grew_while_serving |= self.is_ready;
         let lines = self.maskers[usize::from(is_second_stream)].push(&piece);
         self.write(&lines);
@@ -214,7 +212,7 @@ impl CaptureTask {
     /// Returns all of the result but its report. It fails if `server.log` could not be written.
     fn summary(&self) -> Result<CapturedLog> {
         if let Err(error) = &self.file {
-            return Err(anyhow!("cannot write server.log: {error}"));
+            bail!("cannot write server.log: {error}");
         }
         let last_line = one_line(&String::from_utf8_lossy(&self.last_line), 200);
         let status = self.reader.status();

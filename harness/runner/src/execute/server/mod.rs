@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capture::LogCapture;
+use futures_util::future::OptionFuture;
 use log::Mark;
 use model::support::secrets::Secrets;
 use model::{ApiSurface, CapturedLog, Progress, ServerFailure};
@@ -102,9 +103,8 @@ impl Server {
         let Self { instance, log, probe, .. } = self;
         let gauge = instance.download_gauge();
         let downloaded = move || gauge.as_ref().map_or_else(&downloaded, |gauge| gauge());
-        match log.as_ref().filter(|_| instance.is_ours()) {
-            None => readiness::until_reachable(probe, timeouts).await?,
-            Some(log) => tokio::select! {
+        match log {
+            Some(log) if instance.is_ours() => tokio::select! {
                 biased;
                 failure = until_dead(&mut **instance, Some(log)) => return Err(failure),
                 healthy = readiness::until_healthy(probe, log) => healthy?,
@@ -116,6 +116,7 @@ impl Server {
                     return Err(overdue);
                 }
             },
+            _ => readiness::until_reachable(probe, timeouts).await?,
         }
         self.read_log(Duration::ZERO, Some(Mark::Ready)).await;
         Ok(())
@@ -162,7 +163,7 @@ impl Server {
         let logged_routes = self.log.as_ref().and_then(LogCapture::routes);
         async move {
             let ask = async || match logged_routes {
-                // vLLM takes over a second to make its /openapi.json, all of it on the GPU's time.
+                // vLLM takes over a second to make its /openapi.json, and holds the GPU meanwhile.
                 Some(routes) => (probe.version().await, routes),
                 None => (probe.version().await, probe.routes().await),
             };
@@ -214,10 +215,7 @@ impl Server {
         if self.is_ours() {
             self.read_log(TIME_TO_END_LOG, None).await;
         }
-        let captured = match self.log {
-            Some(log) => log.finish().await.map(Some),
-            None => Ok(None),
-        };
+        let captured = OptionFuture::from(self.log.map(LogCapture::finish)).await.transpose();
         self.instance.remove().await;
         undisturbed.and(captured)
     }

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use model::ServerFailure;
 use reqwest::StatusCode;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::support::{clock, http};
 
-/// These advance in the middle of a request; the success counter moves only at its end.
+/// These counters advance during a request. The success counter moves only at its end.
 const HEARTBEATS: [&str; 3] = [
     "vllm:generation_tokens_total",
     "vllm:prompt_tokens_total",
     "vllm:iteration_tokens_total_count",
 ];
 const PATIENCE: Duration = Duration::from_secs(10);
-const LARGEST_REPLY: usize = 32 << 20;
+const MAX_REPLY_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
 pub struct Probe {
@@ -51,20 +51,17 @@ impl Probe {
         // On a task of its own the request outlives our wait. Hanging up would make some servers log
         // an error, which would then fail the case.
         let reply = clock::timeout(PATIENCE, tokio::spawn(receive(request))).await;
-        let no_answer = |why: &dyn std::fmt::Display| ProbeError {
-            status: None,
-            message: format!("{} does not answer ({why})", self.base_url),
-        };
-        match reply {
-            Some(Ok(Ok((status, body)))) if status.is_success() => Ok(body),
-            Some(Ok(Ok((status, _)))) => Err(ProbeError {
+        let (status, body) = reply.context("timed out").and_then(|it| it?).map_err(|error| {
+            let message = format!("{} does not answer ({})", self.base_url, error.root_cause());
+            ProbeError { status: None, message }
+        })?;
+        if !status.is_success() {
+            return Err(ProbeError {
                 status: Some(status),
                 message: format!("{route} answers {status}"),
-            }),
-            Some(Ok(Err(error))) => Err(no_answer(&error.root_cause())),
-            Some(Err(panic)) => Err(no_answer(&panic)),
-            None => Err(no_answer(&"timed out")),
+            });
         }
+        Ok(body)
     }
 
     pub async fn health(&self) -> Result<(), ProbeError> {
@@ -103,10 +100,7 @@ impl Probe {
     /// Returns the routes in /openapi.json. An empty set means that they could not be read.
     pub async fn routes(&self) -> BTreeSet<String> {
         let document = self.json("/openapi.json").await.unwrap_or_default();
-        document["paths"]
-            .as_object()
-            .map(|paths| paths.keys().cloned().collect())
-            .unwrap_or_default()
+        document["paths"].as_object().into_iter().flat_map(Map::keys).cloned().collect()
     }
 
     /// Returns the names of vLLM's own metrics. An empty set means that they could not be read.
@@ -115,10 +109,8 @@ impl Probe {
         // A sample appears only once it has a value, but its declaration is always there.
         let declared =
             exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-        declared
-            .filter(|name| name.starts_with("vllm") && !name.ends_with("_created"))
-            .map(str::to_owned)
-            .collect()
+        let own = declared.filter(|name| name.starts_with("vllm") && !name.ends_with("_created"));
+        own.map(str::to_owned).collect()
     }
 }
 
@@ -134,11 +126,7 @@ async fn receive(request: reqwest::RequestBuilder) -> Result<(StatusCode, String
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
-        anyhow::ensure!(
-            body.len() <= LARGEST_REPLY,
-            "the reply is over {} MB",
-            LARGEST_REPLY >> 20
-        );
+        ensure!(body.len() <= MAX_REPLY_BYTES, "the reply is over {} MB", MAX_REPLY_BYTES >> 20);
     }
     Ok((response.status(), String::from_utf8_lossy(&body).into_owned()))
 }

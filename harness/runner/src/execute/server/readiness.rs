@@ -12,14 +12,14 @@ use super::probe::Probe;
 use crate::support::clock::{self, Stopwatch};
 
 /// A server that has started and answers /health with 500 for this long will not recover.
-const LONGEST_BROKEN: Duration = Duration::from_secs(5);
+const MAX_UNHEALTHY_TIME: Duration = Duration::from_secs(5);
 /// A server that is said to be running already gets this long, unless `timeouts.boot` is stated.
-const PATIENCE_WITH_RUNNING: Duration = Duration::from_secs(2);
+const RUNNING_SERVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Waits for a server that warmcheck did not start.
 pub async fn until_reachable(probe: &Probe, timeouts: Timeouts) -> Result<(), ServerFailure> {
     let is_stated = timeouts.boot != Timeouts::default().boot;
-    let patience = if is_stated { timeouts.boot } else { PATIENCE_WITH_RUNNING };
+    let patience = if is_stated { timeouts.boot } else { RUNNING_SERVER_TIMEOUT };
     match clock::timeout(patience, poll_health(probe, false)).await {
         Some(healthy) => healthy,
         None => probe.health().await.map_err(ServerFailure::from),
@@ -39,9 +39,9 @@ async fn poll_health(probe: &Probe, has_started: bool) -> Result<(), ServerFailu
     let polling = Stopwatch::start();
     let mut broken_since = None;
     while let Err(error) = probe.health().await {
-        // A proxy in front of a booting server answers 502 or 503, and that passes.
+        // A proxy in front of a booting server answers 502 or 503 until the server is up.
         if has_started && error.status == Some(StatusCode::INTERNAL_SERVER_ERROR) {
-            if broken_since.get_or_insert_with(Stopwatch::start).elapsed() > LONGEST_BROKEN {
+            if broken_since.get_or_insert_with(Stopwatch::start).elapsed() > MAX_UNHEALTHY_TIME {
                 return Err(error.into());
             }
         } else {

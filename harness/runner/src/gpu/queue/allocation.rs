@@ -12,9 +12,9 @@ use crate::gpu::nvml::Library;
 use crate::support::lock::FileLock;
 
 /// How long a driver may take to reclaim the memory of processes that have ended.
-const RECLAIM: Duration = Duration::from_secs(5);
+const MAX_RECLAIM_TIME: Duration = Duration::from_secs(5);
 /// A smaller loss is no leak: any CUDA context takes more, and a desktop's use varies by less.
-const SLACK: u64 = 256 << 20;
+const MIN_LEAK_BYTES: u64 = 256 << 20;
 
 /// Dropping it releases the hardware. The default holds none, as for a server on another machine.
 #[derive(Debug, Default)]
@@ -81,7 +81,7 @@ impl Allocation {
     /// Waits for the memory of a stopped server to return, and describes the leak if it does not.
     pub async fn wait_for_memory(&mut self) -> Option<String> {
         let library = self.library.clone()?;
-        let deadline = Instant::now() + RECLAIM;
+        let deadline = Instant::now() + MAX_RECLAIM_TIME;
         loop {
             let leaks: Vec<_> = self.readings.iter().filter_map(|it| it.leak(&library)).collect();
             if leaks.is_empty() {
@@ -112,7 +112,7 @@ impl Allocation {
 impl MemoryReading {
     fn leak(&self, library: &Library) -> Option<String> {
         let missing = self.free.saturating_sub(library.usage(&self.gpu).ok()??.free);
-        if missing <= SLACK {
+        if missing <= MIN_LEAK_BYTES {
             return None;
         }
         let mut leak = format!("{} has {} less free than before the case", self.gpu, size(missing));

@@ -20,7 +20,7 @@ const FOLDER_POLL: Duration = Duration::from_millis(10);
 /// How often to look for what leaves no trace in that folder: a crash, or memory coming free.
 const FULL_POLL: Duration = Duration::from_millis(200);
 /// Even with `--gpu-wait 0`, a case waits long enough for another's hand-over.
-const LEAST_PATIENCE: Duration = Duration::from_millis(500);
+const MIN_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Waiter {
     pub rank: usize,
@@ -64,7 +64,7 @@ impl Dispatcher {
                 waiter = arriving.recv() => {
                     let Some(waiter) = waiter else { return };
                     self.add(waiter);
-                    // Cases that set out together, or waited for one engine, arrive in any order.
+                    // Cases that start together, or waited for one engine, arrive in any order.
                     sleep(Duration::from_millis(2)).await;
                     while let Ok(waiter) = arriving.try_recv() {
                         self.add(waiter);
@@ -176,7 +176,7 @@ impl WaitList {
         if let Some(obstacle) = busy.obstacles.first() {
             self.blocked_since = Some(Stopwatch::start());
             let waited = self.blocked_for - self.served_at.max(*arrived_at);
-            if waited >= patience.max(LEAST_PATIENCE) {
+            if waited >= patience.max(MIN_PATIENCE) {
                 return Err(anyhow!(
                     "{message} did not come free in {}: {}; free {}, or wait longer with --gpu-wait",
                     duration(patience.as_secs_f64()),

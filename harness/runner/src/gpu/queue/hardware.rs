@@ -121,7 +121,7 @@ impl Hardware {
             blocked.extend(availability.statuses);
         }
         if !is_behind_own_run {
-            // What others do comes first, since it is the news.
+            // GPUs that others hold are listed first, since they explain the wait.
             blocked.sort_by_key(|status| status.can_come_free() && !status.contested);
             busy.obstacles = blocked.iter().filter_map(|status| status.obstacle(library)).collect();
         }

@@ -17,7 +17,7 @@ use super::folder::{LockFolder, LockedFile};
 use crate::gpu::nvml::user_name;
 
 /// A waiter that is silent for this long, as after Ctrl-Z, is passed over until it wakes.
-const SILENCE: Duration = Duration::from_secs(10);
+const MAX_SILENCE: Duration = Duration::from_secs(10);
 const SUFFIX: &str = ".ticket";
 
 /// Other versions of warmcheck read this: fields may be added, never changed.
@@ -126,7 +126,7 @@ fn read(file: File) -> Option<Ticket> {
     let mut content = Vec::new();
     file.take(1 << 20).read_to_end(&mut content).ok()?;
     let ticket: Ticket = serde_json::from_slice(&content).ok()?;
-    let asleep = metadata.modified().ok()?.elapsed().is_ok_and(|silence| silence > SILENCE);
+    let asleep = metadata.modified().ok()?.elapsed().is_ok_and(|silence| silence > MAX_SILENCE);
     (ticket.holds || !asleep).then_some(Ticket { uid: metadata.uid(), ..ticket })
 }
 
@@ -144,7 +144,7 @@ mod tests {
             posted.lock.0.set_modified(SystemTime::now() - silence).unwrap();
             posted
         };
-        let long = SILENCE * 2;
+        let long = MAX_SILENCE * 2;
         let _posted =
             [post("3", false, Duration::ZERO), post("2", false, long), post("1", true, long)];
         let dead = temporary.path().join("0.0.ticket");

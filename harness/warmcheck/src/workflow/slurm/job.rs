@@ -1,5 +1,6 @@
 //! One Slurm job, from `sbatch` to what it reported.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -26,7 +27,7 @@ pub struct SlurmContext<'a> {
     pub executor: &'a Executor,
     pub submission: &'a Submission<'a>,
     pub poller: Poller,
-    /// This is held over each `sbatch`, so that jobs queue in order and never in a flood.
+    /// Held during each `sbatch`, so that jobs queue in order and never in a flood.
     pub submitting: Mutex<()>,
     pub cancellations: Semaphore,
 }
@@ -101,7 +102,7 @@ impl SlurmJob<'_> {
     async fn follow(&self, id: JobId) -> Result<Option<JobState>> {
         let SlurmContext { executor, submission, poller, .. } = self.context;
         let patience = executor.settings.gpu_wait;
-        let longest_silence = script::time_limit(self.job, executor, submission);
+        let max_silence = script::time_limit(self.job, executor, submission);
         let (mut since_listed, mut since_moving) = (Stopwatch::start(), Stopwatch::start());
         loop {
             let listing = poller.next().await;
@@ -109,28 +110,22 @@ impl SlurmJob<'_> {
                 Some(Some(job)) if !job.has_ended() => job,
                 Some(last) => return Ok(last.cloned()),
                 None if self.reports().is_some() => return Ok(None),
-                None if since_listed.elapsed() > longest_silence => bail!("squeue keeps failing"),
+                None if since_listed.elapsed() > max_silence => bail!("squeue keeps failing"),
                 None => continue,
             };
             since_listed = Stopwatch::start();
             if !job.is_stuck() {
                 since_moving = since_listed;
             } else if since_moving.elapsed() > patience {
-                bail!(
-                    "Slurm could not start it for {} ({})",
-                    duration(patience.as_secs_f64()),
-                    job.reason
-                );
+                let waited = duration(patience.as_secs_f64());
+                bail!("Slurm could not start it for {waited} ({})", job.reason);
             }
             self.show(if job.is_pending() {
                 Activity::Waiting(format!("Slurm job {id} ({})", job.reason))
             } else {
                 let doing = self.spool.activity(self.job.first().name());
-                Activity::Relayed(format!(
-                    "{} (job {id} on {})",
-                    doing.as_deref().unwrap_or("starting"),
-                    job.node
-                ))
+                let doing = doing.as_deref().unwrap_or("starting");
+                Activity::Relayed(format!("{doing} (job {id} on {})", job.node))
             });
         }
     }
@@ -146,9 +141,7 @@ impl SlurmJob<'_> {
             return format!("its job may still run: `scancel {id}` failed, so try it again");
         }
         poller.hurry();
-        let is_over = |jobs: &std::collections::HashMap<JobId, JobState>| {
-            jobs.get(&id).is_none_or(JobState::has_ended)
-        };
+        let is_over = |jobs: &HashMap<_, _>| jobs.get(&id).is_none_or(JobState::has_ended);
         let ended = async { while !poller.next().await.jobs.as_ref().is_none_or(is_over) {} };
         clock::timeout(TIME_TO_STOP, ended).await;
         format!("Slurm job {id} was cancelled")
@@ -183,12 +176,11 @@ impl SlurmJob<'_> {
         let is_whole =
             cases().next().is_some() && reports.iter().flatten().all(|report| !report.interrupted);
         let has_failed = cases().any(|case| case.status == Status::Failed);
-        let skip_reason = cases()
-            .next()
-            .filter(|_| cases().all(|case| case.status == Status::Skipped))
-            .map(|case| case.reason.clone());
+        let is_skipped = cases().all(|case| case.status == Status::Skipped);
+        let skip_reason =
+            if is_skipped { cases().next().map(|it| it.reason.clone()) } else { None };
         let ran_to_its_end = matches!(state, None | Some("COMPLETED" | "FAILED"));
-        // Slurm signals the server too, so what a stopped job says of it proves nothing.
+        // Slurm signals the server too, so the results of a job that it stopped cannot be trusted.
         JobOutcome::Error(match (state, reports, skip_reason) {
             (Some("CANCELLED"), ..) => format!("{job} was cancelled"),
             (Some("TIMEOUT"), ..) => format!("{job} ran out of time; set --time in [slurm] args"),

@@ -41,7 +41,7 @@ impl GpuLabel {
 
 pub struct SlurmOffers<'a> {
     /// The most GPUs that one node has.
-    largest: BTreeMap<GpuLabel, u32>,
+    max_per_node: BTreeMap<GpuLabel, u32>,
     site_names: &'a BTreeMap<String, String>,
 }
 
@@ -49,7 +49,7 @@ impl<'a> SlurmOffers<'a> {
     pub fn parse(sinfo: &str, site_names: &'a BTreeMap<String, String>) -> Self {
         static GRES: LazyLock<Regex> = pattern!(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)");
         static MIG: LazyLock<Regex> = pattern!(r"\dg\.\d+gb");
-        let mut largest = BTreeMap::new();
+        let mut max_per_node = BTreeMap::new();
         for (gres, features) in sinfo.lines().filter_map(|line| line.trim().split_once('|')) {
             let mut node: BTreeMap<GpuLabel, u32> = BTreeMap::new();
             for found in GRES.captures_iter(gres) {
@@ -58,10 +58,8 @@ impl<'a> SlurmOffers<'a> {
                     Some(name) => vec![GpuLabel::Type(name.to_owned())],
                     None => {
                         let named = features.split(',').filter(|name| *name != "(null)");
-                        named
-                            .map(|name| GpuLabel::Feature(name.into()))
-                            .chain([GpuLabel::None])
-                            .collect()
+                        let named = named.map(|name| GpuLabel::Feature(name.into()));
+                        named.chain([GpuLabel::None]).collect()
                     }
                 };
                 for label in labels {
@@ -69,11 +67,11 @@ impl<'a> SlurmOffers<'a> {
                 }
             }
             for (label, count) in node {
-                let most = largest.entry(label).or_default();
+                let most = max_per_node.entry(label).or_default();
                 *most = count.max(*most);
             }
         }
-        Self { largest, site_names }
+        Self { max_per_node, site_names }
     }
 
     /// Returns the `sbatch` options that could get fitting GPUs, the best first, or what is needed
@@ -85,18 +83,15 @@ impl<'a> SlurmOffers<'a> {
         count_on: impl Fn(&dyn Fn(&str) -> bool) -> u32,
         only: Option<&str>,
     ) -> Result<Vec<Vec<String>>, String> {
-        let count = |label: &GpuLabel| count_on(&|model| self.is(model, label));
-        let enough = self
-            .largest
-            .iter()
-            .filter(|(label, most)| **most >= count(label))
-            .map(|(label, _)| label);
-        let usable: Vec<&GpuLabel> =
-            enough.filter(|label| only.is_none_or(|model| self.is(model, label))).collect();
+        let count = |label: &GpuLabel| count_on(&|model| self.is_model(model, label));
+        let mut usable: Vec<&GpuLabel> = self.max_per_node.keys().collect();
+        usable.retain(|label| self.max_per_node[label] >= count(label));
+        usable.retain(|label| only.is_none_or(|model| self.is_model(model, label)));
         let mut labels: Vec<&GpuLabel> = Vec::new();
         for model in &need.models {
-            let fresh = |label: &&&GpuLabel| self.is(model, label) && !labels.contains(label);
-            labels.extend(usable.iter().filter(fresh).collect::<Vec<_>>());
+            let is_new_match =
+                |label: &&&GpuLabel| self.is_model(model, label) && !labels.contains(label);
+            labels.extend(usable.iter().filter(is_new_match).collect::<Vec<_>>());
         }
         if need.models.is_empty() {
             // Always the same type, since each kind of GPU has a snapshot of its own.
@@ -105,12 +100,9 @@ impl<'a> SlurmOffers<'a> {
             labels.extend(usable.into_iter().filter(is_gpu));
         }
         if labels.is_empty() {
-            let need = GpuNeed {
-                count: Some(count_on(&|model| {
-                    need.models.first().is_some_and(|it| name_matches(model, it))
-                })),
-                ..need.clone()
-            };
+            let is_first =
+                |model: &str| need.models.first().is_some_and(|it| name_matches(model, it));
+            let need = GpuNeed { count: Some(count_on(&is_first)), ..need.clone() };
             let limit = only.map(|model| format!(", and --slurm-gpu is {model}"));
             return Err(format!(
                 "needs {need}; Slurm offers {}{}; [slurm] gres maps a model to the site's name",
@@ -121,7 +113,7 @@ impl<'a> SlurmOffers<'a> {
         Ok(labels.into_iter().map(|label| label.request(count(label))).collect())
     }
 
-    fn is(&self, model: &str, label: &GpuLabel) -> bool {
+    fn is_model(&self, model: &str, label: &GpuLabel) -> bool {
         let joined = |name: &str| slug(name).replace('-', "");
         let mapped = self.site_names.iter().find(|(ours, _)| joined(ours) == joined(model));
         match mapped {
@@ -133,7 +125,7 @@ impl<'a> SlurmOffers<'a> {
     }
 
     fn describe(&self) -> String {
-        let offers = self.largest.iter().filter_map(|(label, most)| match label {
+        let offers = self.max_per_node.iter().filter_map(|(label, most)| match label {
             GpuLabel::Type(name) => Some(format!("gpu:{name}:{most}")),
             GpuLabel::Feature(_) => None,
             GpuLabel::None => Some(format!("gpu:{most}")),

@@ -9,6 +9,8 @@ use tokio::sync::{Notify, watch};
 
 use super::client::{self, JobId, JobState};
 
+const MAX_PAUSE: Duration = Duration::from_secs(15);
+
 pub struct JobListing {
     asked: Instant,
     /// `None` if `squeue` failed, which says nothing about any job.
@@ -30,14 +32,13 @@ impl Poller {
     pub async fn poll(&self, executor: &Executor) {
         let (mut began, mut was_failing) = (Instant::now(), false);
         loop {
-            let pause = (began.elapsed() / 20).clamp(Duration::from_millis(300), LONGEST_PAUSE);
+            let pause = (began.elapsed() / 20).clamp(Duration::from_millis(300), MAX_PAUSE);
             if tokio::time::timeout(pause, self.hurry.notified()).await.is_ok() {
                 began = Instant::now();
             }
             let (asked, jobs) = (Instant::now(), client::jobs().await);
-            if let (Err(error), false) = (&jobs, was_failing) {
-                let notice = format!("squeue failed, and is asked again: {error:#}");
-                executor.notice(&notice);
+            if !was_failing && let Err(error) = &jobs {
+                executor.notice(&format!("squeue failed, and is asked again: {error:#}"));
             }
             was_failing = jobs.is_err();
             self.latest.send_replace(Arc::new(JobListing { asked, jobs: jobs.ok() }));
@@ -57,5 +58,3 @@ impl Poller {
         Arc::clone(&listings.borrow())
     }
 }
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);

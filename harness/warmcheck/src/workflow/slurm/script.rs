@@ -16,7 +16,7 @@ use super::spec::{ENGINE_VARIABLE, JobSpec, Submission};
 use super::spool::Spool;
 
 /// The time for installing, pulling and fetching on the node, which have no limit of their own.
-const PREPARATION: Duration = Duration::from_secs(3600);
+const PREPARATION_TIME: Duration = Duration::from_secs(3600);
 
 /// Returns a limit that lets warmcheck's own time-outs come first, since they name a cause.
 pub fn time_limit(job: &Job, executor: &Executor, submission: &Submission) -> Duration {
@@ -25,7 +25,10 @@ pub fn time_limit(job: &Job, executor: &Executor, submission: &Submission) -> Du
     let boot = planned.case.timeouts.boot.saturating_add(planned.longest_checks());
     let count = submission.mode.most_boots(job.sides.len(), planned.case.has_load());
     let boots = boot.saturating_mul(count.try_into().unwrap_or(u32::MAX));
-    boots.saturating_add(wait).saturating_add(PREPARATION).min(Duration::from_secs(365 * 86400))
+    boots
+        .saturating_add(wait)
+        .saturating_add(PREPARATION_TIME)
+        .min(Duration::from_secs(365 * 86400))
 }
 
 /// Writes the job's files, and returns the command that submits it with the options `request`.
@@ -52,7 +55,7 @@ pub fn sbatch(
     let minutes = time_limit(job, executor, submission).as_secs().div_ceil(60);
     sbatch.arg(format!("--job-name=warmcheck:{}", one_line(&spec.case, 100)));
     sbatch.args([&format!("--time={minutes}"), "--no-requeue"]);
-    // The last of an option counts, so the site's override those above and none below.
+    // If an option is repeated, the last one counts. So the site's options override only those above.
     sbatch.args(&submission.cluster.site.args.0).args(request);
     // The script opens its own log, since Slurm reads patterns in a file's name.
     sbatch.args(["--parsable", "--nodes=1", "--export=ALL", "--output=/dev/null"]);

@@ -65,30 +65,29 @@ impl Spool {
 
     /// Returns why a job that ran left no report.
     pub fn failure_text(&self) -> String {
-        match self.log_end() {
-            Some(log) => failure_lines(&log).unwrap_or_else(|| "it printed nothing".to_owned()),
-            None => {
-                "it wrote no log either; is --out on a file system that the nodes share?".into()
-            }
-        }
+        let Some(log) = self.log_end() else {
+            return "it wrote no log either; is --out on a file system that the nodes share?"
+                .into();
+        };
+        failure_lines(&log).unwrap_or_else(|| "it printed nothing".to_owned())
     }
 
     /// Moves the logs and candidates of one side into `run`, and adds the job's own log for `case`.
     pub fn move_files(&self, side: usize, case: &str, run: &RunFolder) -> Result<()> {
         let source = self.run_folder(side);
-        let make_way = |to: &PathBuf| std::fs::create_dir_all(folder_of(to));
+        let make_parent = |to: &PathBuf| std::fs::create_dir_all(folder_of(to));
         // The job's own reports lie at the top, and its results are written anew.
         let entries: Vec<_> = WalkDir::new(&source).min_depth(2).into_iter().flatten().collect();
         for entry in entries {
             if entry.file_type().is_file() && entry.file_name() != case_files::RESULT {
                 let to = run.path.join(entry.path().strip_prefix(&source)?);
-                let moved = make_way(&to).and_then(|()| std::fs::rename(entry.path(), &to));
+                let moved = make_parent(&to).and_then(|()| std::fs::rename(entry.path(), &to));
                 moved.with_context(|| format!("cannot write {}", to.display()))?;
             }
         }
         if self.log().exists() {
             let to = run.path.join(RunFolder::of_case(case)).join(LOG);
-            let copied = make_way(&to).and_then(|()| std::fs::copy(self.log(), &to));
+            let copied = make_parent(&to).and_then(|()| std::fs::copy(self.log(), &to));
             copied.with_context(|| format!("cannot write {}", to.display()))?;
         }
         Ok(())

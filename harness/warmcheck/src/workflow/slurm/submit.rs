@@ -34,21 +34,17 @@ pub async fn run_jobs(
     submission: &Submission<'_>,
 ) -> (Vec<JobResults>, Runner) {
     let spools = absolute(&submission.folders[0].path).join(format!(".slurm-{}", unique_name()));
-    let nodes = executor.unless_interrupted(client::nodes()).await;
-    let ended = match nodes.and_then(|nodes| Ok(nodes.map_err(MachineFault::of)?)) {
-        Ok(nodes) => submit_all(executor, jobs, submission, &nodes, &spools).await,
-        Err(why) => jobs
-            .iter()
-            .map(|job| (not_run(executor, job, submission.mode, submission.folders, &why), None))
-            .collect(),
-    };
+    let ended = submit_all(executor, jobs, submission, &spools).await.unwrap_or_else(|why| {
+        let end = |job| (not_run(executor, job, submission.mode, submission.folders, &why), None);
+        jobs.iter().map(end).collect()
+    });
     // All that is worth keeping has been moved out, and what stays is inside the run folder.
     let _ = std::fs::remove_dir_all(&spools);
     let (results, nodes): (Vec<_>, Vec<_>) = ended.into_iter().unzip();
-    (results, describe(nodes.into_iter().flatten().collect()))
+    (results, as_one_runner(nodes.into_iter().flatten().collect()))
 }
 
-fn describe(nodes: Vec<Runner>) -> Runner {
+fn as_one_runner(nodes: Vec<Runner>) -> Runner {
     let mut gpus: Vec<String> = nodes.iter().flat_map(|node| node.gpus.clone()).collect();
     gpus.sort();
     gpus.dedup();
@@ -61,11 +57,11 @@ async fn submit_all(
     executor: &Executor,
     jobs: &[Job],
     submission: &Submission<'_>,
-    nodes: &str,
     spools: &Path,
-) -> Vec<(JobResults, Option<Runner>)> {
-    let offers = SlurmOffers::parse(nodes, &submission.cluster.site.gres);
-    let pins = match executor.unless_interrupted(pin(executor, jobs, spools)).await {
+) -> Result<Vec<(JobResults, Option<Runner>)>, NotRun> {
+    let nodes = executor.unless_interrupted(client::nodes()).await?.map_err(MachineFault::of)?;
+    let offers = SlurmOffers::parse(&nodes, &submission.cluster.site.gres);
+    let pins = match executor.unless_interrupted(pin_engines(executor, jobs, spools)).await {
         Ok(Ok(pins)) => pins,
         Ok(Err(error)) => {
             executor.notice(&format!("{error:#}; each job resolves its engine for itself"));
@@ -86,13 +82,13 @@ async fn submit_all(
         ended
     };
     tokio::select! {
-        ended = join_all(jobs.iter().map(run)) => ended,
+        ended = join_all(jobs.iter().map(run)) => Ok(ended),
         () = context.poller.poll(executor) => unreachable!("polling never ends"),
     }
 }
 
 /// Jobs may start hours apart, and must all test the build that is current now.
-async fn pin(executor: &Executor, jobs: &[Job], spools: &Path) -> Result<Option<PathBuf>> {
+async fn pin_engines(executor: &Executor, jobs: &[Job], spools: &Path) -> Result<Option<PathBuf>> {
     if executor.settings.pins.is_some() || executor.settings.offline {
         return Ok(None);
     }
@@ -126,10 +122,8 @@ async fn submit_job(
     };
     let mut failure = String::new();
     for (attempt, request) in requests.iter().enumerate() {
-        let spool = Spool {
-            folder: spools.join(format!("{}-{attempt}", job.rank)),
-            pins: pins.map(Path::to_owned),
-        };
+        let folder = spools.join(format!("{}-{attempt}", job.rank));
+        let spool = Spool { folder, pins: pins.map(Path::to_owned) };
         let slurm_job = SlurmJob { context, job, spool };
         let outcome = slurm_job.run(request).await;
         let mut moved = Ok(());
@@ -137,7 +131,9 @@ async fn submit_job(
             moved = moved.and(slurm_job.spool.move_files(side, job.first().name(), folder));
         }
         match (outcome, moved) {
-            (JobOutcome::Reported(reports, name), Ok(())) => return adopt(context, reports, &name),
+            (JobOutcome::Reported(reports, name), Ok(())) => {
+                return store_results(context, reports, &name);
+            }
             (JobOutcome::Reported(..), Err(error)) => {
                 return without_report(MachineFault::of(error).into());
             }
@@ -157,14 +153,12 @@ fn requests(
 ) -> Result<Vec<Vec<String>>, String> {
     let count_on = |is_model: &dyn Fn(&str) -> bool| {
         let sides = job.sides.iter().zip(versions);
-        sides
-            .map(|(cases, version)| plan::most_gpus(&cases[0].case, version.as_ref(), is_model))
-            .max()
-            .unwrap_or(0)
+        let counts = sides.map(|(cases, it)| plan::max_gpus(&cases[0].case, it.as_ref(), is_model));
+        counts.max().unwrap_or(0)
     };
-    match job.first().case.gpu.as_ref().filter(|_| count_on(&|_| false) > 0) {
-        Some(need) => offers.requests(need, count_on, only_gpu),
-        None => Ok(vec![Vec::new()]),
+    match &job.first().case.gpu {
+        Some(need) if count_on(&|_| false) > 0 => offers.requests(need, count_on, only_gpu),
+        _ => Ok(vec![Vec::new()]),
     }
 }
 
@@ -191,7 +185,7 @@ async fn prepare_ahead(executor: &Executor, job: &Job) -> Vec<Option<Version>> {
 }
 
 /// Stores the results that a job judged on its node in the batch's run folders.
-fn adopt(
+fn store_results(
     context: &SlurmContext,
     reports: Vec<RunReport>,
     job_name: &str,
