@@ -164,3 +164,13 @@ fn compare_and_bisect_keep_every_boot_on_the_node_of_the_first() {
         .says("first bad build: 0.15.0");
     assert_eq!(site.objects(), "");
 }
+
+#[test]
+fn only_a_cold_run_gives_its_pod_an_empty_compile_cache() {
+    let site = Site::new();
+    site.case("a", "").run("--kubernetes").exits(0);
+    let latest_cache = || site.events().last().unwrap()["env"]["VLLM_CACHE_ROOT"].clone();
+    assert_eq!(latest_cache(), json!(null));
+    site.run("--kubernetes --cold").exits(0);
+    assert_eq!(latest_cache(), "/warmcheck-compile/vllm");
+}
