@@ -13,7 +13,6 @@ mod owed;
 mod packages;
 mod pairing;
 mod setup;
-mod sign_off;
 mod surface;
 #[cfg(test)]
 mod tests;
@@ -23,5 +22,4 @@ pub use faults::{cause_key, same_cause};
 pub use measurements::{BOOTS_NEEDED, is_slower};
 pub use noise::MAX_BOOTS;
 pub use pairing::{compare_runs, doubt_one_setup};
-pub use sign_off::merge_comparisons;
 pub use verdict::{compare_case, needs_more_boots};

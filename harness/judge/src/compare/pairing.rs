@@ -9,6 +9,7 @@ use model::{
 
 use super::setup::is_one_setup;
 use super::verdict::{compare_case, with_claim};
+use crate::builds::mixed_builds;
 
 #[derive(Default)]
 struct Attempts {
@@ -35,7 +36,8 @@ pub fn compare_runs(
         }
     }
     let problems = |side: &str, report: &RunReport| -> Vec<String> {
-        report.problems.iter().map(|problem| format!("{side}: {problem}")).collect()
+        let problems = report.problems.iter().cloned().chain(mixed_builds(&report.cases));
+        problems.map(|problem| format!("{side}: {problem}")).collect()
     };
     let problems = [problems("OLD", old), problems("NEW", new)].concat();
     let interrupted = old.interrupted || new.interrupted;

@@ -180,40 +180,47 @@ pub fn find_runs(paths: &[PathBuf]) -> FoundRuns {
     let mut seen = BTreeSet::new();
     for path in paths {
         let mut holds_a_run = false;
-        let mut pending = vec![path.clone()];
+        let (mut pending, mut visited) = (vec![path.clone()], BTreeSet::new());
         while let Some(next) = pending.pop() {
-            let (folder, file) = match next.is_file() {
-                true => (folder_of(&next).to_owned(), next.clone()),
-                false => (next.clone(), next.join(files::JSON)),
-            };
-            let stored = if file.is_file() {
-                read(&file)
-            } else if was_killed(&folder) {
-                rebuild(&folder)
-            } else {
-                pending.extend(subfolders(&folder));
-                continue;
-            };
-            // The last merge may have been written into the very folder that holds the runs.
-            let is_merged = match &stored {
-                Ok(StoredReport::Comparison(comparison)) => comparison.merged_from.is_some(),
-                other => matches!(other, Ok(StoredReport::Merged(_))),
-            };
-            if is_merged {
-                pending.extend(subfolders(&folder));
+            let folder = if next.is_file() { folder_of(&next).to_owned() } else { next.clone() };
+            let file = if next.is_file() { next.clone() } else { next.join(files::JSON) };
+            // Links may lead in circles.
+            if !visited.insert(folder.canonicalize().unwrap_or(folder.clone())) {
                 continue;
             }
-            holds_a_run |= !matches!(stored, Ok(StoredReport::Comparison(_)));
+            let stored = if file.is_file() {
+                Some(read(&file))
+            } else {
+                was_killed(&folder).then(|| rebuild(&folder))
+            };
+            // A run may lie inside another's folder, beside the parts that belong to that one.
+            let is_own_part = |subfolder: &PathBuf| {
+                let name = subfolder.file_name().unwrap_or_default().to_string_lossy();
+                let is_side =
+                    !matches!(stored, Some(Ok(StoredReport::Run(_) | StoredReport::Merged(_))));
+                let is_part = name == files::CASES
+                    || name.starts_with("repeat-")
+                    || is_side && ["old", "new"].contains(&&*name);
+                stored.is_some() && is_part
+            };
+            pending.extend(subfolders(&next).filter(|it| !is_own_part(it)));
+            holds_a_run |= matches!(stored, Some(Ok(StoredReport::Run(_)) | Err(_)));
+            if !seen.insert(file.canonicalize().or_else(|_| folder.canonicalize()).unwrap_or(file))
+            {
+                continue;
+            }
             match stored {
-                _ if !seen.insert(
-                    file.canonicalize().or_else(|_| folder.canonicalize()).unwrap_or(file),
-                ) => {}
-                Ok(StoredReport::Run(report)) => found.runs.push(StoredRun { folder, report }),
-                Ok(StoredReport::Comparison(comparison)) => {
+                Some(Ok(StoredReport::Run(report))) => {
+                    found.runs.push(StoredRun { folder, report })
+                }
+                Some(Ok(StoredReport::Comparison(comparison)))
+                    if comparison.merged_from.is_none() =>
+                {
                     found.comparisons.push(StoredComparison { folder, comparison });
                 }
-                Ok(StoredReport::Merged(_)) => {}
-                Err(failure) => found.damaged.push(format!("{failure:#}")),
+                Some(Err(failure)) => found.damaged.push(format!("{failure:#}")),
+                // The last merge may have been written into the very folder that holds the runs.
+                Some(Ok(_)) | None => {}
             }
         }
         if !holds_a_run {
@@ -239,7 +246,7 @@ pub fn holds_no_run(path: &Path) -> String {
     ))
 }
 
-/// Returns the subfolders, the last first. Links are left out, since they may lead in circles.
+/// Returns the subfolders, the last first.
 fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = WalkDir::new(folder)
         .min_depth(1)
@@ -248,6 +255,6 @@ fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> {
     entries
         .into_iter()
         .flatten()
-        .filter(|entry| entry.file_type().is_dir())
+        .filter(|entry| entry.path().is_dir())
         .map(|entry| entry.into_path())
 }
