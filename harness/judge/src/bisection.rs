@@ -46,10 +46,12 @@ pub fn build_state(
         sought.cause.as_ref().zip(compared.cause.as_ref()).is_none_or(|(cause, other)| {
             other.stage <= cause.stage || build.checks.len() < good.checks.len()
         });
+    // A case without checks proves no build safe, but still shows whether it boots well.
+    let is_sound = !compared.claims.is_empty() && compared.claims.iter().all(|it| !it.fails);
     match compared.verdict {
         Verdict::Regressed if has_the_cause => BuildState::Bad,
         Verdict::Regressed if may_hide_it => BuildState::Skipped,
-        Verdict::NotJudged => BuildState::Skipped,
+        Verdict::NotJudged if !is_sound => BuildState::Skipped,
         _ if sought.cause.is_none() && (is_in_doubt || lacks_figure) => BuildState::Skipped,
         _ => BuildState::Good,
     }
@@ -100,7 +102,12 @@ mod tests {
     use super::*;
 
     fn build(fault: Option<(FaultStage, &str)>, wer: f64) -> CaseResult {
-        let check = CheckResult { passed: true, wer: Some(wer), ..Default::default() };
+        let check = CheckResult {
+            passed: true,
+            model_answered: true,
+            wer: Some(wer),
+            ..Default::default()
+        };
         let fault = fault.map(|(stage, message)| Fault {
             stage,
             message: message.to_owned(),
@@ -124,23 +131,34 @@ mod tests {
         let (good, garbled) = (build(None, 0.0), build(None, 0.5));
         let fails = |stage, message| build(Some((stage, message)), 0.0);
         let table = [
-            (fails(Warmup, "x"), fails(Warmup, "x"), Bad),
-            (fails(Warmup, "x"), good.clone(), Good),
-            (fails(Warmup, "x"), fails(Boot, "y"), Skipped),
-            (fails(Warmup, "x"), fails(Warmup, "y"), Skipped),
-            (fails(Warmup, "x"), fails(Serving, "y"), Good),
-            (fails(Warmup, "x"), CaseResult { checks: vec![], ..fails(Serving, "y") }, Skipped),
-            (fails(Warmup, "x"), CaseResult::default(), Skipped),
-            (garbled.clone(), garbled.clone(), Bad),
-            (garbled, fails(Boot, "y"), Skipped),
+            ("the same error", fails(Warmup, "x"), fails(Warmup, "x"), Bad),
+            ("healthy", fails(Warmup, "x"), good.clone(), Good),
+            (
+                "healthy, and asked nothing",
+                fails(Boot, "x"),
+                CaseResult { checks: vec![], ..good.clone() },
+                Good,
+            ),
+            ("no boot", fails(Warmup, "x"), fails(Boot, "y"), Skipped),
+            ("another error at warm-up", fails(Warmup, "x"), fails(Warmup, "y"), Skipped),
+            ("another error later", fails(Warmup, "x"), fails(Serving, "y"), Good),
+            (
+                "no check ran",
+                fails(Warmup, "x"),
+                CaseResult { checks: vec![], ..fails(Serving, "y") },
+                Skipped,
+            ),
+            ("not judged", fails(Warmup, "x"), CaseResult::default(), Skipped),
+            ("the same word errors", garbled.clone(), garbled.clone(), Bad),
+            ("word errors and no boot", garbled, fails(Boot, "y"), Skipped),
         ];
-        for (number, (bad, tried, expected)) in (1..).zip(table) {
+        for (name, bad, tried, expected) in table {
             let tolerances = Tolerances::default();
             let sought = compare_case(std::slice::from_ref(&good), &[bad], &tolerances);
             assert_eq!(
                 build_state(std::slice::from_ref(&good), &sought, &[tried], &tolerances),
                 expected,
-                "row {number}"
+                "{name}"
             );
         }
     }

@@ -23,16 +23,17 @@ const STALLED: ServerFailure =
     ServerFailure::Stalled { limit: Duration::from_secs(9), phase: BootPhase::Compiling };
 
 #[track_caller]
-fn assert_rows<const ROWS: usize>(rows: [(Scene, Status, &str); ROWS]) {
-    for (number, (scene, status, reason)) in (1..).zip(rows) {
+fn assert_rows<const ROWS: usize>(rows: [(&str, Scene, Status, &str); ROWS]) {
+    for (name, scene, status, reason) in rows {
         let CaseResult { status: found, reason: said, faults, .. } = scene.judge().result;
         assert!(
             found == status && said.contains(reason),
-            "row {number} is {found:?}: {said}\n{faults:#?}"
+            "{name} is {found:?}: {said}\n{faults:#?}"
         );
         assert_eq!(
             has_failures(&scene.observe()),
-            matches!(status, Failed | Error | KnownFailure) || !faults.is_empty()
+            matches!(status, Failed | Error | KnownFailure) || !faults.is_empty(),
+            "{name}"
         );
     }
 }
@@ -47,49 +48,119 @@ fn whatever_goes_wrong_fails_with_its_cause_first() {
     let cut_off = CheckResult { cut_off: true, ..failing(WrongAnswer) };
     let lost_clip = || CheckResult { machine_fault: true, ..failing(WrongAnswer) };
     assert_rows([
-        (healthy(), Passed, "1 check, new snapshot"),
+        ("healthy", healthy(), Passed, "1 check, new snapshot"),
         (
+            "an error at warm-up",
             boots(error("TypeError: x")),
             Failed,
             "TypeError: x (at warm-up; the server came up anyway)",
         ),
-        (boots(line("ERROR", "Lost a frame")), Failed, "Lost a frame"),
-        (boots(error("BrokenPipeError: [Errno 32] Broken pipe")), Failed, "BrokenPipeError"),
-        (boots(line("WARNING", "Slow kernel")), Passed, ""),
-        (dies_at_boot(fatal("ValueError: no memory")), Failed, "ValueError: no memory (at boot)"),
-        (dies_at_boot(String::new()), Failed, "exited with status 1"),
-        (dies_at_boot(fatal("ValueError: x")).then(killed), Failed, "ran out of memory"),
         (
+            "an error line without a traceback",
+            boots(line("ERROR", "Lost a frame")),
+            Failed,
+            "Lost a frame",
+        ),
+        (
+            "a broken pipe",
+            boots(error("BrokenPipeError: [Errno 32] Broken pipe")),
+            Failed,
+            "BrokenPipeError",
+        ),
+        ("a warning", boots(line("WARNING", "Slow kernel")), Passed, ""),
+        (
+            "a fatal error",
+            dies_at_boot(fatal("ValueError: no memory")),
+            Failed,
+            "ValueError: no memory (at boot)",
+        ),
+        ("a silent exit", dies_at_boot(String::new()), Failed, "exited with status 1"),
+        (
+            "killed for memory",
+            dies_at_boot(fatal("ValueError: x")).then(killed),
+            Failed,
+            "ran out of memory",
+        ),
+        (
+            "a full disk",
             dies_at_boot(fatal("OSError: [Errno 28] No space left on device")),
             Error,
             "No space left",
         ),
-        (dies_at_boot(String::new()).then(STALLED), Failed, "stalled while compiling"),
+        ("a stall", dies_at_boot(String::new()).then(STALLED), Failed, "stalled while compiling"),
         (
+            "an error during a check",
             healthy().check(passing(), error("KeyError: 1")),
             Failed,
             "KeyError: 1 (logged during check 2)",
         ),
-        (healthy().check(passing(), ignored), Failed, "ignored the request's field x (check 2)"),
-        (healthy().check(failing(WrongAnswer), ""), Failed, "WrongAnswer (check 2)"),
-        (healthy().check(failing(Http500), error("KeyError: 1")), Failed, "KeyError: 1"),
-        (healthy().check(cut_off, error("JSONDecodeError: Unterminated")), Failed, "WrongAnswer"),
-        (healthy().check(lost_clip(), ""), Error, "check 2"),
-        (healthy().check(lost_clip(), "").check(failing(WrongAnswer), ""), Failed, "check 3"),
-        (healthy().check(failing(TimedOut), "").then(ServerFailure::Frozen), Failed, "frozen"),
         (
+            "an ignored field",
+            healthy().check(passing(), ignored),
+            Failed,
+            "ignored the request's field x (check 2)",
+        ),
+        (
+            "a wrong answer",
+            healthy().check(failing(WrongAnswer), ""),
+            Failed,
+            "WrongAnswer (check 2)",
+        ),
+        (
+            "HTTP 500 and its error",
+            healthy().check(failing(Http500), error("KeyError: 1")),
+            Failed,
+            "KeyError: 1",
+        ),
+        (
+            "an error that follows from a cut",
+            healthy().check(cut_off, error("JSONDecodeError: Unterminated")),
+            Failed,
+            "WrongAnswer",
+        ),
+        ("a lost clip", healthy().check(lost_clip(), ""), Error, "check 2"),
+        (
+            "a lost clip and a wrong answer",
+            healthy().check(lost_clip(), "").check(failing(WrongAnswer), ""),
+            Failed,
+            "check 3",
+        ),
+        (
+            "a freeze",
+            healthy().check(failing(TimedOut), "").then(ServerFailure::Frozen),
+            Failed,
+            "frozen",
+        ),
+        (
+            "an error and then a freeze",
             healthy().check(failing(TimedOut), error("KeyError: 1")).then(ServerFailure::Frozen),
             Failed,
             "KeyError",
         ),
-        (healthy().check(passing(), error("KeyError: 1")).then(unhealthy()), Failed, "KeyError"),
-        (boots(error("KeyError: 1")).then(unhealthy()), Failed, "not healthy"),
         (
+            "an error and then ill health",
+            healthy().check(passing(), error("KeyError: 1")).then(unhealthy()),
+            Failed,
+            "KeyError",
+        ),
+        (
+            "ill health long after an error",
+            boots(error("KeyError: 1")).then(unhealthy()),
+            Failed,
+            "not healthy",
+        ),
+        (
+            "a clean exit while serving",
             healthy().then(ServerFailure::Exited(ServerExit::Status(0))),
             Failed,
             "exited with status 0 (while serving)",
         ),
-        (healthy().with(|run| run.session_error = Some("HTTP 401".into())), Failed, "HTTP 401"),
+        (
+            "no session",
+            healthy().with(|run| run.session_error = Some("HTTP 401".into())),
+            Failed,
+            "HTTP 401",
+        ),
     ]);
 }
 
@@ -100,50 +171,73 @@ fn a_pass_needs_a_whole_log_of_the_server_that_answers() {
         run
     }
     assert_rows([
-        (healthy().with(|run| log_of(run).report.version = None), Failed, "blind"),
+        ("no version", healthy().with(|run| log_of(run).report.version = None), Failed, "blind"),
         (
+            "no start",
             healthy().with(|run| log_of(run).shows_start = false),
             Failed,
             "ends before the server's start",
         ),
         (
+            "a log that closes",
             healthy().with(|run| log_of(run).closed_early = true),
             Failed,
             "ended while the server ran",
         ),
         (
+            "a flood of warnings",
             healthy().with(|run| log_of(run).report.omitted_warnings = vec!["odd".into()]),
             Failed,
             "more distinct warnings",
         ),
         (
+            "an allowed flood",
             healthy()
                 .allow("odd")
                 .with(|run| log_of(run).report.omitted_warnings = vec!["odd".into()]),
             Passed,
             "",
         ),
-        (healthy().with(|run| log_of(run).shows_stop = true), Failed, "began to shut down"),
-        (healthy().with(|run| run.served_version = Some("0.9.1".into())), Passed, ""),
-        (healthy().with(|run| _ = elsewhere(run)), Passed, ""),
         (
+            "a stop by someone else",
+            healthy().with(|run| log_of(run).shows_stop = true),
+            Failed,
+            "began to shut down",
+        ),
+        (
+            "our server with another version",
+            healthy().with(|run| run.served_version = Some("0.9.1".into())),
+            Passed,
+            "",
+        ),
+        ("a running server", healthy().with(|run| _ = elsewhere(run)), Passed, ""),
+        (
+            "another server's log",
             healthy().with(|run| elsewhere(run).served_version = Some("0.9.1".into())),
             Failed,
             "but 0.9.1 answers",
         ),
         (
+            "a stopped server's log",
             healthy().with(|run| log_of(elsewhere(run)).shows_stop = true),
             Failed,
             "has been stopped",
         ),
-        (healthy().with(|run| elsewhere(run).log = None), Passed, "warm-up not checked"),
-        (boots(error("KeyError: 1")).with(|run| _ = elsewhere(run)), Failed, "KeyError"),
+        ("no log", healthy().with(|run| elsewhere(run).log = None), Passed, "warm-up not checked"),
         (
+            "a running server's boot error",
+            boots(error("KeyError: 1")).with(|run| _ = elsewhere(run)),
+            Failed,
+            "KeyError",
+        ),
+        (
+            "a running server's error in a check",
             healthy().check(passing(), error("KeyError: 1")).with(|run| _ = elsewhere(run)),
             Failed,
             "KeyError",
         ),
         (
+            "our server's error between checks",
             healthy()
                 .check(passing(), error("KeyError: 1"))
                 .with(|run| log_of(run).report.findings[0].section = None),
@@ -151,6 +245,7 @@ fn a_pass_needs_a_whole_log_of_the_server_that_answers() {
             "while serving",
         ),
         (
+            "another client's error",
             healthy()
                 .check(passing(), error("KeyError: 1"))
                 .with(|run| log_of(elsewhere(run)).report.findings[0].section = None),
@@ -170,19 +265,27 @@ fn an_allow_covers_exactly_what_it_names() {
     let under_cuda_fault =
         || line("ERROR", &format!("CUDA error: x\n{}", traceback("TypeError: y")));
     assert_rows([
-        (boots(missing("/m/notes.json")).allow("notes.json"), Passed, ""),
-        (boots(missing("/m/notes.json")).allow("A step failed"), Failed, "notes.json"),
+        ("the named error", boots(missing("/m/notes.json")).allow("notes.json"), Passed, ""),
         (
+            "only the headline",
+            boots(missing("/m/notes.json")).allow("A step failed"),
+            Failed,
+            "notes.json",
+        ),
+        (
+            "another file",
             boots(missing("/m/notes.json") + &missing("/m/a/lora.json")).allow("notes.json"),
             Failed,
             "lora.json",
         ),
         (
+            "half of a chain",
             boots(chained("TypeError: x", "AttributeError: y")).allow("TypeError"),
             Failed,
             "AttributeError: y",
         ),
         (
+            "a whole chain",
             boots(chained("TypeError: x", "AttributeError: y"))
                 .allow("TypeError")
                 .allow("Error: y"),
@@ -190,48 +293,70 @@ fn an_allow_covers_exactly_what_it_names() {
             "",
         ),
         (
+            "a chain that quotes it",
             boots(chained("TypeError: bad type", "RuntimeError: it said bad type"))
                 .allow("TypeError"),
             Passed,
             "",
         ),
         (
+            "a wrapper of it",
             healthy().check(passing(), error("TypeError: x") + &wrapper()).allow("TypeError"),
             Passed,
             "",
         ),
-        (boots(error("TypeError: bad") + &worker("bad")).allow("TypeError"), Passed, ""),
         (
+            "a worker that quotes it",
+            boots(error("TypeError: bad") + &worker("bad")).allow("TypeError"),
+            Passed,
+            "",
+        ),
+        (
+            "a second error",
             boots(error("TypeError: bad") + &error("EOFError: no input")).allow("TypeError"),
             Failed,
             "EOFError",
         ),
         (
+            "a worker with another cause",
             healthy()
                 .check(passing(), error("TypeError: bad") + &worker("no memory"))
                 .allow("TypeError"),
             Failed,
             "no memory",
         ),
-        (boots(under_cuda_fault()).allow("TypeError"), Failed, "CUDA error: x"),
-        (boots(under_cuda_fault()).allow("TypeError").allow("CUDA error"), Passed, ""),
-        (boots(error("TypeError: x") + &wrapper()), Failed, "TypeError"),
         (
+            "a CUDA fault above it",
+            boots(under_cuda_fault()).allow("TypeError"),
+            Failed,
+            "CUDA error: x",
+        ),
+        (
+            "both it and the CUDA fault",
+            boots(under_cuda_fault()).allow("TypeError").allow("CUDA error"),
+            Passed,
+            "",
+        ),
+        ("a wrapper and no allow", boots(error("TypeError: x") + &wrapper()), Failed, "TypeError"),
+        (
+            "a wrapper in a later section",
             boots(error("TypeError: x")).check(passing(), wrapper()).allow("TypeError"),
             Failed,
             "EngineGenerateError",
         ),
-        (boots(error(CUDA)).allow("RuntimeError"), Failed, "CUDA error"),
-        (boots(error(CUDA)).allow("error"), Failed, "CUDA error"),
-        (boots(error(CUDA)).allow("CUDA error"), Passed, ""),
-        (boots(error(CUDA)).allow("was encountered"), Passed, ""),
+        ("a CUDA fault's class", boots(error(CUDA)).allow("RuntimeError"), Failed, "CUDA error"),
+        ("a vague word", boots(error(CUDA)).allow("error"), Failed, "CUDA error"),
+        ("a CUDA fault by name", boots(error(CUDA)).allow("CUDA error"), Passed, ""),
+        ("a CUDA fault by its end", boots(error(CUDA)).allow("was encountered"), Passed, ""),
         (
+            "the words before a CUDA fault",
             boots(error("RuntimeError: in the loader: CUDA error: x")).allow("in the loader"),
             Failed,
             "CUDA error",
         ),
-        (boots(flood).allow("Skipping weight"), Passed, ""),
+        ("a flood", boots(flood).allow("Skipping weight"), Passed, ""),
         (
+            "the failed check itself",
             healthy().check(failing(CheckFailure::Error), error("KeyError: 1")).allow("KeyError"),
             Failed,
             "check 2",
@@ -247,25 +372,61 @@ fn an_expected_refusal_covers_only_the_error_that_refused() {
     };
     let too_long = || error("OverflowError: the prompt is too long");
     assert_rows([
-        (refusing(too_long()), Passed, ""),
-        (refusing(bad_request("ValueError: other words")), Passed, ""),
-        (refusing(bad_request("NameError: other words")), Failed, "NameError"),
-        (refusing(error("ValueError: other words")), Failed, "other words"),
-        (refusing(line("ERROR", "Error with model: 'the prompt is too long'")), Passed, ""),
-        (refusing(line("ERROR", "Failed to free a cache")), Failed, "Failed to free"),
-        (refusing(chained("OverflowError: x", "ValueError: the prompt is too long")), Passed, ""),
-        (boots("").check(refused("'role'"), error("KeyError: 'role'")), Passed, ""),
-        (boots("").check(refused("role is missing"), error("KeyError: role")), Failed, "KeyError"),
-        (refusing(error("KeyError: 1")), Failed, "KeyError"),
-        (refusing(error("FileNotFoundError: x")), Failed, "FileNotFoundError"),
-        (refusing(bad_request("ValueError: CUDA error: x")), Failed, "CUDA error"),
-        (refusing(bad_request("ValueError: other words") + &too_long()), Failed, "other words"),
+        ("the same words", refusing(too_long()), Passed, ""),
+        ("a bad request", refusing(bad_request("ValueError: other words")), Passed, ""),
         (
+            "a bug while preprocessing",
+            refusing(bad_request("NameError: other words")),
+            Failed,
+            "NameError",
+        ),
+        ("other words", refusing(error("ValueError: other words")), Failed, "other words"),
+        (
+            "a line that quotes it",
+            refusing(line("ERROR", "Error with model: 'the prompt is too long'")),
+            Passed,
+            "",
+        ),
+        (
+            "another line",
+            refusing(line("ERROR", "Failed to free a cache")),
+            Failed,
+            "Failed to free",
+        ),
+        (
+            "a chain that ends in it",
+            refusing(chained("OverflowError: x", "ValueError: the prompt is too long")),
+            Passed,
+            "",
+        ),
+        (
+            "a key that the reply names",
+            boots("").check(refused("'role'"), error("KeyError: 'role'")),
+            Passed,
+            "",
+        ),
+        (
+            "a key that only looks alike",
+            boots("").check(refused("role is missing"), error("KeyError: role")),
+            Failed,
+            "KeyError",
+        ),
+        ("another key", refusing(error("KeyError: 1")), Failed, "KeyError"),
+        ("a missing file", refusing(error("FileNotFoundError: x")), Failed, "FileNotFoundError"),
+        ("a CUDA fault", refusing(bad_request("ValueError: CUDA error: x")), Failed, "CUDA error"),
+        (
+            "two errors",
+            refusing(bad_request("ValueError: other words") + &too_long()),
+            Failed,
+            "other words",
+        ),
+        (
+            "a chain that goes on",
             refusing(chained("ValueError: the prompt is too long", "NameError: y")),
             Failed,
             "NameError",
         ),
-        (refusing(String::new()).check(passing(), too_long()), Failed, "check 2"),
+        ("a later check", refusing(String::new()).check(passing(), too_long()), Failed, "check 2"),
     ]);
 }
 
@@ -281,19 +442,31 @@ fn a_known_failure_covers_its_cause_and_what_follows_from_it() {
         )
     };
     let rows = [
-        (healthy(), Fixed, "the known failure is gone: TypeError"),
-        (dead(), KnownFailure, "TypeError: x (at boot)"),
-        (dead().then(STALLED).with(|run| log_of(run).shows_start = false), Failed, "stalled"),
-        (dies_at_boot(fatal("ValueError: y")), Failed, "ValueError"),
-        (dies_at_boot(error("NameError: y") + &fatal("TypeError: x")), Failed, "NameError"),
-        (boots(known()), KnownFailure, "TypeError"),
-        (boots(known() + &error("NameError: y")), Failed, "NameError"),
+        ("it is gone", healthy(), Fixed, "the known failure is gone: TypeError"),
+        ("it kills the boot", dead(), KnownFailure, "TypeError: x (at boot)"),
         (
+            "a stall after it",
+            dead().then(STALLED).with(|run| log_of(run).shows_start = false),
+            Failed,
+            "stalled",
+        ),
+        ("another fatal error", dies_at_boot(fatal("ValueError: y")), Failed, "ValueError"),
+        (
+            "another error before it",
+            dies_at_boot(error("NameError: y") + &fatal("TypeError: x")),
+            Failed,
+            "NameError",
+        ),
+        ("it is survived", boots(known()), KnownFailure, "TypeError"),
+        ("another error after it", boots(known() + &error("NameError: y")), Failed, "NameError"),
+        (
+            "a wrapper of it",
             healthy().check(passing(), known() + &error("EngineGenerateError: see above")),
             KnownFailure,
             "TypeError",
         ),
         (
+            "unreachable after it",
             healthy()
                 .check(passing(), known())
                 .then(ServerFailure::Unreachable("timed out".into())),
@@ -301,34 +474,59 @@ fn a_known_failure_covers_its_cause_and_what_follows_from_it() {
             "timed out",
         ),
         (
+            "a CUDA fault in the reply",
             healthy()
                 .check(CheckResult { problem: Some(CUDA.into()), ..failing(Http500) }, known()),
             Failed,
             "CUDA error",
         ),
-        (boots(chained("TypeError: x", "NameError: y")), Failed, "NameError"),
-        (boots(error("TypeError: CUDA error: x")), Failed, "CUDA error"),
-        (healthy().check(failing(Http500), known()), KnownFailure, "TypeError"),
-        (healthy().check(failing(WrongAnswer), known()), Failed, "WrongAnswer"),
-        (healthy().check(failing(TimedOut), known()), Failed, "TimedOut"),
-        (healthy().check(failing(TimedOut), known()).then(ServerFailure::Frozen), Failed, "frozen"),
         (
+            "a chain that goes on",
+            boots(chained("TypeError: x", "NameError: y")),
+            Failed,
+            "NameError",
+        ),
+        (
+            "a CUDA fault of its class",
+            boots(error("TypeError: CUDA error: x")),
+            Failed,
+            "CUDA error",
+        ),
+        ("its HTTP 500", healthy().check(failing(Http500), known()), KnownFailure, "TypeError"),
+        (
+            "a wrong answer beside it",
+            healthy().check(failing(WrongAnswer), known()),
+            Failed,
+            "WrongAnswer",
+        ),
+        ("a time-out beside it", healthy().check(failing(TimedOut), known()), Failed, "TimedOut"),
+        (
+            "a freeze beside it",
+            healthy().check(failing(TimedOut), known()).then(ServerFailure::Frozen),
+            Failed,
+            "frozen",
+        ),
+        (
+            "ill health after it",
             healthy().check(passing(), known()).then(ServerFailure::Unhealthy("500".into())),
             KnownFailure,
             "TypeError",
         ),
-        (boots(known()).check(failing(Http500), ""), Failed, "check 1"),
+        ("HTTP 500 long after it", boots(known()).check(failing(Http500), ""), Failed, "check 1"),
         (
+            "HTTP 500 as the engine dies",
             healthy().check(failing(Http500), died()).then(ServerFailure::EngineDead),
             KnownFailure,
             "TypeError",
         ),
         (
+            "a time-out as the engine dies",
             healthy().check(failing(TimedOut), died()).then(ServerFailure::EngineDead),
             KnownFailure,
             "TypeError",
         ),
         (
+            "HTTP 500 before it",
             boots("")
                 .check(failing(Http500), "")
                 .check(failing(Http500), died())
@@ -336,42 +534,72 @@ fn a_known_failure_covers_its_cause_and_what_follows_from_it() {
             Failed,
             "check 1",
         ),
-        (boots(known()).locked(), KnownFailure, "TypeError"),
+        ("no snapshot under --locked", boots(known()).locked(), KnownFailure, "TypeError"),
     ];
-    assert_rows(rows.map(|(scene, status, reason)| (scene.known("TypeError"), status, reason)));
+    assert_rows(
+        rows.map(|(name, scene, status, reason)| (name, scene.known("TypeError"), status, reason)),
+    );
 }
 
 #[test]
-fn a_warm_up_is_held_against_its_snapshot() {
+fn a_warm_up_is_compared_with_its_snapshot() {
     let length = |tokens: u32| line("INFO", &format!("Using max model len {tokens}"));
     let slow = || line("WARNING", "Slow kernel");
     let cold = || boots(kv(1000, "cold"));
     assert_rows([
-        (healthy().locked(), Changed, "no snapshot"),
-        (healthy().locked().after(healthy()), Passed, "matches its snapshot"),
-        (boots(length(224)).after(boots(length(448))), Changed, "max_model_len: 448 -> 224"),
-        (boots("").after(boots(length(448))), Changed, "(not logged)"),
-        (boots(length(448)).after(healthy()), Passed, ""),
-        (boots(slow()).after(healthy()), Changed, "new warning: Slow kernel"),
-        (boots(slow() + &length(2)).after(boots(length(4))), Changed, "(and 1 more change)"),
-        (boots(slow()).after(healthy()).reporting_warnings(), Passed, ""),
-        (boots(slow()).after(healthy()).allow("Slow"), Passed, ""),
-        (healthy().after(boots(slow())), Passed, ""),
+        ("no snapshot under --locked", healthy().locked(), Changed, "no snapshot"),
+        ("the same", healthy().locked().after(healthy()), Passed, "matches its snapshot"),
         (
+            "another setting",
+            boots(length(224)).after(boots(length(448))),
+            Changed,
+            "max_model_len: 448 -> 224",
+        ),
+        ("a setting that vanished", boots("").after(boots(length(448))), Changed, "(not logged)"),
+        ("a newly logged setting", boots(length(448)).after(healthy()), Passed, ""),
+        ("a new warning", boots(slow()).after(healthy()), Changed, "new warning: Slow kernel"),
+        (
+            "two changes",
+            boots(slow() + &length(2)).after(boots(length(4))),
+            Changed,
+            "(and 1 more change)",
+        ),
+        ("a reported warning", boots(slow()).after(healthy()).reporting_warnings(), Passed, ""),
+        ("an allowed warning", boots(slow()).after(healthy()).allow("Slow"), Passed, ""),
+        ("a warning that is gone", healthy().after(boots(slow())), Passed, ""),
+        (
+            "an error that the snapshot holds",
             boots(error("KeyError: 1")).after(boots(error("KeyError: 1")).allow("KeyError")),
             Failed,
             "KeyError",
         ),
         (
+            "a warning beside a known failure",
             boots(error("KeyError: 1") + &slow()).after(healthy()).known("KeyError"),
             Changed,
             "Slow kernel",
         ),
-        (boots(kv(900, "cold")).after(cold()), Passed, "matches its snapshot"),
-        (boots(kv(899, "cold")).after(cold()), Changed, "1000 -> 899"),
-        (boots(kv(100, "warm")).after(cold()).locked(), Passed, "KV capacity not checked"),
-        (boots("").after(cold()), Passed, "KV capacity not checked"),
         (
+            "KV cache at the tolerance",
+            boots(kv(900, "cold")).after(cold()),
+            Passed,
+            "matches its snapshot",
+        ),
+        (
+            "KV cache beyond the tolerance",
+            boots(kv(899, "cold")).after(cold()),
+            Changed,
+            "1000 -> 899",
+        ),
+        (
+            "another state of the compile cache",
+            boots(kv(100, "warm")).after(cold()).locked(),
+            Passed,
+            "KV capacity not checked",
+        ),
+        ("no KV cache in the log", boots("").after(cold()), Passed, "KV capacity not checked"),
+        (
+            "an earlier state of the compile cache",
             boots(kv(100, "cold")).after(boots(kv(1800, "warm")).after(cold())),
             Changed,
             "1000 -> 100",
@@ -386,20 +614,37 @@ fn masking_changes_no_status_and_no_secret_is_stored() {
     let masked_problem =
         CheckResult { problem: Some("no *** here".into()), ..failing(CheckFailure::WrongAnswer) };
     assert_rows([
-        (boots(error("TypeError: x")).secret("Traceback"), Failed, "TypeError"),
-        (healthy().secret("API server version"), Passed, ""),
-        (boots(error("TypeError: tokenizer")).allow("tokenizer").secret("tokenizer"), Passed, ""),
         (
+            "a masked traceback",
+            boots(error("TypeError: x")).secret("Traceback"),
+            Failed,
+            "TypeError",
+        ),
+        ("a masked banner", healthy().secret("API server version"), Passed, ""),
+        (
+            "a masked allow",
+            boots(error("TypeError: tokenizer")).allow("tokenizer").secret("tokenizer"),
+            Passed,
+            "",
+        ),
+        (
+            "a masked known failure",
             boots("").check(masked_problem, "").known("tokenizer").secret("tokenizer"),
             KnownFailure,
             "",
         ),
         (
+            "a known warning",
             warning("marlin-fp8").after(warning("marlin-fp8")).secret("marlin-fp8"),
             Passed,
             "matches",
         ),
-        (warning("marlin-fp8").after(healthy()).secret("marlin-fp8"), Changed, "***"),
+        (
+            "a new warning",
+            warning("marlin-fp8").after(healthy()).secret("marlin-fp8"),
+            Changed,
+            "***",
+        ),
     ]);
     let secret = "k3y-0123456789abcdef0123456789abcdef-end";
     let long = format!("TypeError: {} {secret}", "x".repeat(375));
@@ -416,19 +661,23 @@ fn only_a_warm_up_without_an_unexpected_error_leaves_a_candidate() {
         run.session_error = Some("another model".into());
     };
     let table = [
-        (healthy().check(failing(CheckFailure::WrongAnswer), ""), true),
-        (healthy().with(|run| run.session_error = Some("HTTP 401".into())), true),
-        (boots(error("KeyError: 1")).known("KeyError"), true),
-        (boots(error("KeyError: 1")), false),
-        (healthy().with(|run| log_of(run).shows_start = false), false),
-        (healthy().with(wrong_model), false),
-        (dies_at_boot(String::new()), false),
+        ("a wrong answer", healthy().check(failing(CheckFailure::WrongAnswer), ""), true),
+        ("no session", healthy().with(|run| run.session_error = Some("HTTP 401".into())), true),
+        ("a known error", boots(error("KeyError: 1")).known("KeyError"), true),
+        ("an unexpected error", boots(error("KeyError: 1")), false),
+        ("a log that ends early", healthy().with(|run| log_of(run).shows_start = false), false),
+        ("another model's server", healthy().with(wrong_model), false),
+        ("a failed boot", dies_at_boot(String::new()), false),
     ];
-    for (number, (scene, leaves_one)) in (1..).zip(table) {
+    for (name, scene, leaves_one) in table {
         let JudgedCase { result, candidate, .. } = scene.judge();
         let is_offered = result.snapshot.is_some_and(|snapshot| snapshot.candidate);
-        assert_eq!((candidate.is_some(), is_offered), (leaves_one, leaves_one), "row {number}");
+        assert_eq!((candidate.is_some(), is_offered), (leaves_one, leaves_one), "{name}");
     }
+}
+
+fn not_checked(scene: &Scene) -> Vec<String> {
+    model::not_checked(&scene.judge().result.claims).map(|claim| claim.name.clone()).collect()
 }
 
 #[test]
@@ -462,10 +711,9 @@ fn what_could_not_be_told_is_listed() {
     ];
     for (mut scene, subjects) in table {
         scene.expectations.has_load = true;
-        let gaps = scene.judge().result.not_checked;
-        assert_eq!(Vec::from_iter(gaps.iter().map(|gap| gap.what.as_str())), subjects);
+        assert_eq!(not_checked(&scene), subjects);
     }
-    assert_eq!(accepted(healthy()).judge().result.not_checked[0].what, "speed");
+    assert_eq!(not_checked(&accepted(healthy())), ["speed"]);
 }
 
 #[test]

@@ -7,7 +7,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::{Value, json};
 
 use crate::support::json::{items, text};
-use crate::{BaselineFile, CaseComparison, CaseResult, Claim, Outcome, Subject, not_checked};
+use crate::support::text::one_line;
+use crate::{
+    BaselineFile, CaseComparison, CaseResult, Claim, Fault, Outcome, Subject, not_checked,
+};
 
 /// What a snapshot's `changes` call each kind of claim, and whether it has an old and a new value.
 const CHANGE_KINDS: [(&str, Subject, bool, bool); 8] = [
@@ -117,6 +120,10 @@ fn upgrade_result(result: &mut CaseResult, json: &Value) {
         result.claims.push(Claim { baseline: Some(BaselineFile::Answers), ..claim });
     }
     result.claims.extend(items(&json["not_checked"]).map(upgrade_not_checked));
+    // The reason began with the fault that it was about.
+    let is_told =
+        |it: &Fault| result.reason.starts_with(one_line(&it.text(), 200).trim_end_matches('.'));
+    result.cause = result.faults.iter().position(is_told).unwrap_or(0);
     for check in &mut result.checks {
         let only_reads = check.curl.as_ref().is_some_and(|curl| !curl.contains("/v1/"))
             || check.name.starts_with("GET ");

@@ -45,7 +45,7 @@ fn a_missing_baseline_is_never_red_and_a_damaged_one_stops_the_run() {
     for (text, complaint) in [
         (whole.replace("{\"end\":true}\n", ""), "its end is missing"),
         (whole.replace("{\"answer\"", "<<<<<<< HEAD\n{\"answer\""), "is damaged"),
-        (whole.replace("answers\":1", "answers\":2"), "upgrade warmcheck"),
+        (whole.replace("answers\":2", "answers\":3"), "upgrade warmcheck"),
     ] {
         project.write(BASELINE, text);
         project.run("").exits(2).says("a@cpu.answers.jsonl").says(complaint);
@@ -57,16 +57,29 @@ fn a_missing_baseline_is_never_red_and_a_damaged_one_stops_the_run() {
 }
 
 #[test]
-fn a_tipped_token_is_never_red() {
+fn a_token_that_flips_at_a_near_tie_is_never_red() {
     let project = accepted(CHAT, &[("RUNNER_UP", "A=0.1")]);
-    let tipped = ("ANSWER", " A city named Paris.");
-    night(&project, &[tipped, ("RUNNER_UP", "The=0.1")])
+    let flipped = ("ANSWER", " A capital of France is Paris.");
+    night(&project, &[flipped, ("RUNNER_UP", "The=0.1")])
         .exits(0)
-        .says("tipped by numeric noise")
+        .says("flipped at a near tie")
+        .never_says("answer changes")
         .never_says("to review");
-    night(&project, &[tipped, ("RUNNER_UP", "The=4")]).exits(1);
-    // The first two answers are the check's own and the one with logprobs.
-    night(&project, &[("ANSWERS", &[NOT_PARIS, NOT_PARIS, NOT_PARIS, PARIS].join("|"))]).exits(0);
+    night(&project, &[flipped, ("RUNNER_UP", "The=4")]).exits(1);
+    // The stand-in cannot score what follows the tie.
+    night(&project, &[("ANSWER", " A city named Paris."), ("RUNNER_UP", "The=0.1")])
+        .exits(0)
+        .says("not checked: answer changes of capital")
+        .never_says("to review");
+}
+
+#[test]
+fn a_wrong_answer_still_counts_after_a_right_one() {
+    let project = accepted(CHAT, &[]);
+    for answers in [[NOT_PARIS, PARIS], [PARIS, NOT_PARIS]] {
+        night(&project, &[("ANSWERS", &answers.join("|"))]).exits(1);
+        project.expect("a", "failed", "the same request got another answer");
+    }
 }
 
 #[test]
@@ -120,22 +133,26 @@ fn a_renamed_field_is_a_change_and_an_added_one_is_not() {
 }
 
 #[test]
-fn speech_is_judged_by_its_normalised_words() {
+fn speech_is_compared_word_by_word_as_it_is_written() {
     let project = accepted(&format!("{TRANSCRIBE}max_wer = 0.5"), &[]);
-    night(&project, &[("ANSWER", "HE WAS NOT AN ILL DISPOSED YOUNG MAN!")]).exits(0);
-    let misheard = "he was not an ill disposed young woman";
-    night(&project, &[("ANSWERS", &format!("{misheard}|he was not an ill disposed young man"))])
-        .exits(0);
+    night(&project, &[("ANSWER", "HE WAS NOT AN ILL DISPOSED YOUNG MAN!")]).exits(1);
+    assert_eq!(project.expect("a", "changed", "other words")["checks"][0]["wer"], 0.0);
+    let (heard, misheard) =
+        (" He was not an ill-disposed young man.", " He was not an ill-disposed young woman.");
+    night(&project, &[("ANSWERS", &format!("{misheard}|{heard}"))])
+        .exits(0)
+        .says("only some attempts differ");
     night(&project, &[("ANSWER", misheard)]).exits(1).leads_with("12.5% of the words differ");
     project.settings("[compare]\nwer = 0.2");
-    night(&project, &[("ANSWER", misheard)]).exits(0);
+    night(&project, &[("ANSWER", misheard)]).exits(0).says("young woman");
 }
 
 #[test]
 fn vectors_and_rankings_may_move_only_by_noise() {
     let project = accepted(&format!("{EMBED}{RERANK}"), &[]);
     night(&project, &[("VECTOR_NOISE", "0.003")]).exits(0).never_says("to review");
-    night(&project, &[("FAULT", "mixes-up-batch")]).exits(1).leads_with("2 of 2 vectors moved");
+    night(&project, &[("FAULT", "mixes-up-batch")]).exits(1);
+    project.expect("a", "failed", "(and 1 other input): the same request got another answer");
     project.case("a", format!("args = '--pooler-config x'\n{EMBED}{RERANK}"));
     night(&project, &[])
         .exits(1)
@@ -145,12 +162,13 @@ fn vectors_and_rankings_may_move_only_by_noise() {
 }
 
 #[test]
-fn a_changed_question_is_not_held_against_the_old_answer() {
+fn a_changed_question_is_not_compared_with_the_old_answer() {
     let project = accepted(CHAT, &[]);
     project.case("a", CHAT.replace("Capital?", "Which is not the capital?"));
     night(&project, &[("ANSWER", NOT_PARIS)])
         .exits(0)
-        .says("the baseline lacks 1 answer of capital");
+        .says("not checked: answer changes of capital")
+        .says("lacks 1 answer; `accept`");
 }
 
 #[test]
@@ -161,9 +179,7 @@ fn an_edit_that_renames_a_check_keeps_its_earlier_answers() {
     let edited =
         EMBED.replace("['first", "['new', 'first") + "[[chat]]\nprompts = ['b']\n" + prompts;
     project.case("a", &edited);
-    night(&project, &[]).exits(0).says("the baseline lacks 1 answer");
-    // The second answer differs, and comes right when it is asked for again.
-    night(&project, &[("ANSWERS", &[PARIS, NOT_PARIS, PARIS].join("|"))]).exits(0);
+    night(&project, &[]).exits(0).says("record lacks 1 answer");
     night(&project, &[("ANSWER", NOT_PARIS)]).exits(1).leads_with("to chat prompts #2");
     project.case("a", format!("args = '--pooler-config x'\n{edited}"));
     night(&project, &[]).exits(1).leads_with("2 of 2 vectors moved");
@@ -173,19 +189,16 @@ fn an_edit_that_renames_a_check_keeps_its_earlier_answers() {
 #[test]
 fn code_that_lost_its_line_breaks_is_another_answer() {
     let project = accepted(CHAT, &[("ANSWER", "if Paris:\n    go()")]);
-    night(&project, &[("ANSWER", "if Paris:\n    go()\n")]).exits(0);
+    night(&project, &[("ANSWER", "if Paris:\n    go()\n")]).exits(1).leads_with("go()\\n");
     night(&project, &[("ANSWER", "if Paris: go()")]).exits(1).leads_with("other spaces");
 }
 
 #[test]
-fn answers_that_are_right_only_when_asked_alone_are_not_called_the_same() {
+fn answers_that_are_right_only_when_asked_again_fail() {
     let project = accepted("[[chat]]\nprompts = ['a', 'b', 'c']\nconcurrency = 1", &[]);
     let answers = [NOT_PARIS, NOT_PARIS, NOT_PARIS, PARIS].join("|");
-    night(&project, &[("ANSWERS", &answers)])
-        .exits(0)
-        .says("not checked: answer changes")
-        .says("3 of 3 answers differed at first")
-        .never_says("to review");
+    night(&project, &[("ANSWERS", &answers)]).exits(1).never_says("to review");
+    project.expect("a", "failed", "(and 2 other prompts): the same request got another answer");
 }
 
 #[test]
@@ -211,8 +224,8 @@ fn many_prompts_are_one_check_with_a_share_that_must_stay() {
     project.case("a", case("min_same = 0.95"));
     night(&project, &[]).exits(0);
     project.warmcheck("accept").exits(0);
-    // The last prompt gets another answer, however often it is asked.
-    let last_differs = [vec![PARIS; 19], vec![NOT_PARIS]].concat().join("|");
+    // The last prompt gets another answer, both times that it is asked.
+    let last_differs = [vec![PARIS; 19], vec![NOT_PARIS]].concat().repeat(2).join("|");
     night(&project, &[("ANSWERS", &last_differs)]).exits(0).says("19 of 20 answers the same");
     project.case("a", case(""));
     night(&project, &[("ANSWERS", &last_differs)])

@@ -190,13 +190,16 @@ fn the_reproducing_script_sends_the_very_same_requests() {
     let files = project.files_in("out");
     assert!(files.iter().all(|(_, text)| !text.contains(KEY)));
 
+    let sent_by_run = requests(&project).len();
     let (script, _) = files.iter().find(|(path, _)| path.ends_with("reproduce.sh")).unwrap();
     let ran = crate::support::Ran::from(project.program(script).output().unwrap()).exits(0);
     ran.says("Blue and red.").never_says("Unauthorized");
     let mut sent: Vec<Value> =
         requests(&project).iter().map(|request| request["fields"].clone()).collect();
-    // The request for logprobs is warmcheck's own, and no part of the check.
-    sent.retain(|fields| fields["logprobs"].is_null());
-    assert_eq!(sent.len(), 10);
-    assert!(sent[..5] == sent[5..]);
+    let sent_by_script = sent.split_off(sent_by_run);
+    // The repeats and the request for logprobs are warmcheck's own, and no part of the check.
+    let mut seen = std::collections::HashSet::new();
+    sent.retain(|fields| fields["logprobs"].is_null() && seen.insert(fields.to_string()));
+    assert_eq!(sent.len(), 5);
+    assert!(sent == sent_by_script);
 }

@@ -74,19 +74,19 @@ fn a_newer_format_says_to_upgrade() {
 }
 
 #[test]
-fn answers_of_format_1_are_still_held_against_the_same_requests() {
+fn answers_of_format_1_are_still_compared_for_the_same_requests() {
     let mut project = with_fixtures("answers-1");
     let stand_in = format!("\n[engines.stand-in]\n{}", crate::support::stand_in_command());
     project.write("cases/warmcheck.toml", project.read("cases/warmcheck.toml") + &stand_in);
     // The stand-in answers otherwise, which shows only if each request is still recognised.
     project.write("cases/speech.toml", project.read("cases/speech.toml") + "max_wer = 1\n");
     project.env("SAMPLES", "../audio-samples").env("STAND_IN_ANSWER", "he was not");
-    project.run("--engine stand-in --no-locked").exits(1).never_says("not checked: answer changes");
+    project.run("--engine stand-in --no-locked").exits(1).never_says("request was another");
     for (case, change) in [
-        ("chat", "of 12 prompts"),
+        ("chat", "12 of 12 prompts"),
         ("embeddings", "6 of 6 vectors moved"),
         ("rerank", "another ranking"),
-        ("speech", "of the words differ"),
+        ("speech", "in 5 of 5 clips"),
     ] {
         let result = project.result(case);
         let changes = result["answer_baseline"]["changes"].to_string();

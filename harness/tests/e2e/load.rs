@@ -194,7 +194,7 @@ fn a_failed_request_a_wrong_answer_or_a_logged_error_fails_the_load() {
         ("FAULT = 'stream-error'", plain, "at concurrency 16: the server sent an error frame"),
         ("FAULT = 'stream-cut'", plain, "without [DONE]"),
         ("FAULT = 'error-under-200'", plain, "an error under HTTP 200"),
-        ("FAULT = 'garbage'", "[[load]]\napi = 'embeddings'\nrequests = 40", "no usable vector"),
+        ("FAULT = 'garbage'", "[[load]]\napi = 'embeddings'\nrequests = 40", "a vector is missing"),
         (
             "REQUEST_LOG = 'ERROR 01-02 03:04:05 [core.py:1] the scheduler lost a request'",
             plain,

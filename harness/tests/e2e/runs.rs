@@ -88,7 +88,7 @@ fn a_killed_comparison_leaves_no_stale_verdict_and_clean_finds_its_scratch() {
     project.write("tmp/someone-elses", "");
     project.env("TMPDIR", project.path("tmp"));
     let line = "compare stand-in stand-in --out out";
-    project.case("a", "").warmcheck(line).exits(0);
+    project.case("a", TRANSCRIBE).warmcheck(line).exits(0);
     let comparing = project.env("STAND_IN_FAULT", "hang-at-boot").start(line);
     eventually("the third boot", || (project.boots().len() == 3).then_some(()));
     project.warmcheck("clean").exits(0).says("nothing to remove");
@@ -102,7 +102,8 @@ fn a_killed_comparison_leaves_no_stale_verdict_and_clean_finds_its_scratch() {
 #[test]
 fn the_case_that_took_longest_goes_first() {
     let project = Project::new();
-    project.case("a", "model = 'quick'").case("b", "model = 'slow'\nenv.STAND_IN_BOOT_SECONDS = 3");
+    project.case("a", format!("model = 'quick'\n{TRANSCRIBE}"));
+    project.case("b", format!("model = 'slow'\nenv.STAND_IN_BOOT_SECONDS = 3\n{TRANSCRIBE}"));
     project.run("").exits(0);
     project.run("").exits(0);
     project.warmcheck("compare stand-in stand-in").exits(0);

@@ -14,7 +14,8 @@ fn compared_fleet() -> Project {
     let mut project = Project::new();
     project.settings("[variants.next]\nset_args = '--seed 1'\n[variants.other]");
     project.case("all", format!("gpu.models = ['L40S', 'H200', 'RTX 5090']\n{TRANSCRIBE}"));
-    project.case("large", "gpu.models = ['H200']").case("any", "[gpu]").case("cpu", "");
+    project.case("large", format!("gpu.models = ['H200']\n{TRANSCRIBE}"));
+    project.case("any", format!("[gpu]\n{TRANSCRIBE}")).case("cpu", TRANSCRIBE);
     for (folder, gpu) in [("l40s", nvml::L40S), ("h200", nvml::H200), ("5090", nvml::RTX_5090)] {
         compare_on(&mut project, gpu, folder, "stand-in next");
     }

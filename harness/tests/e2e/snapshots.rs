@@ -204,14 +204,16 @@ fn kv_capacity_has_a_baseline_for_each_state_of_the_compile_cache() {
 
 #[test]
 fn accept_takes_only_what_the_latest_run_saw() {
-    let warns = format!("env.STAND_IN_BOOT_LOG = '{WARNING}'");
+    let warns = format!("env.STAND_IN_BOOT_LOG = '{WARNING}'\n{TRANSCRIBE}");
     for (later, flags) in
         [("env.STAND_IN_FAULT = 'crash-at-boot'", ""), ("model = './gone'", ""), ("", "--locked")]
     {
         let project = accepted();
         let sound = project.read(SNAPSHOT);
         project.case("a", &warns).warmcheck("run --out runs/1").exits(1);
-        project.case("a", later).warmcheck(&format!("run --out runs/2 {flags}"));
+        project
+            .case("a", format!("{later}\n{TRANSCRIBE}"))
+            .warmcheck(&format!("run --out runs/2 {flags}"));
         project.warmcheck("accept").exits(0).says("no snapshot is pending");
         project.warmcheck("accept --from runs").exits(0);
         assert_eq!(project.read(SNAPSHOT), sound);

@@ -34,14 +34,15 @@ fn compare_leads_with_its_conclusion_and_exits_by_it() {
     );
     let table = [
         ("good good", 0, "SAFE", "unchanged"),
-        ("good noisy", 0, "REVIEW", "changed"),
-        ("good noisy --fail-on changed", 1, "REVIEW", "changed"),
+        ("good noisy", 1, "REVIEW", "changed"),
+        ("good noisy --fail-on failed", 0, "REVIEW", "changed"),
         ("good dead", 1, "NOT SAFE", "regressed"),
         ("good small", 1, "NOT SAFE", "regressed"),
         ("good short", 1, "NOT SAFE", "regressed"),
         ("misheard refusing", 1, "NOT SAFE", "regressed"),
-        ("dead good", 0, "SAFE", "fixed"),
-        ("dead dead", 0, "REVIEW", "still_failing"),
+        ("misheard stand-in", 0, "SAFE", "fixed"),
+        ("dead good", 1, "REVIEW", "fixed"),
+        ("dead dead", 3, "NOT PROVEN", "still_failing"),
         ("misheard misheard", 3, "NOT PROVEN", "still_failing"),
         ("good image:absent", 3, "NOT PROVEN", "not_judged"),
     ];
@@ -69,14 +70,14 @@ fn a_slow_first_request_is_judged_only_after_repeats() {
 #[test]
 fn slower_steady_requests_are_a_regression_too() {
     let project = with_engines(&[("slow", "FIRST_REQUEST_SECONDS=0;REQUEST_SECONDS=2.5")]);
-    project.case("a", format!("{TRANSCRIBE}[[chat]]\nprompt = 'x'\nname = 'hello'"));
+    project.case("a", "[[chat]]\nprompt = 'x'\nname = 'hello'");
     project.warmcheck("compare stand-in slow").exits(1).leads_with("requests of hello");
 }
 
 #[test]
 fn compare_takes_a_shard_and_counts_skipped_cases_on_its_first_line() {
     let project = with_engines(&[]);
-    project.case("b", "").case("big", "[gpu]");
+    project.case("b", TRANSCRIBE).case("big", "[gpu]");
     project.warmcheck("compare stand-in stand-in").exits(0).leads_with("in 2 cases (1 skipped)");
     project.warmcheck("compare stand-in stand-in big").exits(4).leads_with("NOT PROVEN");
     let mut names = Vec::new();
@@ -97,7 +98,10 @@ fn two_stored_runs_are_compared_without_booting() {
     project.warmcheck("run --out monday").exits(0);
     project.warmcheck("run --out tuesday --engine dead").exits(1);
     project.warmcheck("compare monday tuesday").exits(1).leads_with("No available memory");
-    project.warmcheck("compare tuesday monday --suite nowhere").exits(0);
+    project
+        .warmcheck("compare tuesday monday --suite nowhere")
+        .exits(1)
+        .leads_with("OLD did not boot");
     project.warmcheck("compare monday tuesday --out monday").exits(2);
     assert_eq!(project.boots().len(), 2);
 }

@@ -48,7 +48,7 @@ fn a_model_swap_names_both_models_and_their_word_errors() {
 fn results_record_the_revision_that_the_hub_cache_holds() {
     let project = with_variants(
         "[variants.next]\nmodel = '../hub/snapshots/1111111111111111111111111111111111111111'",
-        "args = '--revision v2'",
+        &format!("args = '--revision v2'\n{EMBED}"),
     );
     project.write(&format!("hub/snapshots/{}/config.json", "1".repeat(40)), "{}");
     project
@@ -101,7 +101,7 @@ fn a_variant_that_would_change_nothing_or_the_wrong_thing_is_refused() {
 fn a_stored_run_is_compared_with_an_engine_on_either_side() {
     let project = with_variants("[variants.cls]\nset_args = '--pooler-config CLS'", EMBED);
     project.warmcheck("run --out monday").exits(0);
-    project.warmcheck("compare monday production").exits(0).leads_with("SAFE");
+    project.warmcheck("compare monday production").exits(1).leads_with("two names for one setup");
     project.warmcheck("compare monday cls").exits(1).leads_with("vector moved");
     project.warmcheck("compare cls monday").exits(1).says("CLS -> not set");
     project.warmcheck("compare monday cls --out monday").exits(2);

@@ -379,7 +379,10 @@ fn a_pre_upgrade_ends_in_one_verdict_and_only_safe_is_green() {
     assert!(actions.repository.files_in("").iter().all(|(path, _)| !path.ends_with("injected")));
 
     let warning = "env.STAND_IN_BOOT_LOG = 'WARNING 01-01 00:00:00 [x.py:1] Slow kernel'";
-    for (variant, expected) in [(warning, (false, "REVIEW".into())), ("", (true, "SAFE".into()))] {
+    let harmless = "set_args = '--seed 1'";
+    for (variant, expected) in
+        [(warning, (false, "REVIEW".into())), (harmless, (true, "SAFE".into()))]
+    {
         actions.repository.settings(&format!("[variants.'{NEW}']\n{variant}"));
         actions.fan_out("compare", true);
         assert_eq!(verdict(&mut actions), expected);

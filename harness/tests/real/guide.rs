@@ -46,7 +46,9 @@ fn every_command_of_the_guide_succeeds() {
         for line in text.lines().filter_map(|line| line.strip_prefix(prompt)) {
             let ran = project.warmcheck(line);
             println!("$ warmcheck {line}\n{}", ran.stdout);
-            ran.exits(0);
+            // Two real releases differ in ways that the guide has its reader review.
+            let needs_review = ran.stdout.starts_with("REVIEW");
+            ran.exits(i32::from(needs_review));
             commands += 1;
         }
     }

@@ -66,9 +66,9 @@ def words(answer: str) -> list[str]:
 def scored(token: str) -> dict[str, Any]:
     """A token's entry among a reply's logprobs."""
     chosen = {"token": token, "logprob": -0.5}
-    word, _, lead = variable("RUNNER_UP").partition("=")
-    others = [{"token": f" {word}", "logprob": -0.5 - float(lead)}] if lead else []
-    return {**chosen, "top_logprobs": [chosen, *others]}
+    word, _, lead = variable("RUNNER_UP", "other=8").partition("=")
+    runner_up = {"token": f" {word}", "logprob": -0.5 - float(lead)}
+    return {**chosen, "top_logprobs": [chosen, runner_up]}
 
 
 def vector(text: str, pooling: str) -> list[float]:

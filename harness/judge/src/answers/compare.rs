@@ -93,12 +93,12 @@ pub fn diff(old: &CheckAnswers, new: &CheckAnswers, wer: f64) -> CheckDiff {
             count(new.unrepeated, "answer")
         ));
     }
-    if diff.unmatched > 0 {
-        diff.add_doubt(format!("the earlier record lacks {}", count(diff.unmatched, "answer")));
-    } else if old.request != new.request {
+    if old.request != new.request {
         diff.add_doubt("the earlier request was another".to_owned());
     } else if [old, new].iter().any(|it| it.answers.iter().all(|it| it.reply.is_none())) {
         diff.add_doubt("an earlier warmcheck recorded only a part of each reply".to_owned());
+    } else if diff.unmatched > 0 {
+        diff.add_doubt(format!("the earlier record lacks {}", count(diff.unmatched, "answer")));
     }
     if diff.claims.is_empty() && !pairs.is_empty() {
         let why = diff.summaries.first().map_or("the same reply", |it| &it.text);

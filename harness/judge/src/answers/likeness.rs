@@ -22,7 +22,7 @@ pub enum Likeness {
     Unscored(Vec<String>),
     /// This says how they differ, in words that follow a colon.
     Different(String),
-    /// The texts differ, and neither has logprobs.
+    /// The texts differ, and no logprobs say why.
     Unexplained,
 }
 
@@ -177,6 +177,10 @@ impl Evidence<'_> {
             }
             Tie::RuledOut => different(),
             _ if is_same => Likeness::Same,
+            // Only a runner-up can show a tie.
+            _ if old.tokens.iter().chain(&new.tokens).all(|it| it.2.len() < 2) => {
+                Likeness::Unexplained
+            }
             _ if old.confidence() - new.confidence() > MAX_LOSS_OF_CONFIDENCE => different(),
             _ => match self.after_tie(tie, old, new) {
                 // A client acts on a call, so another one needs proof that it is noise.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use model::support::text::short_excerpts;
 use model::{
-    AnswerChange, CaseComparison, CaseResult, CheckAnswers, CheckResult, Claim, Divergence,
-    Outcome, Subject,
+    AnswerChange, CaseComparison, CaseResult, CheckAnswers, CheckFailure, CheckResult, Claim,
+    Divergence, Outcome, Subject,
 };
 
 use crate::answers::{self, merge_attempts, shape};
@@ -26,16 +26,17 @@ pub fn answer_claims(
         let before = old[0].check(pair.map_or(&after.name, |(old, _)| &old.name));
         if let Some((old, new)) = pair {
             let diff = answers::diff(old, new, wer);
-            if diff.claims.is_empty() && after.passed && before.is_some_and(|it| !it.passed) {
-                let why = format!("only NEW answers {} rightly", after.name);
-                claims.push(Claim::new(Subject::Answer, &after.name, Outcome::Better, why));
-            }
             claims.extend(diff.claims);
             case.answers.extend(diff.examples);
             case.answer_summaries.extend(diff.summaries);
         }
         let Some(before) = before else { continue };
         let example = shown_texts(before, after);
+        // Where OLD gave no answer at all, NEW's has been compared with nothing.
+        if after.passed && before.failure().is_some_and(|it| it < CheckFailure::Error) {
+            let why = format!("only NEW passes {}", after.name);
+            claims.push(Claim::new(Subject::Answer, &after.name, Outcome::Better, why));
+        }
         if before.passed != after.passed {
             case.answers.extend(example);
         } else if pair.is_none() && after.passed && after.load.is_empty() {

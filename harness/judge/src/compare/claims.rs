@@ -128,8 +128,10 @@ fn log_claims(
     if faults.iter().any(|(_, fault)| fault.stage == FaultStage::Warmup) {
         claims.retain(|claim| claim.subject != Subject::Error || claim.new.is_none());
     }
-    claims
-        .extend(unread_facts(new_log).into_iter().filter(|it| !unread_facts(old_log).contains(it)));
+    let unread = [old_log, new_log].map(|log| unread_facts(log));
+    claims.extend(
+        unread.concat().into_iter().filter(|it| !unread.iter().all(|all| all.contains(it))),
+    );
     claims.extend(kv_capacity_doubt(&Snapshot::of(old_log), &Snapshot::of(new_log)));
     claims
 }

@@ -49,6 +49,7 @@ fn boot(step: LoadStep) -> CaseResult {
     let check = CheckResult {
         name: "load".into(),
         passed: true,
+        model_answered: true,
         load: vec![step],
         ..CheckResult::default()
     };
@@ -81,11 +82,12 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
         step
     }
     let same: Side = |_| step();
-    let rows: [(Side, Side, Conclusion, usize, &str); 21] = [
-        (same, same, Safe, 1, "passed on both"),
-        (same, |_| at_speed(1.5), Safe, 1, "passed on both"),
-        (same, |_| at_speed(0.93), Safe, 2, "passed on both"),
+    let rows: [(&str, Side, Side, Conclusion, usize, &str); 21] = [
+        ("the same", same, same, Safe, 1, "passed on both"),
+        ("faster", same, |_| at_speed(1.5), Safe, 1, "passed on both"),
+        ("within the tolerance", same, |_| at_speed(0.93), Safe, 2, "passed on both"),
         (
+            "over the tolerance",
             same,
             |_| at_speed(0.85),
             NotSafe,
@@ -93,17 +95,39 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
             "output tokens a second fell 15%: 800 -> 680 (load at concurrency 16; noise 0.0% over 2 boots a side)",
         ),
         // One slow boot is no regression, and no proof of none.
-        (same, |boot| at_speed(if boot == 0 { 0.3 } else { 1.0 }), Review, 5, "too noisy to tell"),
-        (same, |boot| at_speed([0.6, 1.3][boot % 2]), Review, 5, "too noisy to tell"),
-        // From 2 ms to 4 ms a request.
-        (|_| at_speed(1000.0), |_| at_speed(500.0), Safe, 2, "passed on both"),
-        (same, |_| slow_tail(200), NotSafe, 2, "p95 latency rose 200%"),
-        (same, |_| slow_tail(50), Safe, 1, "passed on both"),
-        (same, |_| leaking(200, 200), NotSafe, 2, "memory growth rose: 0 MB -> 200 MB"),
-        (same, |_| leaking(10, 200), Safe, 1, "passed on both"),
-        // Both fill a cache at 5 MB a request, and NEW gets further.
-        (|_| leaking(1000, 200), |_| leaking(2000, 400), Safe, 1, "passed on both"),
         (
+            "one slow boot",
+            same,
+            |boot| at_speed(if boot == 0 { 0.3 } else { 1.0 }),
+            Review,
+            5,
+            "too noisy to tell",
+        ),
+        (
+            "noisy boots",
+            same,
+            |boot| at_speed([0.6, 1.3][boot % 2]),
+            Review,
+            5,
+            "too noisy to tell",
+        ),
+        // From 2 ms to 4 ms a request.
+        ("under the floor", |_| at_speed(1000.0), |_| at_speed(500.0), Safe, 2, "passed on both"),
+        ("a slow tail", same, |_| slow_tail(200), NotSafe, 2, "p95 latency rose 200%"),
+        ("a tail of two requests", same, |_| slow_tail(50), Safe, 1, "passed on both"),
+        ("a leak", same, |_| leaking(200, 200), NotSafe, 2, "memory growth rose: 0 MB -> 200 MB"),
+        ("a small leak", same, |_| leaking(10, 200), Safe, 1, "passed on both"),
+        // Both fill a cache at 5 MB a request, and NEW gets further.
+        (
+            "a cache that fills",
+            |_| leaking(1000, 200),
+            |_| leaking(2000, 400),
+            Safe,
+            1,
+            "passed on both",
+        ),
+        (
+            "a busy machine",
             same,
             |_| LoadStep { speed_not_judged: Some("busy".into()), ..at_speed(0.1) },
             Review,
@@ -111,6 +135,7 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
             "speed (busy)",
         ),
         (
+            "a leak on a busy machine",
             |_| LoadStep { speed_not_judged: Some("busy".into()), ..step() },
             |_| leaking(200, 200),
             NotSafe,
@@ -118,6 +143,7 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
             "memory growth",
         ),
         (
+            "other lengths",
             same,
             |_| LoadStep {
                 output_tokens: Some(10.0),
@@ -129,6 +155,7 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
             "100 tokens on OLD and 10 on NEW",
         ),
         (
+            "another concurrency",
             same,
             |_| LoadStep { concurrency: Some(8), ..step() },
             Review,
@@ -136,6 +163,7 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
             "only OLD ran load at concurrency 16",
         ),
         (
+            "slower at a rate",
             |_| LoadStep { concurrency: None, rate: Some(5.0), ..step() },
             |_| LoadStep { concurrency: None, rate: Some(5.0), ..at_speed(0.5) },
             NotSafe,
@@ -143,13 +171,15 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
             "median latency rose 100%: 2.00 s -> 4.00 s (load at rate 5/s",
         ),
         (
+            "answers that end too soon",
             same,
             |_| LoadStep { output_tokens: Some(80.0), ..step() },
             NotSafe,
             1,
-            "answers end too soon: 80 tokens of 100",
+            "answers end too soon, despite ignore_eos: 100 tokens -> 80",
         ),
         (
+            "requests that stall",
             same,
             |_| LoadStep { mean_request_seconds: Some(2.6), ..step() },
             NotSafe,
@@ -157,18 +187,19 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
             "mean time a request rose 30%",
         ),
         (
+            "memory that rises unevenly",
             same,
             |_| LoadStep { memory_rise_bytes: Some(120_000_000), ..step() },
             Review,
             1,
             "1 MB on OLD and 120 MB on NEW",
         ),
-        (|_| at_speed(0.5), same, Safe, 1, "passed on both"),
+        ("OLD was slower", |_| at_speed(0.5), same, Safe, 1, "passed on both"),
     ];
-    for (number, (old, new, conclusion, boots, reason)) in rows.into_iter().enumerate() {
+    for (name, old, new, conclusion, boots, reason) in rows {
         let (found, used) = compare(old, new);
-        assert_eq!((found.conclusion, used), (conclusion, boots), "row {number}: {}", found.reason);
-        assert!(found.reason.contains(reason), "row {number}: {}", found.reason);
+        assert_eq!((found.conclusion, used), (conclusion, boots), "{name}: {}", found.reason);
+        assert!(found.reason.contains(reason), "{name}: {}", found.reason);
     }
 }
 

@@ -12,6 +12,8 @@ fn case(faults: &[(FaultStage, &str)]) -> CaseResult {
     let check = |name: &str| CheckResult {
         name: name.to_owned(),
         passed: !faults.contains(&(Check, name)),
+        model_answered: !faults.contains(&(Check, name)),
+        actual: Some("Paris".to_owned()),
         ..Default::default()
     };
     let fault = |&(stage, text): &(FaultStage, &str)| Fault {
@@ -42,6 +44,11 @@ fn log(change: impl FnOnce(&mut LogReport)) -> CaseResult {
 
 fn pair(old: CaseResult, new: CaseResult) -> CaseComparison {
     compare_case(&[old], &[new], &Tolerances::default())
+}
+
+/// Returns the lines on what differs, the worst first.
+fn differences(case: &CaseComparison) -> Vec<&str> {
+    case.claims.iter().filter(|it| it.is_a_difference()).map(|it| it.why.as_str()).collect()
 }
 
 fn compare(old: Vec<CaseResult>, new: Vec<CaseResult>) -> Comparison {
@@ -79,6 +86,13 @@ fn faults_decide_the_verdict_whatever_known_failure_says() {
 }
 
 #[test]
+fn an_old_that_does_not_boot_was_compared_with_nothing() {
+    let judged = pair(case(&[(Boot, "x")]), case(&[]));
+    assert_eq!(judged.conclusion, Conclusion::Review);
+    assert_eq!(judged.reason, "OLD did not boot, so nothing was compared: x");
+}
+
+#[test]
 fn the_reason_is_the_new_fault_and_not_the_one_both_share() {
     let judged = pair(case(&[(Warmup, "x")]), case(&[(Warmup, "x"), (Serving, "y")]));
     assert_eq!(judged.reason, "y");
@@ -106,10 +120,12 @@ fn a_check_that_old_never_ran_proves_nothing() {
 }
 
 #[test]
-fn a_crash_on_a_repeat_is_worse_unless_old_had_it_too() {
+fn a_crash_on_a_repeat_is_worse_and_still_counts_if_old_had_it_too() {
     let crashing = [case(&[]), case(&[(Boot, "x")])];
     assert_eq!(compare_case(&[case(&[])], &crashing, &Tolerances::default()).verdict, Regressed);
-    assert_eq!(compare_case(&crashing, &crashing, &Tolerances::default()).verdict, Unchanged);
+    let both = compare_case(&crashing, &crashing, &Tolerances::default());
+    assert_eq!((both.verdict, both.conclusion), (StillFailing, Conclusion::Review));
+    assert_eq!(both.reason, "x (on a repeated boot)");
 }
 
 #[test]
@@ -118,8 +134,8 @@ fn word_errors_are_held_to_their_tolerance() {
     assert_eq!(pair(wer(0.15), wer(0.2)).verdict, Unchanged);
     assert_eq!(pair(wer(0.1), wer(0.16)).reason, "word errors in a: 10.0% -> 16.0%");
     assert_eq!(pair(wer(0.1), wer(0.16)).verdict, Regressed);
-    assert_eq!(pair(wer(0.2), wer(0.15)).differences, []);
-    assert_eq!(pair(wer(0.16), wer(0.1)).differences[0].effect, Effect::Better);
+    assert_eq!(differences(&pair(wer(0.2), wer(0.15))), [""; 0]);
+    assert_eq!(pair(wer(0.16), wer(0.1)).claims[0].outcome, Outcome::Better);
 }
 
 #[test]
@@ -154,7 +170,10 @@ fn lost_capacity_and_lost_tasks_are_worse_and_other_facts_only_changed() {
         log(|log| log.facts.extend([(name.to_owned(), values)]))
     };
     let lost = pair(fact(TASKS, &["generate", "transcription"]), fact(TASKS, &["generate"]));
-    assert_eq!((lost.verdict, lost.reason.as_str()), (Regressed, "lost the task transcription"));
+    assert_eq!(
+        (lost.verdict, lost.reason.as_str()),
+        (Regressed, "lost the task transcription: tasks: generate, transcription -> generate")
+    );
     assert_eq!(
         pair(fact(TASKS, &["generate"]), fact(TASKS, &["embed", "generate"])).verdict,
         Changed
@@ -163,7 +182,7 @@ fn lost_capacity_and_lost_tasks_are_worse_and_other_facts_only_changed() {
     let length = |tokens| fact(MAX_MODEL_LEN, &[tokens]);
     assert_eq!(
         pair(length("8192"), length("900")).reason,
-        "a shorter context: max_model_len 8192 -> 900"
+        "a shorter context: max_model_len: 8192 -> 900"
     );
     assert_eq!(pair(length("900"), length("8192")).verdict, Changed);
     assert_eq!(pair(length("900"), length("900")).verdict, Unchanged);
@@ -242,7 +261,19 @@ fn a_server_that_dies_sooner_is_worse() {
     assert_eq!(pair(dies_after(1), dies_after(0)).verdict, Regressed);
     assert_eq!(pair(dies_after(1), dies_after(1)).verdict, StillFailing);
     assert_eq!(pair(dies_after(0), dies_after(1)).verdict, StillFailing);
-    assert_eq!(pair(dies_after(1), case(&[])).conclusion, Conclusion::Safe);
+    assert_eq!(pair(dies_after(2), case(&[])).conclusion, Conclusion::Safe);
+    assert_eq!(pair(dies_after(1), case(&[])).reason, "not compared: b (only NEW has a reading)");
+}
+
+#[test]
+fn a_mended_check_is_safe_only_if_old_answered_it_at_all() {
+    let after = |kind| {
+        let mut old = case(&[(Check, "a")]);
+        old.checks[0].failure_kind = Some(kind);
+        pair(old, case(&[])).conclusion
+    };
+    assert_eq!(after(CheckFailure::Garbage), Conclusion::Safe);
+    assert_eq!(after(CheckFailure::Error), Conclusion::Review);
 }
 
 #[test]
@@ -260,7 +291,7 @@ fn what_could_be_read_on_one_side_only_needs_a_review() {
             log.compile_cache = Some(state);
         })
     };
-    let gap = |what| with(|case| case.not_checked.push(NotChecked::new(what, "why")));
+    let gap = |subject, what| with(|case| case.claims.push(Claim::left_out(subject, what, "why")));
     let table = [
         (with(|case| case.surface.metrics = ["vllm:a".to_owned()].into()), case(&[]), "metrics"),
         (with(|case| case.surface.routes = ["/a".to_owned()].into()), case(&[]), "routes"),
@@ -268,29 +299,31 @@ fn what_could_be_read_on_one_side_only_needs_a_review() {
         (with(|case| case.checks.truncate(1)), case(&[]), "b"),
         (kv(CompileCache::Cold), case(&[]), "KV capacity"),
         (kv(CompileCache::Cold), kv(CompileCache::Warm), "KV capacity"),
-        (gap("kernels"), case(&[]), "kernels"),
-        (log(|log| log.version = Some("9.0.0".to_owned())), case(&[]), "KV capacity"),
+        (gap(Subject::Setting, "kernels"), case(&[]), "kernels"),
+        (log(|log| log.version = Some("9.0.0".to_owned())), case(&[]), "kernels"),
     ];
     for (one, other, what) in table {
         assert_eq!(pair(one.clone(), one.clone()).conclusion, Conclusion::Safe, "{what}");
         for judged in [pair(one.clone(), other.clone()), pair(other, one)] {
-            assert_eq!(
-                (judged.conclusion, judged.not_checked[0].what.as_str()),
-                (Conclusion::Review, what)
-            );
+            let first = not_checked(&judged.claims).next().map(|claim| claim.name.as_str());
+            assert_eq!((judged.conclusion, first), (Conclusion::Review, Some(what)));
         }
     }
-    for what in ["warm-up changes", "answers"] {
-        assert_eq!(pair(gap(what), case(&[])).conclusion, Conclusion::Safe, "{what}");
+    let mut lacks_a_snapshot = gap(Subject::WarmUp, "warm-up changes");
+    lacks_a_snapshot.claims[0].baseline = Some(BaselineFile::Snapshot);
+    for old in [lacks_a_snapshot, gap(Subject::Setup, "answers")] {
+        assert_eq!(pair(old.clone(), case(&[])).conclusion, Conclusion::Safe, "{:?}", old.claims);
     }
-    assert_eq!(pair(case(&[(Boot, "x")]), gap("kernels")).conclusion, Conclusion::Safe);
+    let after_a_failed_boot = pair(case(&[(Boot, "x")]), gap(Subject::Setting, "kernels"));
+    assert!(not_checked(&after_a_failed_boot.claims).all(|claim| !claim.owed));
 }
 
 #[test]
 fn the_conclusion_is_the_worst_cases_and_gives_the_exit_code() {
     use Conclusion::*;
     let (good, dead) = (|| case(&[]), || case(&[(Boot, "x")]));
-    let known = || CaseResult { status: Status::KnownFailure, ..dead() };
+    let known = |case| CaseResult { status: Status::KnownFailure, ..case };
+    let silent = || with(|case| case.checks.clear());
     let half = || case(&[(Check, "a")]);
     let all_wrong = || case(&[(Check, "a"), (Check, "b")]);
     let dtype = |mut case: CaseResult, name: &str| {
@@ -298,30 +331,35 @@ fn the_conclusion_is_the_worst_cases_and_gives_the_exit_code() {
         case
     };
     let table = [
-        (good(), good(), Safe, [0, 0]),
-        (dead(), good(), Safe, [0, 0]),
-        (dtype(half(), "float16"), dtype(good(), "float32"), Review, [0, 1]),
-        (dtype(good(), "float16"), dtype(good(), "float32"), Review, [0, 1]),
-        (good(), dtype(good(), "float32"), Review, [0, 1]),
-        (half(), half(), Review, [0, 1]),
-        (dead(), half(), Review, [0, 1]),
-        (known(), known(), Review, [0, 1]),
-        (dead(), dead(), NotProven, [3, 3]),
-        (dead(), all_wrong(), NotProven, [3, 3]),
-        (all_wrong(), all_wrong(), NotProven, [3, 3]),
-        (good(), half(), NotSafe, [1, 1]),
+        ("healthy", good(), good(), Safe, [0, 0]),
+        ("a check is mended", half(), good(), Safe, [0, 0]),
+        ("OLD does not boot", dead(), good(), Review, [0, 1]),
+        ("nothing is asked", silent(), silent(), NotProven, [3, 3]),
+        (
+            "a mended check and another setting",
+            dtype(half(), "float16"),
+            dtype(good(), "float32"),
+            Review,
+            [0, 1],
+        ),
+        ("another setting", dtype(good(), "float16"), dtype(good(), "float32"), Review, [0, 1]),
+        ("a newly logged setting", good(), dtype(good(), "float32"), Review, [0, 1]),
+        ("a check still fails", half(), half(), Review, [0, 1]),
+        ("a check fails that OLD never ran", dead(), half(), Review, [0, 1]),
+        ("a known failure", known(half()), known(half()), Review, [0, 1]),
+        ("a known failure to boot", known(dead()), known(dead()), NotProven, [3, 3]),
+        ("neither boots", dead(), dead(), NotProven, [3, 3]),
+        ("no good answer after a failed boot", dead(), all_wrong(), NotProven, [3, 3]),
+        ("no good answer on either side", all_wrong(), all_wrong(), NotProven, [3, 3]),
+        ("a check breaks", good(), half(), NotSafe, [1, 1]),
     ];
     let other = CaseResult { name: "other".to_owned(), ..good() };
     let report = |case| RunReport { cases: vec![other.clone(), case], ..Default::default() };
-    for (number, (old, new, conclusion, exits)) in (1..).zip(table) {
+    for (name, old, new, conclusion, exits) in table {
         let (old, new) = (report(old), report(new));
         for (fail_on, exit) in [FailOn::Failed, FailOn::Changed].into_iter().zip(exits) {
             let judged = compare_runs(&old, &new, &Tolerances::default(), fail_on);
-            assert_eq!(
-                (judged.conclusion, judged.exit() as u8),
-                (conclusion, exit),
-                "row {number}"
-            );
+            assert_eq!((judged.conclusion, judged.exit() as u8), (conclusion, exit), "{name}");
         }
     }
     let troubled = RunReport { problems: vec!["no GPU".to_owned()], ..report(good()) };
@@ -339,7 +377,7 @@ fn the_conclusion_is_the_worst_cases_and_gives_the_exit_code() {
 }
 
 #[test]
-fn logprobs_tell_noise_from_divergence() {
+fn a_run_of_format_1_has_no_logprobs_that_could_excuse_another_answer() {
     let answer = |token: &str, top: &[&str]| {
         let top = top.iter().map(|&token| token.to_owned()).collect();
         with(|case| {
@@ -347,14 +385,10 @@ fn logprobs_tell_noise_from_divergence() {
             case.checks[0].tokens = vec![TokenChoice { token: token.to_owned(), top }];
         })
     };
-    let table: [(&[&str], Divergence, Verdict); 3] = [
-        (&["Red", "red"], Divergence::Noise, Unchanged),
-        (&["Red", "blue"], Divergence::Real, Changed),
-        (&[], Divergence::Unknown, Changed),
-    ];
-    for (top, divergence, verdict) in table {
+    // It stored the top choices, but not how far apart they were.
+    for top in [&["Red", "red"][..], &["Red", "blue"], &[]] {
         let judged = pair(answer("red", &["red", "Red"]), answer("Red", top));
-        assert_eq!((judged.answers[0].divergence, judged.verdict), (divergence, verdict));
+        assert_eq!((judged.answers[0].divergence, judged.verdict), (Divergence::Unknown, Changed));
     }
 }
 
@@ -375,10 +409,11 @@ fn a_changed_answer_counts_beside_a_check_that_fails_on_both_sides() {
         case.checks[0].actual = Some(text.to_owned());
         case
     };
-    let differences = |new| pair(answers("red"), answers(new)).differences;
-    let is_answer = |difference: &Difference| difference.text.starts_with("another answer to a");
-    assert!(!differences("red").iter().any(is_answer));
-    assert!(differences("blue").iter().any(is_answer));
+    let has_changed = |new| {
+        let claims = pair(answers("red"), answers(new)).claims;
+        claims.iter().any(|claim| claim.subject == Subject::Answer && claim.is_a_change())
+    };
+    assert!(!has_changed("red") && has_changed("blue"));
 }
 
 #[test]
@@ -391,8 +426,7 @@ fn a_vanished_route_goes_before_a_change_of_warm_up() {
         case
     };
     let judged = pair(side("A", "/score"), side("B", "/health"));
-    let texts: Vec<_> = judged.differences.iter().map(|it| it.text.as_str()).collect();
-    assert_eq!(texts, ["routes that vanished: /score", "attention_backend: A -> B"]);
+    assert_eq!(differences(&judged), ["routes that vanished: /score", "attention_backend: A -> B"]);
 }
 
 #[test]
@@ -407,8 +441,8 @@ fn vanished_metrics_are_shown_unless_new_answered_no_request() {
     );
     let mut refusing = metrics(&["vllm:b"]);
     refusing.checks.push(model::CheckResult { server_error: true, ..Default::default() });
-    let differences = pair(metrics(&["vllm:a", "vllm:b"]), refusing).differences;
-    assert!(differences.iter().all(|it| !it.text.contains("metrics")), "{differences:?}");
+    let judged = pair(metrics(&["vllm:a", "vllm:b"]), refusing);
+    assert!(differences(&judged).iter().all(|it| !it.contains("metrics")), "{:?}", judged.claims);
 }
 
 #[test]
@@ -458,16 +492,41 @@ fn a_case_that_one_side_lacks_or_could_not_run_proves_nothing() {
     let status = |status| CaseResult { status, name: "other".to_owned(), ..Default::default() };
     let (good, bad) = (|| case(&[]), || case(&[(Boot, "x")]));
     let table = [
-        (vec![good(), status(Status::Skipped)], vec![good(), status(Status::Skipped)], Exit::Green),
-        (vec![bad()], vec![bad()], Exit::MachineFault),
-        (vec![good(), status(Status::Error)], vec![bad(), status(Status::Passed)], Exit::Red),
-        (vec![status(Status::Passed)], vec![status(Status::Error)], Exit::MachineFault),
-        (vec![status(Status::Passed)], vec![status(Status::Skipped)], Exit::MachineFault),
-        (vec![good(), status(Status::Passed)], vec![good()], Exit::MachineFault),
-        (vec![status(Status::Skipped)], vec![status(Status::Skipped)], Exit::NothingRan),
+        (
+            "skipped on both sides",
+            vec![good(), status(Status::Skipped)],
+            vec![good(), status(Status::Skipped)],
+            Exit::Green,
+        ),
+        ("neither boots", vec![bad()], vec![bad()], Exit::MachineFault),
+        (
+            "a regression beside an error",
+            vec![good(), status(Status::Error)],
+            vec![bad(), status(Status::Passed)],
+            Exit::Red,
+        ),
+        (
+            "an error on NEW",
+            vec![status(Status::Passed)],
+            vec![status(Status::Error)],
+            Exit::MachineFault,
+        ),
+        (
+            "skipped on NEW",
+            vec![status(Status::Passed)],
+            vec![status(Status::Skipped)],
+            Exit::MachineFault,
+        ),
+        ("missing on NEW", vec![good(), status(Status::Passed)], vec![good()], Exit::MachineFault),
+        (
+            "all skipped",
+            vec![status(Status::Skipped)],
+            vec![status(Status::Skipped)],
+            Exit::NothingRan,
+        ),
     ];
-    for (number, (old, new, exit)) in table.into_iter().enumerate() {
-        assert_eq!(compare(old, new).exit(), exit, "row {number}");
+    for (name, old, new, exit) in table {
+        assert_eq!(compare(old, new).exit(), exit, "{name}");
     }
 }
 

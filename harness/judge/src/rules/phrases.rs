@@ -122,8 +122,10 @@ mod tests {
 
     #[test]
     fn anchors_ignore_the_space_around_an_answer() {
-        let phrases =
-            Phrases { matches: vec![Regex::new(r"^\d+$").unwrap()], ..Phrases::default() };
+        let phrases = Phrases {
+            matches: vec![Pattern::Compiled(Regex::new(r"^\d+$").unwrap())],
+            ..Phrases::default()
+        };
         assert_eq!(phrases.judge(" 42\n"), Ok(()));
         assert!(phrases.judge("42 apples").is_err());
     }

@@ -124,3 +124,56 @@ impl Transcripts {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Judges clips of 20 words. Each list holds the word errors in the attempts for one clip.
+    fn judge(clips: &[&[usize]], max_clip_wer: Option<f64>, pooling: Pooling) -> String {
+        let mut transcripts = Transcripts::default();
+        for (clip, attempts) in clips.iter().enumerate() {
+            for &wrong in *attempts {
+                let errors = WordErrors { wrong, of: 20 };
+                transcripts.add(clip, &format!("clip {clip}"), errors, &format!("{wrong} wrong"));
+            }
+        }
+        let limits = WordLimits { max_wer: 0.2, max_clip_wer, unit: "word" };
+        transcripts.judge(limits, pooling).err().map_or(String::new(), |it| it.describe(false))
+    }
+
+    #[test]
+    fn each_clip_counts_once_however_often_it_was_sent() {
+        assert_eq!(judge(&[&[8; 100], &[0]], None, Pooling::Mean), "");
+        assert_eq!(
+            judge(&[&[0; 100], &[9]], None, Pooling::Mean),
+            "word error rate 0.225 is over max_wer = 0.2 (9 errors in 40 words): \
+             in clip 1 heard \"9 wrong\""
+        );
+    }
+
+    #[test]
+    fn a_check_goes_by_the_worst_attempt_and_a_load_by_the_mean() {
+        assert!(judge(&[&[0, 6, 0]], None, Pooling::Worst).contains("0.300 is over max_wer"));
+        assert_eq!(judge(&[&[0, 6, 0]], None, Pooling::Mean), "");
+        assert!(judge(&[&[5, 4]], None, Pooling::Mean).contains("0.225 is over max_wer"));
+    }
+
+    #[test]
+    fn one_bad_attempt_breaks_the_limit_on_a_clip() {
+        let clips: [&[usize]; 2] = [&[0], &[0, 0, 6]];
+        assert_eq!(judge(&clips, Some(0.3), Pooling::Mean), "");
+        assert!(judge(&clips, Some(0.25), Pooling::Mean).contains("over max_clip_wer = 0.25"));
+    }
+
+    #[test]
+    fn a_rare_wrong_transcript_does_not_drown_in_the_mean() {
+        let with = |wrong| judge(&[&[[1; 99].as_slice(), &[wrong]].concat()], None, Pooling::Mean);
+        assert_eq!(with(11), "");
+        assert!(
+            with(12)
+                .starts_with("one transcript has 12 word errors, and another of the same clip 1")
+        );
+        assert!(!is_far(2, 1) && is_far(3, 1), "a short clip may have two flipped words");
+    }
+}

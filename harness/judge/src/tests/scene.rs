@@ -142,7 +142,12 @@ impl Scene {
         for (section, (result, log)) in (1..).zip(&self.checks) {
             reader.mark(Mark::Section(section));
             reader.feed(log.as_bytes());
-            checks.push(CheckRun { result: result.clone(), section, rejects_ignored_fields: true });
+            checks.push(CheckRun {
+                result: result.clone(),
+                section,
+                follow_up_section: None,
+                rejects_ignored_fields: true,
+            });
         }
         let died = self.failure.as_ref().is_some_and(ServerFailure::is_death);
         reader.mark(if died { Mark::Died } else { Mark::Stop });
@@ -175,6 +180,7 @@ impl Scene {
             seconds: 0.0,
             timings: Default::default(),
             notes: Vec::new(),
+            private_texts: Vec::new(),
             run: Ok(run),
         }
     }

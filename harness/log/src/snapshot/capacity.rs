@@ -62,7 +62,9 @@ pub fn is_same_fitted_length(old: &Snapshot, new: &Snapshot, tolerance: f64) -> 
 
 #[cfg(test)]
 mod tests {
-    use super::super::{KV_TOLERANCE, Snapshot, diff};
+    use super::super::{Snapshot, diff};
+
+    const KV_TOLERANCE: f64 = 0.1;
 
     fn boot(version: &str, lines: &[&str]) -> Snapshot {
         let launch = format!("vLLM API server version {version}");
@@ -104,6 +106,6 @@ mod tests {
         };
         assert_eq!(diff(&fitted(400), &fitted(384), KV_TOLERANCE), []);
         let changes = diff(&fitted(400), &fitted(200), KV_TOLERANCE);
-        assert_eq!(changes[0].text, "max_model_len: 400 -> 200");
+        assert_eq!(changes[0].why, "max_model_len: 400 -> 200");
     }
 }

@@ -145,15 +145,16 @@ mod tests {
     #[test]
     fn every_kind_of_change_is_told_in_order() {
         let changes = diff(&snapshot(OLD, 1000.0, Warm), &snapshot(NEW, 800.0, Warm), 0.1);
-        let changes: Vec<_> = changes.iter().map(|c| (c.kind, c.text.as_str())).collect();
+        let changes: Vec<_> =
+            changes.iter().map(|it| (it.subject, it.outcome, it.why.as_str())).collect();
         let expected = [
-            (ChangeKind::FactChanged, "b: x, y -> x"),
-            (ChangeKind::FactVanished, "a: 1 -> (not logged)"),
-            (ChangeKind::KvCacheShrank, "kv_cache_tokens: 1000 -> 800 (-20.0%)"),
-            (ChangeKind::NewError, "new error: E"),
-            (ChangeKind::NewWarning, "new warning: new"),
-            (ChangeKind::NewFact, "c: (not logged) -> 3"),
-            (ChangeKind::FindingVanished, "warning gone: old"),
+            (Subject::Setting, Outcome::Changed, "a: 1 -> (not logged)"),
+            (Subject::Setting, Outcome::Changed, "b: x, y -> x"),
+            (Subject::KvCapacity, Outcome::Worse, "kv_cache_tokens: 1000 -> 800 (-20.0%)"),
+            (Subject::Setting, Outcome::Changed, "c: (not logged) -> 3"),
+            (Subject::Error, Outcome::Changed, "new error: E"),
+            (Subject::Warning, Outcome::Changed, "new warning: new"),
+            (Subject::Warning, Outcome::Better, "warning gone: old"),
         ];
         assert_eq!(changes, expected);
     }
@@ -172,14 +173,14 @@ mod tests {
     fn each_cache_state_keeps_a_baseline_until_a_loss_is_accepted() {
         let (cold, warm) = (snapshot(OLD, 1000.0, Cold), snapshot(OLD, 1800.0, Warm));
         assert_eq!(kv_gap(&cold, &warm), Some(KvGap::NoBaseline));
-        let both = updated(&cold, &warm);
+        let both = updated(&cold, &warm, 0.1);
         assert_eq!((kv_gap(&both, &warm), kv_gap(&both, &cold)), (None, None));
-        assert_eq!(updated(&both, &snapshot(OLD, 1700.0, Warm)), both);
+        assert_eq!(updated(&both, &snapshot(OLD, 1700.0, Warm), 0.1), both);
 
         let shrunk = snapshot(OLD, 1000.0, Warm);
-        assert_eq!(diff(&both, &shrunk, 0.1)[0].text, "kv_cache_tokens: 1800 -> 1000 (-44.4%)");
-        assert_eq!(kv_gap(&updated(&both, &shrunk), &cold), Some(KvGap::NoBaseline));
-        assert_eq!(kv_gap(&updated(&both, &snapshot(NEW, 1800.0, Warm)), &cold), None);
+        assert_eq!(diff(&both, &shrunk, 0.1)[0].why, "kv_cache_tokens: 1800 -> 1000 (-44.4%)");
+        assert_eq!(kv_gap(&updated(&both, &shrunk, 0.1), &cold), Some(KvGap::NoBaseline));
+        assert_eq!(kv_gap(&updated(&both, &snapshot(NEW, 1800.0, Warm), 0.1), &cold), None);
 
         let silent = Snapshot { measurements: Default::default(), ..warm };
         assert_eq!(
@@ -221,7 +222,7 @@ WARNING 01-02 03:04:05 [a.py:5] Found duplicate keys --a, --b\n"
 - Found duplicate keys --b, --a";
         let old = Snapshot { digest_version: 1, ..snapshot(body, 1.0, Warm) };
         assert_eq!(diff(&old, &boot("A"), 0.1), []);
-        assert_eq!(diff(&old, &boot("B"), 0.1)[0].text, "architecture: A -> B");
+        assert_eq!(diff(&old, &boot("B"), 0.1)[0].why, "architecture: A -> B");
         assert_eq!(
             boot("A").unknown_to(&old),
             ["attention_backend", "max_model_len", "2 warnings"]

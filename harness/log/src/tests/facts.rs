@@ -77,7 +77,7 @@ INFO 01-02 03:04:38 [a.py:3] torch.compile took 23.00 s in total\n",
 fn an_absent_fact_is_not_checked_only_on_an_unknown_release() {
     let unread = |version: &str, lines: &str| -> Vec<String> {
         let report = read(&[&LAUNCH.replace("0.14.1", version), lines, READY].concat());
-        unread_facts(&report).into_iter().map(|it| it.what).collect()
+        unread_facts(&report).into_iter().map(|it| it.name).collect()
     };
     assert!(unread("0.14.1", "").is_empty());
     for version in ["0.99.0", "1.0.0rc1.dev3+gabc", "0.1.dev9+gabc"] {

@@ -143,8 +143,10 @@ mod tests {
     fn a_limit_is_not_met_by_a_time_that_left_out_a_suspension() {
         let timings = vec![Timing { seconds: 0.1, suspended: true, ..Timing::default() }];
         let mut output = CheckOutput { timings, ..CheckOutput::default() };
-        output
-            .judge_latency(LatencyLimits { seconds: Some(1.0), first_request_seconds: None }, None);
-        assert_eq!((output.problem, output.not_checked[0].what.as_str()), (None, "speed"));
+        output.apply_time_limits(
+            LatencyLimits { seconds: Some(1.0), first_request_seconds: None },
+            None,
+        );
+        assert_eq!((output.problem, output.not_checked[0].name.as_str()), (None, "speed"));
     }
 }

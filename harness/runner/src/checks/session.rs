@@ -13,6 +13,7 @@ use super::prepared::{Plan, PreparedCheck};
 use super::wire::{Client, Connection, served_model};
 
 /// This says which server to check, and how.
+#[derive(Clone)]
 pub struct SessionConfig {
     pub base_url: String,
     pub api_key: Option<String>,

@@ -1,75 +1,32 @@
 //! Runs checks against a server whose replies each test writes.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+mod server;
+
 use std::time::Duration;
 
 use model::CheckFailure::{self, *};
-use model::CheckResult;
-use model::support::secrets::Secrets;
+use model::{CaseAnswers, CheckResult};
 use serde_json::json;
 
-use super::*;
+use self::server::{Response, Server, ask, prepared};
 
-/// Gives the status and the body for a POST's body, or `None` to never reply.
-type Handler = fn(&str) -> Option<(u16, String)>;
-
-fn respond(mut socket: TcpStream, handler: Handler) -> std::io::Result<()> {
-    let mut reader = BufReader::new(socket.try_clone()?);
-    let mut head = String::new();
-    while reader.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    reader.read_exact(&mut body)?;
-    let reply = match head.split(' ').nth(1) {
-        Some("/openapi.json") => Some((404, String::new())),
-        _ => handler(&String::from_utf8_lossy(&body)),
-    };
-    match reply {
-        Some((status, body)) => {
-            write!(socket, "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len())
-        }
-        None => reader.read_to_end(&mut body).map(drop),
-    }
-}
+/// Gives the response to a POST's body.
+type Handler = fn(&str) -> Response;
 
 /// Runs the check in `table`. The clips a.wav, b.wav and gone.wav lie beside it, the last only
 /// until the check is prepared.
 async fn run(table: &str, request_timeout: Duration, handler: Handler) -> CheckResult {
-    let folder = tempfile::tempdir().unwrap();
-    let clip = concat!(env!("CARGO_MANIFEST_DIR"), "/../../audio-samples/austen-0880.wav");
-    for name in ["a.wav", "b.wav", "gone.wav"] {
-        std::fs::copy(clip, folder.path().join(name)).unwrap();
-    }
-    let case = format!("engine.url = 'http://127.0.0.1:1'\n{table}");
-    std::fs::write(folder.path().join("a.toml"), case).unwrap();
-    let (suite, diagnostics) = suite::load(folder.path()).unwrap();
-    assert!(diagnostics.is_empty(), "{diagnostics:?}");
-    let checks = crate::checks::prepare(&suite.cases[0].checks).unwrap();
-    std::fs::remove_file(folder.path().join("gone.wav")).unwrap();
-
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let base_url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for socket in listener.incoming().flatten() {
-            std::thread::spawn(move || respond(socket, handler));
-        }
-    });
-    let server = Connection {
-        client: Client::new(&base_url, None, request_timeout).unwrap(),
-        model: "m".to_owned(),
-        logprobs: false,
-        secrets: Secrets::default(),
-        api: Default::default(),
-    };
-    Session { earlier_answers: Vec::new(), server }.run(&checks[0]).await
+    let prepared = prepared(table, &["a.wav", "b.wav", "gone.wav"]);
+    std::fs::remove_file(prepared.folder.path().join("gone.wav")).unwrap();
+    let server = Server::start(move |_, body| handler(body));
+    ask(&server.session(CaseAnswers::default(), request_timeout).await, &prepared.check).await
 }
 
 const PATIENT: Duration = Duration::from_secs(120);
 const CHAT: &str = "[[chat]]\nprompt = 'Capital?'\ncontains = 'Paris'\n";
 const TWO_CLIPS: &str = "[[transcribe]]\naudio = ['a.wav', 'b.wav']\ntext = 'Paris'\n";
 
-fn says(text: &str, finish_reason: &str) -> Option<(u16, String)> {
+fn says(text: &str, finish_reason: &str) -> Response {
     let choice = json!({"message": {"content": text}, "finish_reason": finish_reason});
     Some((200, json!({"choices": [choice], "usage": {"completion_tokens": 3}}).to_string()))
 }
@@ -121,7 +78,7 @@ async fn each_failure_has_its_kind_and_the_worst_one_counts() {
 async fn a_hang_is_a_time_out_and_leaves_the_other_clips_unchecked() {
     let result = run(TWO_CLIPS, Duration::from_millis(50), |_| None).await;
     assert_eq!(result.failure_kind, Some(TimedOut));
-    assert_eq!(result.not_checked[0].what, "the remaining clips");
+    assert_eq!(result.not_checked[0].name, "the remaining clips");
 }
 
 #[tokio::test]

@@ -72,19 +72,21 @@ fn clips_go_unchanged_and_long_audio_is_no_loop() {
     expect_problems(&project, "a", &["", "", "", "word error rate"]);
     let sent = requests(&project);
     assert_eq!(sent[0]["fields"]["file"], 35);
-    assert_eq!(sent[3]["path"], "/v1/audio/translations");
-    assert_eq!(sent[3]["fields"]["to_language"], "es");
+    let last = sent.last().unwrap();
+    assert_eq!(last["path"], "/v1/audio/translations");
+    assert_eq!(last["fields"]["to_language"], "es");
 }
 
 #[test]
 fn the_first_clip_goes_alone_and_the_rest_no_more_at_once_than_asked() {
     let project = project();
     let case =
-        "env.STAND_IN_REQUEST_SECONDS = '1.0'\n[[transcribe]]\naudio = 'clips'\nconcurrency = 3";
+        "env.STAND_IN_REQUEST_SECONDS = '0.5'\n[[transcribe]]\naudio = 'clips'\nconcurrency = 3";
     project.case("a", case).run("").exits(0);
     let running: Vec<u64> =
         requests(&project).iter().map(|sent| sent["running"].as_u64().unwrap()).collect();
-    assert_eq!((running.len(), &running[..2]), (5, &[0, 0][..]));
+    // Each of the five clips goes twice, and then four go alone.
+    assert_eq!((running.len(), &running[..2], &running[10..]), (14, &[0, 0][..], &[0; 4][..]));
     assert!(matches!(running.iter().max(), Some(1 | 2)), "{running:?}");
 }
 

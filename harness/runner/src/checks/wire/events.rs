@@ -35,7 +35,7 @@ impl EventReader {
             self.has_frames = true;
             self.is_done |= message.data.trim() == "[DONE]";
             if !self.is_done && !message.data.trim().is_empty() {
-                return Ok(Some(message.data.into()));
+                return Ok(Some(message.data));
             }
         }
         Ok(None)

@@ -134,3 +134,88 @@ impl Reply {
         Ok(Received { answer, shape, reply: self })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reply(status: u16, body: &str) -> Reply {
+        let status = StatusCode::from_u16(status).unwrap();
+        Reply { status, is_json: true, body: body.to_owned(), ..Reply::default() }
+    }
+
+    #[test]
+    fn every_shape_of_error_gives_the_servers_own_words() {
+        for (status, body, expected) in [
+            (
+                500,
+                r#"{"error":{"message":"Format not recognised.","code":500}}"#,
+                "HTTP 500: Format not recognised.",
+            ),
+            (400, r#"{"object":"error","message":"too long"}"#, "HTTP 400: too long"),
+            (401, r#"{"error":"Unauthorized"}"#, "HTTP 401: Unauthorized"),
+            (500, "Internal Server Error", "HTTP 500: Internal Server Error"),
+            (
+                200,
+                r#"{"error":{"message":"no Chat API","code":400}}"#,
+                "an error under HTTP 200: no Chat API",
+            ),
+            (200, "<html>", "the reply holds no answer: <html>"),
+            (200, r#"{"choices":[]}"#, r#"the reply holds no answer: {"choices":[]}"#),
+        ] {
+            assert_eq!(
+                reply(status, body).read_generated(false).unwrap_err().describe(false),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn a_stream_runs_past_finish_reasons_and_times_its_first_real_token() {
+        let opening =
+            "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
+        let word =
+            "data:{\"choices\":[{\"delta\":{\"content\":\" He\"},\"finish_reason\":\"stop\"}]}\n\n";
+        let body = format!(
+            "{opening}: ping\n\n{word}{word}data: {{\"choices\":[],\"usage\":{{}}}}\n\ndata: [DONE]\n\n"
+        );
+        let reply =
+            Reply { arrivals: vec![(opening.len(), 0.1), (body.len(), 0.7)], ..reply(200, &body) };
+        let Received { answer, reply, .. } = reply.read_stream(true).unwrap();
+        assert_eq!(answer.text, " He He");
+        assert_eq!(reply.timing.first_token_seconds, Some(0.7));
+    }
+
+    #[test]
+    fn an_answer_that_the_server_gave_up_on_fails_however_right_it_is() {
+        for (reason, fails) in
+            [("error", true), ("abort", true), ("stop", false), ("length", false)]
+        {
+            let json = serde_json::json!({"choices": [
+                {"index": 0, "text": "Paris", "finish_reason": "stop"},
+                {"index": 1, "text": "Paris", "finish_reason": reason},
+            ]});
+            assert_eq!(
+                reply(200, &json.to_string()).read_generated(false).is_err(),
+                fails,
+                "{reason}"
+            );
+            let stream = format!("data: {json}\n\ndata: [DONE]\n\n");
+            assert_eq!(reply(200, &stream).read_stream(true).is_err(), fails, "{reason}");
+        }
+    }
+
+    #[test]
+    fn a_stream_that_breaks_is_no_answer() {
+        for (body, expected) in [
+            ("data: {\"error\":{\"message\":\"dead\"}}\n\ndata: [DONE]\n\n", "error frame: dead"),
+            ("data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n", "without [DONE]"),
+            ("data: {\"choi", "not JSON"),
+            ("{\"text\":\"a\"}", "not a stream"),
+        ] {
+            assert!(
+                reply(200, body).read_stream(true).unwrap_err().describe(false).contains(expected)
+            );
+        }
+    }
+}

@@ -68,6 +68,7 @@ fn a_surprise_behind_a_known_failure_is_the_cause() {
     let mut case = failing("whisper", "a surprise");
     case.faults
         .insert(0, Fault { message: "known".to_owned(), log_line: Some(1), ..Default::default() });
+    case.cause = 1;
     let text = case_text(&case, Path::new("out"));
     assert!(text.ends_with("server.log:2\n    also: known (log line 1)\n"), "{text}");
 }
@@ -75,7 +76,7 @@ fn a_surprise_behind_a_known_failure_is_the_cause() {
 #[test]
 fn what_was_not_checked_is_said_once_in_each_report() {
     let unchecked = |name| CaseResult {
-        not_checked: vec![NotChecked::new("speed", "nobody <b>timed")],
+        claims: vec![Claim::left_out(Subject::Setup, "speed", "nobody <b>timed")],
         ..case(name, Status::Passed)
     };
     let report = run(vec![unchecked("a"), unchecked("b"), case("c", Status::Passed)]);
@@ -274,7 +275,6 @@ fn a_comparison_answers_on_its_first_line() {
         transformers 4.1 -> 4.2 (in the traceback)
         vllm 1.0 -> 1.1, aiohttp 1.0 -> 1.1
 
-      not checked: warm-up (whisper): only NEW has a reading
       1 regressed
     ");
     assert!(
@@ -290,13 +290,15 @@ fn a_ticket_says_what_it_cut_and_when_two_counts_differ_in_kind() {
             LogReport { version: Some(version.to_owned()), measurements, ..Default::default() };
         Some(CaseResult { log: Some(log), ..case("whisper", Status::Passed) })
     };
-    let changed = |text| Difference { effect: Effect::Changed, text };
-    let repeated = (0..115).map(|number| format!("new warning: cast layers.{number} to bfloat16"));
-    let facts = (0..40).map(|number| format!("fact{number}: 1 -> 2"));
+    let changed =
+        |subject, text: String| Claim::new(subject, &text, Outcome::Changed, &text).between(1, 2);
+    let repeated =
+        (0..115).map(|at| changed(Subject::Warning, format!("cast layers.{at} to bfloat16")));
+    let facts = (0..40).map(|at| changed(Subject::Setting, format!("fact{at}: 1 -> 2")));
     let ticket = |old, new| {
         let case = CaseComparison {
             conclusion: Conclusion::Review,
-            differences: repeated.clone().chain(facts.clone()).map(changed).collect(),
+            claims: repeated.clone().chain(facts.clone()).collect(),
             old: side(old),
             new: side(new),
             ..Default::default()
