@@ -100,7 +100,7 @@ impl Dockerfile {
         host_env: &dyn HostEnv,
     ) -> Result<Self> {
         // The parser refuses an empty list, which is how an image's own command is taken back.
-        let text = EMPTY_LIST.replace_all(&text.replace('\r', ""), r#"$1 [""]"#).into_owned();
+        let text = EMPTY_LIST.replace_all(text, r#"$1 [""]"#);
         let parsed = parse_dockerfile::parse(&text).map_err(|error| {
             anyhow!("line {}: this is not a valid instruction of a Dockerfile", error.line().max(1))
         })?;
@@ -217,7 +217,7 @@ impl Dockerfile {
                     if let Some(text) = text {
                         scope.spend(text.len())?;
                         let path = if is_folder { path.join(name) } else { path };
-                        self.copied.insert(path, text.replace('\r', "").into());
+                        self.copied.insert(path, text.into());
                     }
                 }
             }

@@ -95,7 +95,6 @@ pub fn read(input: Input) -> Result<Import> {
 
 fn read_with(mut input: Input, host_env: &dyn HostEnv) -> Result<Import> {
     ensure!(!input.text.contains(placeholders::is_reserved), "it is not a text file");
-    input.text = input.text.replace("\r\n", "\n").replace('\r', "\n");
     // A block that is copied from Markdown comes with its fences.
     let lines = input.text.lines().map(|line| if line.starts_with("```") { "" } else { line });
     input.text = lines.flat_map(|line| [line, "\n"]).collect();

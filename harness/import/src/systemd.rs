@@ -177,7 +177,7 @@ fn split(value: &str) -> Result<Vec<String>> {
 /// Reads `NAME=value` lines. Nothing in them is expanded.
 fn environment_file(text: &str) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
-    for line in text.replace('\r', "").replace("\\\n", "").lines() {
+    for line in text.replace("\\\n", "").lines() {
         let Some((name, value)) = line.split_once('=') else { continue };
         let (name, value) = (name.trim(), value.trim());
         let within = |quote: char| value.strip_prefix(quote)?.strip_suffix(quote);

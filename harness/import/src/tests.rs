@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use model::support::text::decode;
 use suite::{Case, Kind, SourceTable};
 
 use super::{Destination, HostEnv, Input, read_with};
@@ -16,7 +17,8 @@ impl HostEnv for Given<'_> {
     }
 
     fn read(&self, path: &Path) -> Result<String> {
-        self.variable(&path.display().to_string()).context("no such file")
+        let text = self.variable(&path.display().to_string()).context("no such file")?;
+        Ok(decode(text.as_bytes()))
     }
 
     fn exists(&self, path: &Path) -> bool {
@@ -25,7 +27,8 @@ impl HostEnv for Given<'_> {
 }
 
 fn texts(input: &str, given: &[(&str, &str)]) -> Result<Vec<String>> {
-    let input = Input { text: input.to_owned(), path: "/in/input".into(), services: Vec::new() };
+    let input =
+        Input { text: decode(input.as_bytes()), path: "/in/input".into(), services: Vec::new() };
     let import = read_with(input, &Given(given))?;
     let source = SourceTable { file: "input".to_owned(), ..SourceTable::default() };
     Ok(import.cases.iter().map(|draft| draft.render(&source, &Destination::default())).collect())

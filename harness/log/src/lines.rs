@@ -1,56 +1,35 @@
 //! Bytes to lines, whatever the encoding, the line ends and the chunk boundaries.
 
-use encoding_rs::Decoder;
-use model::support::text::encoding_of;
+use encoding_rs::{Decoder, UTF_8};
 
 /// The rest of a longer line is dropped.
 pub const LINE_LIMIT: usize = 1 << 20;
-/// This many bytes at the start tell the encoding.
-const ENCODING_BYTES: usize = 4;
 /// Copying a log may turn the escape byte into any of these.
 const ESCAPE_SPELLINGS: [&str; 7] = ["\x1b", "^[", "\\x1b", "\\033", "#033", "␛", "\u{fffd}"];
 
-enum Encoding {
-    Undecided(Vec<u8>),
-    Utf8,
-    Utf16(Box<Decoder>),
-}
-
 /// Calls back with each line's number and its text, free of colour codes and NULs.
 pub struct LineReader {
-    encoding: Encoding,
+    /// Reads UTF-8, unless the log begins with the byte order mark of UTF-16.
+    decoder: Decoder,
     splitter: Splitter,
 }
 
 impl LineReader {
     pub fn new() -> Self {
-        Self { encoding: Encoding::Undecided(Vec::new()), splitter: Splitter::default() }
+        Self { decoder: UTF_8.new_decoder(), splitter: Splitter::default() }
     }
 
     pub fn feed(&mut self, bytes: &[u8], each: &mut impl FnMut(u64, &str)) {
-        match &mut self.encoding {
-            Encoding::Utf8 => self.splitter.feed(bytes, each),
-            Encoding::Utf16(decoder) => {
-                for chunk in bytes.chunks(1 << 16) {
-                    let mut text = String::with_capacity(2 * chunk.len() + 16);
-                    let _ = decoder.decode_to_string(chunk, &mut text, false);
-                    self.splitter.feed(text.as_bytes(), each);
-                }
-            }
-            Encoding::Undecided(start) => {
-                let (head, rest) = bytes.split_at(bytes.len().min(ENCODING_BYTES - start.len()));
-                start.extend_from_slice(head);
-                if start.len() == ENCODING_BYTES {
-                    self.decide(each);
-                    self.feed(rest, each);
-                }
-            }
+        for chunk in bytes.chunks(1 << 16) {
+            // Each invalid byte becomes the three bytes of U+FFFD.
+            let mut text = String::with_capacity(3 * chunk.len() + 16);
+            let _ = self.decoder.decode_to_string(chunk, &mut text, false);
+            self.splitter.feed(text.as_bytes(), each);
         }
     }
 
     /// Delivers a last line that has no end.
     pub fn flush(&mut self, each: &mut impl FnMut(u64, &str)) {
-        self.decide(each);
         if !self.splitter.unfinished.is_empty() {
             self.splitter.feed(b"\n", each);
         }
@@ -59,19 +38,6 @@ impl LineReader {
     /// Returns the line that has begun and not ended, such as a progress bar's latest state.
     pub fn unfinished(&self) -> &[u8] {
         &self.splitter.unfinished
-    }
-
-    fn decide(&mut self, each: &mut impl FnMut(u64, &str)) {
-        let Encoding::Undecided(start) = &mut self.encoding else { return };
-        let start = std::mem::take(start);
-        let found = encoding_of(&start);
-        // A log may begin in the middle of a character, so any other is read as UTF-8.
-        self.encoding = if found.is_ascii_compatible() {
-            Encoding::Utf8
-        } else {
-            Encoding::Utf16(Box::new(found.new_decoder()))
-        };
-        self.feed(&start, each);
     }
 }
 
@@ -185,6 +151,14 @@ mod tests {
     fn colour_nuls_and_bad_bytes_are_dropped_or_replaced() {
         let line = b"\x1b\0[1;\x0036m(A)\x1b[0;0m \0\0[32mx^[[0m [1, 2] \xff";
         assert_eq!(lines_of(line), [(1, "(A) x [1, 2] \u{fffd}".into())]);
+    }
+
+    #[test]
+    fn ascii_survives_utf16_with_no_mark_because_nuls_are_dropped() {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<u8> = "a b\r\nc".encode_utf16().flat_map(to_bytes).collect();
+            assert_eq!(lines_of(&bytes), [(1, "a b".into()), (2, "c".into())]);
+        }
     }
 
     #[test]

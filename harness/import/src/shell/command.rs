@@ -189,7 +189,7 @@ impl Shell<'_> {
 
     pub(super) fn read_file(&self, path: &Path) -> Option<Arc<str>> {
         let own = self.state.files.get(path).cloned();
-        own.or_else(|| Some(self.start.host?.read(path).ok()?.replace('\r', "").into()))
+        own.or_else(|| Some(self.start.host?.read(path).ok()?.into()))
     }
 
     fn call(&mut self, words: Vec<String>) -> Result<Flow> {

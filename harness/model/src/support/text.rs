@@ -3,41 +3,51 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use anyhow::{Context, Result, ensure};
+use encoding_rs::{UTF_8, WINDOWS_1252};
 
-/// Reads a text file of at most `limit` bytes through [`decode`].
-pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let file =
-        std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    read_limited(file, limit).with_context(|| format!("cannot read {}", path.display()))
+/// Why a file that could be opened is not read as text.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}; {fix}")]
+pub struct RefusedText {
+    pub problem: String,
+    pub fix: &'static str,
 }
 
-/// Reads a stream of at most `limit` bytes through [`decode`].
-pub fn read_limited(source: impl Read, limit: u64) -> Result<String> {
+/// Reads a text file of at most `max_bytes` through [`decode`].
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let read = || {
+        let file = std::fs::File::open(path)?;
+        require_size(file.metadata()?.len(), max_bytes)?;
+        read_limited(file, max_bytes)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a stream of at most `max_bytes` through [`decode`].
+pub fn read_limited(source: impl Read, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    source.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        bail!("it is larger than the limit of {} MB; split it", limit >> 20);
-    }
-    Ok(decode(&bytes))
+    source.take(max_bytes.saturating_add(1)).read_to_end(&mut bytes)?;
+    require_size(bytes.len() as u64, max_bytes)?;
+    let text = decode(&bytes);
+    let problem =
+        "it holds NUL bytes, so it is not a text file, or is UTF-16 with no byte order mark";
+    let refusal = RefusedText { problem: problem.to_owned(), fix: "save it as UTF-8 text" };
+    ensure!(!text.contains('\0'), refusal);
+    Ok(text)
 }
 
-/// Returns the encoding of a whole file, or of a stream from its first four bytes.
-pub fn encoding_of(bytes: &[u8]) -> &'static Encoding {
-    // encoding_rs goes by the byte order mark alone, and users have stored files without one.
-    match (Encoding::for_bom(bytes), bytes) {
-        (Some((marked, _)), _) => marked,
-        (None, [1..=127, 0, 1..=127, 0, ..]) => UTF_16LE,
-        (None, [0, 1..=127, 0, 1..=127, ..]) => UTF_16BE,
-        (None, _) if std::str::from_utf8(bytes).is_ok() => UTF_8,
-        (None, _) => WINDOWS_1252,
-    }
+fn require_size(bytes: u64, max_bytes: u64) -> Result<()> {
+    let problem = format!("it is larger than the limit of {} MB", max_bytes >> 20);
+    ensure!(bytes <= max_bytes, RefusedText { problem, fix: "split it" });
+    Ok(())
 }
 
-/// Decodes a whole file. Every line end becomes `\n`.
+/// Decodes a whole file as its byte order mark says, if it has one. Every line end becomes `\n`.
 pub fn decode(bytes: &[u8]) -> String {
-    let (text, _, _) = encoding_of(bytes).decode(bytes);
+    // Excel's "CSV" and Notepad's "ANSI" are Windows-1252, which has no mark.
+    let unmarked = if std::str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+    let (text, _, _) = unmarked.decode(bytes);
     if text.contains('\r') {
         text.replace("\r\n", "\n").replace('\r', "\n")
     } else {
@@ -142,13 +152,41 @@ pub fn duration(seconds: f64) -> String {
 mod tests {
     use super::*;
 
+    fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(to_bytes).collect()
+    }
+
     #[test]
-    fn every_usual_encoding_reads_the_same() {
-        let utf16: Vec<u8> = "café\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let marked = [&[0xff, 0xfe], utf16.as_slice()].concat();
-        for bytes in ["\u{feff}café\nb".as_bytes(), b"caf\xe9\rb", &utf16, &marked] {
-            assert_eq!(decode(bytes), "café\nb");
+    fn what_excel_and_notepad_save_reads_the_same() {
+        let files = [
+            ("UTF-8", "café\nb".into()),
+            ("UTF-8 with a mark", "\u{feff}café\r\nb".into()),
+            ("Windows-1252", b"caf\xe9\rb".into()),
+            ("UTF-16 LE", utf16("\u{feff}café\r\nb", u16::to_le_bytes)),
+            ("UTF-16 BE", utf16("\u{feff}café\r\nb", u16::to_be_bytes)),
+        ];
+        for (name, bytes) in files {
+            assert_eq!(read_limited(&bytes[..], 100).unwrap(), "café\nb", "{name}");
         }
+    }
+
+    #[test]
+    fn utf16_with_no_mark_is_refused_with_its_cause_and_its_fix() {
+        for text in ["prompt\nHi", "音声\n"] {
+            for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+                let error = read_limited(&utf16(text, to_bytes)[..], 100).unwrap_err().to_string();
+                assert!(error.contains("no byte order mark; save it as UTF-8"), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_file_past_its_limit_is_refused_by_its_size_alone() {
+        // No machine could hold this much, so reading up to the limit would never end well.
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len((1 << 40) + 1).unwrap();
+        let error = read_text(file.path(), 1 << 40).unwrap_err();
+        assert!(format!("{error:#}").contains("larger than the limit"), "{error:#}");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 use model::support::places;
-use model::support::text::closest;
+use model::support::text::{RefusedText, closest};
 
 const AUDIO_EXTENSIONS: [&str; 20] = [
     "wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "mp4", "webm", "mpeg", "mpga", "aac", "aif",
@@ -62,11 +62,11 @@ impl InputError {
             let message = format!("{} does not exist", path.display());
             return Self { message, fix: Fix::Find(path.to_owned()) };
         }
-        Self::of(
-            path,
-            &format!("cannot be read: {}", error.root_cause()),
-            "name a file that this user can read",
-        )
+        let (problem, fix) = match error.downcast_ref::<RefusedText>() {
+            Some(refused) => (refused.problem.clone(), refused.fix),
+            None => (error.root_cause().to_string(), "name a file that this user can read"),
+        };
+        Self::of(path, &format!("cannot be read: {problem}"), fix)
     }
 
     pub fn at(self, location: &str) -> Self {

@@ -91,9 +91,6 @@ fn no_text() -> InputError {
 }
 
 fn parse(text: &str, extension: &str) -> Result<Rows<TextRow>, InputError> {
-    if text.contains('\0') {
-        return Err(InputError::new("this is not a text file", "save it as CSV or JSON Lines"));
-    }
     let first = text.lines().map(str::trim).find(|line| is_content(line)).unwrap_or_default();
     let is_json = ["json", "jsonl", "ndjson"].contains(&extension)
         || extension != "txt" && serde_json::from_str::<Map<String, Value>>(first).is_ok();
@@ -272,12 +269,11 @@ mod tests {
 
     #[test]
     fn a_bad_row_is_named_by_its_line() {
-        let files: [(&str, &[u8], &str); 10] = [
+        let files: [(&str, &[u8], &str); 9] = [
             ("csv", b"prompt,contains\na,b\n\"c,d\ne,f\n", "3: a quote is not closed"),
             ("tsv", b"prompt\tcontains\n\"a\tb\n\"c\td\n", "2: a quote is not closed"),
             ("csv", b"User prompt,type\na,text\nb,code", "no column is named"),
             ("csv", b"prompt,contains,Contains\na,b,c", "two columns are named"),
-            ("xlsx", b"PK\x03\x04\x14\x00\x06\x00", "this is not a text file"),
             ("jsonl", b"\"a\"\n\n{\"promt\": \"b\"}", "3: the row has no text"),
             ("jsonl", b"\"a\"\nb", "2: this is not JSON"),
             ("json", b"[\"a\",\n 7]", "2: the row is neither"),
