@@ -43,7 +43,7 @@ impl Import {
                     (&it.place, &it.model, &it.args, &it.env, &it.engine)
                         == (&case.place, &case.model, &case.args, &case.env, &case.engine)
                 };
-                if self.cases.len() <= MOST_CASES && !self.cases.iter().any(is_same) {
+                if !self.is_over_limit() && !self.cases.iter().any(is_same) {
                     self.cases.push(case);
                 }
             }
@@ -68,14 +68,19 @@ impl Import {
         read: impl FnOnce() -> Result<Option<CaseDraft>>,
     ) {
         self.services.push(name.to_owned());
-        if input.wants(name) {
+        if input.wants(name) && !self.is_over_limit() {
             let named = |case| CaseDraft { name: Some(name.to_owned()), ..case };
             self.add(place, read().map(|case| case.map(named)));
         }
     }
 
+    /// Returns true once the input has too many servers, so that the rest need not be read.
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.cases.len() > MOST_CASES
+    }
+
     pub(super) fn require_nothing_refused(&self) -> Result<()> {
-        ensure!(self.cases.len() <= MOST_CASES, "it has more than {MOST_CASES} servers; split it");
+        ensure!(!self.is_over_limit(), "it has more than {MOST_CASES} servers; split it");
         match &self.refusals[..] {
             [] => Ok(()),
             [one] => bail!("{one}"),

@@ -31,6 +31,9 @@ pub fn add_servers(
     host_env: &dyn HostEnv,
 ) {
     for (at, step) in trace.steps.iter().enumerate() {
+        if import.is_over_limit() {
+            return;
+        }
         let place = format!("line {}", line.unwrap_or(step.line));
         let mut draft = CaseDraft::default();
         job.with(&step.srun).describe(&mut draft);

@@ -1,8 +1,9 @@
 //! Reports mistakes in a suite, each with the file and the line.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use model::support::secrets::Secrets;
@@ -13,18 +14,24 @@ use toml::de::{DeTable, DeValue};
 
 use super::secrets;
 
-/// This is a file of the suite, as it was read.
+/// No more than this many mistakes are reported for one file.
+pub const MAX_DIAGNOSTICS: usize = 50;
+
+/// A file of the suite, as it was read.
 #[derive(Debug)]
 pub struct Source {
     /// The path is relative to the working folder.
     pub path: PathBuf,
     pub text: String,
     folder: PathBuf,
+    /// The file's secrets, and its text without them. Set when the first mistake is shown.
+    masked: OnceLock<(Secrets, String)>,
 }
 
 impl Source {
     pub fn new(path: PathBuf, text: String) -> Arc<Self> {
-        Arc::new(Self { folder: places::absolute(files::folder_of(&path)), path, text })
+        let folder = places::absolute(files::folder_of(&path));
+        Arc::new(Self { folder, path, text, masked: OnceLock::new() })
     }
 }
 
@@ -134,9 +141,12 @@ impl Diagnostic {
 
     fn render(&self) -> String {
         let Span { source, .. } = &self.span;
-        let found = secrets::in_file(&source.text);
-        let shown_text = secrets::blank_out(&source.text, &found);
-        let message = Secrets::default().with(found).mask(&self.message);
+        let (secrets, shown_text) = source.masked.get_or_init(|| {
+            let found = secrets::in_file(&source.text);
+            let shown_text = secrets::blank_out(&source.text, &found);
+            (Secrets::default().with(found), shown_text)
+        });
+        let message = secrets.mask(&self.message);
         let headline = format!("{}:{}: {message}", source.path.display(), self.span.line());
         let mut report = Group::with_title(Level::ERROR.primary_title(headline));
         let span = self.span.narrowed();
@@ -163,12 +173,23 @@ impl std::error::Error for Diagnostics {}
 
 impl std::fmt::Display for Diagnostics {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut sorted: Vec<&Diagnostic> = self.0.iter().collect();
+        // Finding a key parses its file again, so each file's list is cut first.
+        let mut by_file: HashMap<&Path, Vec<&Diagnostic>> = HashMap::new();
+        for new in &self.0 {
+            let kept = by_file.entry(new.span.path()).or_default();
+            // A mistake in the defaults is met again in every case.
+            let is_same = |old: &&Diagnostic| {
+                (&old.span.range, &old.span.keys, &old.message)
+                    == (&new.span.range, &new.span.keys, &new.message)
+            };
+            if kept.len() < MAX_DIAGNOSTICS && !kept.iter().any(is_same) {
+                kept.push(new);
+            }
+        }
+        let mut sorted: Vec<&Diagnostic> = by_file.into_values().flatten().collect();
         sorted.sort_by_cached_key(|each| {
             (each.span.path(), each.span.narrowed().start, &each.message)
         });
-        // A mistake in the defaults is met again in every case.
-        sorted.dedup_by_key(|each| (each.span.path(), each.span.narrowed(), &each.message));
         for diagnostic in &sorted {
             writeln!(out, "{}\n", diagnostic.render())?;
         }

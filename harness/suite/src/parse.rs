@@ -7,10 +7,8 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::diagnostic::{Diagnostic, Source, Span};
+use super::diagnostic::{Diagnostic, MAX_DIAGNOSTICS, Source, Span};
 use super::expand::{ExpandError, Variables, expand};
-
-const MOST_DIAGNOSTICS: usize = 50;
 
 /// Reads as much of `source` as it can. A faulty key is reported and left out, so that the keys
 /// after it are still checked.
@@ -21,10 +19,11 @@ pub fn parse<T: DeserializeOwned>(
 ) -> Option<T> {
     let (tree, errors) = DeTable::parse_recoverable(&source.text);
     if !errors.is_empty() {
-        let mut found: Vec<Diagnostic> =
-            errors.iter().map(|error| explain(source, error)).collect();
+        // One slip often gives several errors, so each line has only its first reported.
+        let first_errors = errors.iter().take(20 * MAX_DIAGNOSTICS);
+        let mut found: Vec<Diagnostic> = first_errors.map(|error| explain(source, error)).collect();
         found.dedup_by_key(|diagnostic| diagnostic.span.line());
-        diagnostics.extend(found.into_iter().take(MOST_DIAGNOSTICS));
+        diagnostics.extend(found);
         return None;
     }
     let mut tree = tree.into_inner();
@@ -33,11 +32,11 @@ pub fn parse<T: DeserializeOwned>(
         expand_strings(value, variables, &mut unexpanded);
     }
     let mut pruned: Vec<Range<usize>> = Vec::new();
-    for (span, error) in unexpanded {
+    for (span, error) in unexpanded.into_iter().take(MAX_DIAGNOSTICS) {
         pruned.extend(prune(&mut tree, 0..0, &span));
         diagnostics.push(explain_variable(Span::new(source, span), error));
     }
-    for _ in 0..MOST_DIAGNOSTICS {
+    for _ in pruned.len()..MAX_DIAGNOSTICS {
         let error = match T::deserialize(Deserializer::from(Spanned::new(0..0, tree.clone()))) {
             Ok(file) => return Some(file),
             Err(error) => error,

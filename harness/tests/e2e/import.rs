@@ -130,6 +130,12 @@ fn a_refusal_names_the_place_and_writes_nothing() {
     assert!(!project.has("cases"));
 }
 
+#[test]
+fn a_script_with_too_many_servers_is_refused_for_that_and_not_for_its_time() {
+    let script: String = (0..8000).map(|at| format!("vllm serve o/m{at}\n")).collect();
+    import_piped(&empty_project(), &script, "").exits(2).says("more than 500 servers");
+}
+
 const TWO_SERVICES: &str = "\
 services:
   a: { image: 'vllm/vllm-openai:v1', gpus: all, command: 'o/a --seed 1 --dtype half' }

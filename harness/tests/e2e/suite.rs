@@ -107,6 +107,29 @@ fn files_beyond_the_limits_are_refused() {
 }
 
 #[test]
+fn only_fifty_mistakes_of_a_file_are_looked_up() {
+    let floods = ["A# = '${WARMCHECK_TEST_UNSET}'\n", "'-#' = 1\n", "= #\n"];
+    for line in floods {
+        let lines: String = (0..2000).map(|at| line.replace('#', &at.to_string())).collect();
+        let project = Project::new();
+        project.case("a", format!("[env]\n{lines}")).warmcheck("list").exits(2).says("50 mistakes");
+    }
+}
+
+#[test]
+fn a_file_of_texts_that_cannot_be_used_is_refused_with_the_fix_for_its_fault() {
+    let project = Project::new();
+    project.case("a", "[[chat]]\nprompts = 'p.txt'");
+    let list = || project.warmcheck("list").exits(2);
+    project.write("cases/p.txt", "a\n".repeat(200_000));
+    list().says("has more than 100000 texts");
+    project.write("cases/p.txt", b"H\0i\0\n\0");
+    list().says("p.txt cannot be read").says("no byte order mark").says("help: save it as UTF-8");
+    std::fs::File::create(project.path("cases/p.txt")).unwrap().set_len(65 << 20).unwrap();
+    list().says("larger than the limit of 64 MB").says("help: split it");
+}
+
+#[test]
 fn init_writes_a_sound_suite_and_replaces_nothing() {
     let project = Project::new();
     project

@@ -59,6 +59,9 @@ pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Impor
     }
     let mut import = Import::default();
     for object in &all {
+        if import.is_over_limit() {
+            break;
+        }
         let objects = Objects { all: &all, namespace: object["metadata"]["namespace"].as_str() };
         let (kind, name) = (text(&object["kind"]), name_of(object));
         let place = format!("{kind} {name}");

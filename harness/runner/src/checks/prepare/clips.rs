@@ -13,8 +13,8 @@ use super::validator::Validator;
 use crate::checks::audio;
 use crate::checks::plan::{Clip, SpeechTask};
 
-const LARGEST_MANIFEST: u64 = 256 << 20;
-const LARGEST_TRANSCRIPT: u64 = 4 << 20;
+const MAX_MANIFEST_BYTES: u64 = 256 << 20;
+const MAX_TRANSCRIPT_BYTES: u64 = 4 << 20;
 /// Past this many, bad clips are only counted: they mostly share one cause.
 const ERRORS_EXPLAINED: usize = 20;
 /// A folder with one of these files is a Hugging Face audio folder.
@@ -112,8 +112,8 @@ impl ClipFinder<'_> {
 
     fn manifest(&self, path: &Path) -> Vec<FoundClip> {
         let shown = path.display().to_string();
-        let text =
-            read_text(path, LARGEST_MANIFEST).map_err(|error| InputError::unreadable(path, &error));
+        let text = read_text(path, MAX_MANIFEST_BYTES)
+            .map_err(|error| InputError::unreadable(path, &error));
         let rows =
             match text.and_then(|text| manifest::parse(&text).map_err(|error| error.at(&shown))) {
                 Ok(rows) => rows,
@@ -171,7 +171,7 @@ impl ClipFinder<'_> {
                 .find(|file| file.exists())
         };
         let read = |file: PathBuf| {
-            read_text(&file, LARGEST_TRANSCRIPT)
+            read_text(&file, MAX_TRANSCRIPT_BYTES)
                 .map_err(|error| InputError::unreadable(&file, &error))
         };
         let (reference, fix) = match self.task {

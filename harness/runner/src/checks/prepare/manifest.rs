@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::media::{InputError, has_audio_extension};
-use super::rows::{Rows, is_content, json_values, plain, split};
+use super::rows::{Header, Record, Rows, is_content, json_rows, plain};
 
 // Names are compared without case, spaces or punctuation. Of two in one manifest, the earlier wins.
 const AUDIO: &[&str] = &[
@@ -37,9 +37,6 @@ const TRANSLATION: &[&str] = &["translation", "targettext", "tgttext"];
 const LANGUAGE: &[&str] = &["language", "lang", "locale", "sourcelang"];
 const OFFSET: &[&str] = &["offset"];
 
-/// Spreadsheets have titles and notes above their header.
-const LINES_BEFORE_HEADER: usize = 20;
-
 /// A value is `None` where its column is missing.
 #[derive(Debug, Default, PartialEq)]
 pub struct ManifestRow {
@@ -52,8 +49,7 @@ pub struct ManifestRow {
 pub fn parse(text: &str) -> Result<Rows<ManifestRow>, InputError> {
     let first = text.lines().map(str::trim).find(|line| is_content(line)).unwrap_or_default();
     let rows = if first.starts_with(['{', '[']) {
-        let values = json_values(text)?.into_iter();
-        values.map(|(line, json)| (line, json.and_then(|json| json_row(&json)))).collect()
+        json_rows(text, usize::MAX, |_, json| json_row(&json))?
     } else if first.is_empty() {
         Vec::new()
     } else {
@@ -103,54 +99,36 @@ fn json_row(json: &Value) -> Result<ManifestRow, InputError> {
     row(&names, &cells)
 }
 
-/// Returns the delimiter and the column names, if `line` is the header.
-fn header(line: &str) -> Option<(char, Vec<String>)> {
-    let split = |delimiter| (delimiter, line.split(delimiter).map(plain).collect::<Vec<_>>());
-    let candidates = ['|', '\t', ';', ','].map(split).into_iter();
-    candidates
-        .filter(|(_, names)| names.iter().any(|name| AUDIO.contains(&name.as_str())))
-        .max_by_key(|(_, names)| names.len())
-}
-
 fn table(text: &str) -> Result<Rows<ManifestRow>, InputError> {
-    let top = text.lines().take(LINES_BEFORE_HEADER).enumerate();
-    let headers = top.filter_map(|(at, line)| Some((at, header(line)?)));
     // A title may be the lone word "Audio".
-    let found = headers.min_by_key(|(at, (_, names))| {
-        (names.iter().filter(|name| !name.is_empty()).count() < 2, *at)
-    });
-    let Some((skipped, (delimiter, _))) = found else {
+    let is_title = |header: &Header| header.names.iter().filter(|it| !it.is_empty()).count() < 2;
+    let Some(mut header) = Header::candidates(text, AUDIO).min_by_key(is_title) else {
         let fix = "begin with a header such as `audio,text`; `path`, `file_name` and `audio_filepath` work too";
         return Err(InputError::new("no column is named `audio`", fix));
     };
-    let start: usize = text.split_inclusive('\n').take(skipped).map(str::len).sum();
-    let records = records(&text[start..], delimiter);
-    let names: Vec<String> =
-        records.iter().take(1).flat_map(|(_, cells)| cells).map(|name| plain(name)).collect();
+    let table = header.table_in(text);
+    // A quoted name may hold the delimiter.
+    let names = header.records(&table, true).take(1).flat_map(|record| record.cells);
+    header.names = names.map(|name| plain(&name)).collect();
+    // Common Voice and LJ Speech quote nothing, and their sentences have lone quotes.
+    let quotes_nothing = matches!(header.delimiter, '\t' | '|')
+        && header.records(&table, true).any(|record| has_open_quote(&record.cells, &header));
 
-    let is_row = |cells: &[String]| {
+    let is_row = |Record { cells, .. }: &Record| {
         let first = cells.iter().map(|cell| cell.trim()).find(|cell| !cell.is_empty());
-        let is_header = cells.iter().map(|cell| plain(cell)).eq(names.iter().cloned());
-        !is_header && (first.is_some_and(is_content) || cells.iter().any(|cell| names_a_clip(cell)))
+        !header.matches(cells)
+            && (first.is_some_and(is_content) || cells.iter().any(|cell| names_a_clip(cell)))
     };
     let read = |cells: &[String]| {
-        if has_open_quote(cells, names.len(), delimiter) {
-            Err(InputError::new(
-                "a quote is never closed",
-                "close it; write a quote in a cell as \"\"",
-            ))
-        } else if cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
-            let fix = format!("put quotes around a cell that holds {delimiter:?}");
-            Err(InputError::new(
-                format!("the row has {} cells, and the header {}", cells.len(), names.len()),
-                fix,
-            ))
-        } else {
-            row(&names, cells)
+        if has_open_quote(cells, &header) {
+            let fix = "close it; write a quote in a cell as \"\"";
+            return Err(InputError::new("a quote is never closed", fix));
         }
+        header.require_no_extra_cell(cells)?;
+        row(&header.names, cells)
     };
-    let rows = records.iter().filter(|(_, cells)| is_row(cells));
-    Ok(rows.map(|(line, cells)| (skipped + line, read(cells))).collect())
+    let records = header.records(&table, !quotes_nothing).filter(is_row);
+    Ok(records.map(|record| (record.line, read(&record.cells))).collect())
 }
 
 fn names_a_clip(cell: &str) -> bool {
@@ -158,26 +136,11 @@ fn names_a_clip(cell: &str) -> bool {
 }
 
 /// Returns true if an unclosed quote made a cell take in the cells beside it or the rows below.
-fn has_open_quote(cells: &[String], columns: usize, delimiter: char) -> bool {
+fn has_open_quote(cells: &[String], header: &Header) -> bool {
     cells.iter().any(|cell| {
-        (cells.len() < columns && cell.contains(delimiter))
-            || cell.lines().skip(1).flat_map(|line| line.split(delimiter)).any(names_a_clip)
+        (cells.len() < header.names.len() && cell.contains(header.delimiter))
+            || cell.lines().skip(1).flat_map(|line| line.split(header.delimiter)).any(names_a_clip)
     })
-}
-
-/// Returns each record's line number and cells.
-fn records(text: &str, delimiter: char) -> Vec<(usize, Vec<String>)> {
-    let quoted = split(text, delimiter, true);
-    let columns = quoted.first().map_or(0, |(_, header)| header.len());
-    // Common Voice and LJ Speech quote nothing, and their sentences have lone quotes.
-    let may_quote_nothing = matches!(delimiter, '\t' | '|');
-    if may_quote_nothing
-        && quoted.iter().any(|(_, cells)| has_open_quote(cells, columns, delimiter))
-    {
-        split(text, delimiter, false)
-    } else {
-        quoted
-    }
 }
 
 #[cfg(test)]

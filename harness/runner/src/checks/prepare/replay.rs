@@ -4,33 +4,15 @@ use model::support::text::closest;
 use serde_json::{Map, Value};
 
 use super::media::InputError;
-use super::rows::item_lines;
+use super::rows::{Rows, json_rows};
 use crate::checks::load::plan::{ReplayRow, TextApi};
 
 const ROW_FIX: &str =
     r#"write a request's body, such as {"messages": [...]}, or {"url": "/v1/...", "body": {...}}"#;
 
 /// Returns each row, or what is wrong with it, beside its line.
-pub fn parse(text: &str) -> Vec<(usize, Result<ReplayRow, InputError>)> {
-    if let Ok(Value::Array(items)) = serde_json::from_str(text) {
-        return item_lines(text).zip(items).map(|(line, item)| (line, row(line, item))).collect();
-    }
-    let mut rows = Vec::new();
-    for (line, text) in (1..).zip(text.lines()) {
-        // Files that were joined with `cat` have a byte order mark where each began.
-        let text = text.trim().trim_start_matches('\u{feff}');
-        if text.is_empty() {
-            continue;
-        }
-        let json = serde_json::from_str(text).map_err(|error: serde_json::Error| {
-            InputError::new(
-                format!("this is not JSON, at column {}", error.column()),
-                "write one request a line",
-            )
-        });
-        rows.push((line, json.and_then(|json| row(line, json))));
-    }
-    rows
+pub fn parse(text: &str) -> Rows<ReplayRow> {
+    json_rows(text, usize::MAX, row).unwrap_or_else(|error| vec![(1, Err(error))])
 }
 
 fn row(line: usize, json: Value) -> Result<ReplayRow, InputError> {

@@ -7,11 +7,13 @@ use serde_json::{Map, Value};
 use suite::TextOr;
 
 use super::media::{InputError, extension};
-use super::rows::{Rows, is_content, json_values, plain, split};
+use super::rows::{Header, Record, Rows, is_content, json_rows, numbered_lines, plain};
 use super::validator::Validator;
 
-const LARGEST_FILE: u64 = 64 << 20;
-const MOST_TEXTS: usize = 100_000;
+const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_TEXTS: usize = 100_000;
+/// One row too many shows that a file is past the limit, so the rest is not parsed.
+const MAX_ROWS_PARSED: usize = MAX_TEXTS + 1;
 const MISTAKES_SHOWN: usize = 10;
 /// A row's text is in the first of these columns that it has.
 const TEXT_COLUMNS: [&str; 9] = [
@@ -27,7 +29,6 @@ const TEXT_COLUMNS: [&str; 9] = [
 ];
 const MESSAGES: &str = "messages";
 const LIST_COLUMNS: [&str; 3] = ["contains", "notcontains", MESSAGES];
-const LINES_BEFORE_HEADER: usize = 20;
 
 /// One text, with whatever else its row holds. The columns have [`plain`] names.
 #[derive(Debug, Default, PartialEq)]
@@ -46,12 +47,12 @@ pub fn read<T>(
 ) -> Vec<T> {
     let (place, rows) = match written {
         TextOr::Other(texts) => {
-            let rows = (1..).zip(texts.iter().map(|text| row(text.clone().into())));
+            let rows = (1..=MAX_ROWS_PARSED).zip(texts.iter().map(|text| row(text.clone().into())));
             ("item ".to_owned(), Ok(rows.collect()))
         }
         TextOr::Text(name) => {
             let path = validator.path(Path::new(name));
-            let text = read_text(&path, LARGEST_FILE).map_err(|error| match path.extension() {
+            let text = read_text(&path, MAX_FILE_BYTES).map_err(|error| match path.extension() {
                 None if !path.exists() => InputError::new(
                     format!("there is no file `{name}`"),
                     "name a file, or write the texts as a list in [brackets]",
@@ -64,9 +65,10 @@ pub fn read<T>(
         }
     };
     let Some(rows): Option<Rows<TextRow>> = validator.accept(key, rows) else { return Vec::new() };
-    if !(1..=MOST_TEXTS).contains(&rows.len()) {
-        let message = format!("`{key}` has {} texts", rows.len());
-        validator.reject(key, message, format!("give it from 1 to {MOST_TEXTS}"));
+    if !(1..=MAX_TEXTS).contains(&rows.len()) {
+        let amount = if rows.is_empty() { "0".into() } else { format!("more than {MAX_TEXTS}") };
+        let message = format!("`{key}` has {amount} texts");
+        validator.reject(key, message, format!("give it from 1 to {MAX_TEXTS}"));
         return Vec::new();
     }
     let (mut converted, mut mistakes) = (Vec::new(), 0);
@@ -95,18 +97,13 @@ fn parse(text: &str, extension: &str) -> Result<Rows<TextRow>, InputError> {
     let is_json = ["json", "jsonl", "ndjson"].contains(&extension)
         || extension != "txt" && serde_json::from_str::<Map<String, Value>>(first).is_ok();
     if is_json {
-        let values = json_values(text)?.into_iter();
-        return Ok(values.map(|(line, json)| (line, json.and_then(row))).collect());
+        return json_rows(text, MAX_ROWS_PARSED, |_, json| row(json));
     }
     if ["csv", "tsv"].contains(&extension) {
         return table(text);
     }
-    // Files that were joined with `cat` have a byte order mark where each began.
-    let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()));
-    Ok(lines
-        .filter(|(_, line)| !line.is_empty())
-        .map(|(at, line)| (at, row(line.into())))
-        .collect())
+    let lines = numbered_lines(text).filter(|(_, line)| !line.is_empty());
+    Ok(lines.take(MAX_ROWS_PARSED).map(|(at, line)| (at, row(line.into()))).collect())
 }
 
 fn row(json: Value) -> Result<TextRow, InputError> {
@@ -140,68 +137,47 @@ fn row(json: Value) -> Result<TextRow, InputError> {
     Ok(TextRow { text, columns })
 }
 
-/// Returns how many lines come before the header, its delimiter, and its names.
-fn header(lines: &[&str]) -> Option<(usize, char, Vec<String>)> {
-    let has_text =
-        |names: &[String]| names.iter().any(|name| TEXT_COLUMNS.contains(&name.as_str()));
-    for (at, line) in lines.iter().enumerate().take(LINES_BEFORE_HEADER) {
-        let names_by =
-            |delimiter| (delimiter, line.split(delimiter).map(plain).collect::<Vec<_>>());
-        let headers =
-            ['|', '\t', ';', ','].map(names_by).into_iter().filter(|(_, it)| has_text(it));
-        let Some((delimiter, names)) = headers.max_by_key(|(_, names)| names.len()) else {
-            continue;
-        };
-        // Below a full row, this line is data that happens to hold a word such as `text`.
-        let is_full_row = |line: &&str| {
-            let filled = line.split(delimiter).filter(|cell| !cell.trim().is_empty()).count();
-            is_content(line) && filled > 1 && filled == names.len()
-        };
-        return (!lines[..at].iter().any(is_full_row)).then_some((at, delimiter, names));
-    }
-    None
+fn header(text: &str) -> Option<Header> {
+    let header = Header::candidates(text, &TEXT_COLUMNS).next()?;
+    // Below a full row, the line is data that happens to hold a word such as `text`.
+    let is_full_row = |line: &str| {
+        let filled = line.split(header.delimiter).filter(|cell| !cell.trim().is_empty()).count();
+        is_content(line) && filled > 1 && filled == header.names.len()
+    };
+    (!text.lines().take(header.skipped_lines).any(is_full_row)).then_some(header)
 }
 
 fn table(text: &str) -> Result<Rows<TextRow>, InputError> {
-    let lines: Vec<&str> = text.split_inclusive('\n').collect();
-    let Some((skipped, delimiter, names)) = header(&lines) else {
+    let Some(header) = header(text) else {
         let message = "no column is named `prompt` or `text`";
         return Err(InputError::new(message, "begin the file with a header"));
     };
     for name in TEXT_COLUMNS.iter().chain(&LIST_COLUMNS).chain(&["matches"]) {
-        if names.iter().filter(|it| it == name).count() > 1 {
+        if header.names.iter().filter(|it| it == name).count() > 1 {
             let message = format!("two columns are named `{name}`");
             return Err(InputError::new(message, "keep one of them"));
         }
     }
-    let lines = &lines[skipped..];
-    let records = split(&lines.concat(), delimiter, true);
-    let mut rows = Vec::new();
-    for (at, (line, cells)) in records.iter().enumerate() {
-        let is_header = cells.iter().map(|cell| plain(cell)).eq(names.iter().cloned());
-        if is_header || cells.iter().all(|cell| cell.trim().is_empty()) {
-            continue;
-        }
-        let end = records.get(at + 1).map_or(lines.len(), |(next, _)| next - 1);
-        let written = lines.get(line - 1..end).unwrap_or_default().concat();
-        let lacks_its_quotes = |cell: &String| {
-            cell.contains([delimiter, '\n'])
-                && !written.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
-        };
-        let row = if cells.iter().any(lacks_its_quotes) {
-            let fix = "put quotes around the whole cell, and double each quote inside it";
-            Err(InputError::new("a quote is not closed at the end of its cell", fix))
-        } else if cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
-            Err(InputError::new(
-                format!("the row has {} cells, and the header {}", cells.len(), names.len()),
-                format!("put quotes around a cell that holds {delimiter:?}"),
-            ))
-        } else {
-            row(names.iter().zip(cells).map(|(name, it)| (name, cell_value(name, it))).collect())
-        };
-        rows.push((skipped + line, row));
+    let is_row = |Record { cells, .. }: &Record| {
+        !header.matches(cells) && cells.iter().any(|cell| !cell.trim().is_empty())
+    };
+    let table = header.table_in(text);
+    let records = header.records(&table, true).filter(is_row).take(MAX_ROWS_PARSED);
+    Ok(records.map(|record| (record.line, table_row(&header, &record))).collect())
+}
+
+fn table_row(header: &Header, record: &Record) -> Result<TextRow, InputError> {
+    let lacks_its_quotes = |cell: &String| {
+        cell.contains([header.delimiter, '\n'])
+            && !record.written.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
+    };
+    if record.cells.iter().any(lacks_its_quotes) {
+        let fix = "put quotes around the whole cell, and double each quote inside it";
+        return Err(InputError::new("a quote is not closed at the end of its cell", fix));
     }
-    Ok(rows)
+    header.require_no_extra_cell(&record.cells)?;
+    let cells = header.names.iter().zip(&record.cells);
+    row(cells.map(|(name, cell)| (name, cell_value(name, cell))).collect())
 }
 
 /// A cell may hold a list, as JSON or as Python prints one.
@@ -250,6 +226,20 @@ mod tests {
         for (extension, file) in files {
             let read = texts(file, extension);
             assert_eq!(read, Ok(vec!["one, two".into(), "# three".into()]), "{}", decode(file));
+        }
+    }
+
+    #[test]
+    fn parsing_stops_one_row_past_the_limit() {
+        let rows = MAX_TEXTS + 10;
+        let files = [
+            ("txt", "a\n".repeat(rows)),
+            ("jsonl", "\"a\"\n".repeat(rows)),
+            ("json", format!("[{}\"a\"]", "\"a\",".repeat(rows))),
+            ("csv", format!("prompt,id\n{}", "a,1\n,\n".repeat(rows))),
+        ];
+        for (extension, file) in files {
+            assert_eq!(parse(&file, extension).unwrap().len(), MAX_TEXTS + 1, "{extension}");
         }
     }
 
