@@ -1,11 +1,12 @@
 //! `clean --older-than`, the cache's limit, old run folders, and Docker's context.
 
 use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 
-use crate::support::{Project, Signal, eventually, signal};
+use crate::support::{Project, Ran, Signal, eventually, signal};
 
 const REPORT: &str = r#"{"schema": 1, "cases": []}"#;
 
@@ -150,6 +151,60 @@ fn run_folders_go_only_on_request_and_nothing_else_goes_with_them() {
     project.warmcheck("clean --older-than 90d --runs").exits(0);
     assert_eq!(names_in(&project, ".warmcheck/runs"), ["link", "new", "notes", "touched"]);
     assert!(project.has("elsewhere/report.json"));
+}
+
+#[test]
+fn half_written_files_are_removed_wherever_warmcheck_writes() {
+    let project = Project::new();
+    let folders =
+        ["cases", "cases/snapshots/gpu", ".warmcheck/runs/a/cases/b", "cache/answers", "."];
+    let mut files = folders.map(|folder| format!("{folder}/.warmcheck-a1B2c3.tmp")).to_vec();
+    files.push("cases/snapshots/.warmcheck-a1B2c3".to_owned());
+    for file in &files {
+        project.write(file, "half");
+    }
+    project.write("cases/.warmcheck-config", "mine").warmcheck("clean").exits(0);
+    files.retain(|file| project.has(file));
+    assert!(files.is_empty() && project.has("cases/.warmcheck-config"), "{files:?}");
+}
+
+#[test]
+fn what_cannot_be_read_is_named_and_never_passes_for_nothing_to_remove() {
+    let old_run = ".warmcheck/runs/old";
+    let table = [
+        (".warmcheck/runs", ".warmcheck/runs"),
+        (old_run, old_run),
+        (".warmcheck/runs/old/cases", old_run),
+        (".warmcheck/runs/old/report.json", old_run),
+        ("cache/environments", "cache/environments"),
+        ("cases/snapshots", "cases/snapshots"),
+        ("tmp", "tmp"),
+        ("tmp/warmcheck-scratch-a", "tmp/warmcheck-scratch-a"),
+    ];
+    for (closed, named) in table {
+        let mut project = Project::new();
+        project.env("TMPDIR", project.path("tmp"));
+        project.write(&format!("{old_run}/report.json"), REPORT);
+        project.write(&format!("{old_run}/cases/a"), "");
+        if !project.has(closed) {
+            project.write(&format!("{closed}/a"), "");
+        }
+        age(&project, ".warmcheck", 100);
+        let set_mode =
+            |mode| std::fs::set_permissions(project.path(closed), PermissionsExt::from_mode(mode));
+        set_mode(0).unwrap();
+        let mut clean = project.program("env");
+        if nix::unistd::geteuid().is_root() {
+            // Root would read it anyway.
+            clean.args(["setpriv", "--bounding-set=-dac_override,-dac_read_search"]);
+        }
+        clean.args([env!("CARGO_BIN_EXE_warmcheck"), "clean", "--runs", "--older-than", "30d"]);
+        let ran = Ran::from(clean.output().unwrap());
+        set_mode(0o755).unwrap();
+        let ran = ran.exits(0).never_says("nothing to remove");
+        let is_named = |line: &str| line.contains(named) && line.contains("cannot be read");
+        assert!(ran.stdout.lines().any(is_named), "{closed}: {}", ran.text());
+    }
 }
 
 #[test]

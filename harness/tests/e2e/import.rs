@@ -1,6 +1,7 @@
 //! `warmcheck import`, and what `list` and `run` make of its cases.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -181,6 +182,31 @@ fn drift_is_named_and_an_update_keeps_checks_and_comments() {
         .exits(1)
         .says("no longer has")
         .says("service c has no case");
+}
+
+#[test]
+fn every_rewrite_keeps_a_files_mode_line_ends_and_link() {
+    let project = empty_project();
+    project.write("compose.yaml", TWO_SERVICES).warmcheck("import compose.yaml").exits(0);
+    project.warmcheck("list --write-pins cases/pins.json --shard 3/3").exits(0);
+    let names = ["a.toml", "warmcheck.toml", "pins.json"];
+    for name in names {
+        let (link, file) = (format!("cases/{name}"), format!("private/{name}"));
+        project.write(&file, project.read(&link).replace('\n', "\r\n"));
+        std::fs::set_permissions(project.path(&file), PermissionsExt::from_mode(0o600)).unwrap();
+        std::fs::remove_file(project.path(&link)).unwrap();
+        std::os::unix::fs::symlink(format!("../{file}"), project.path(link)).unwrap();
+    }
+    project.write("compose.yaml", TWO_SERVICES.replace(":v1", ":v2").replace("seed 1", "seed 2"));
+    project.warmcheck("import --update").exits(0).says("2 updated");
+    project.warmcheck("init --kubernetes").exits(0).says("added [kubernetes]");
+    project.warmcheck("list --write-pins cases/pins.json --shard 3/3").exits(0);
+    for name in names {
+        let path = project.path(format!("cases/{name}"));
+        let (text, mode) = (project.read(&path), path.metadata().unwrap().permissions().mode());
+        assert!(path.is_symlink() && mode & 0o777 == 0o600, "{name}");
+        assert_eq!(text.matches('\n').count(), text.matches("\r\n").count(), "{name}");
+    }
 }
 
 #[test]

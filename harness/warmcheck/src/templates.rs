@@ -1,10 +1,9 @@
 //! The files of ci/ that `init` writes into a project.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use model::support::files::write_new;
+use anyhow::{Result, bail, ensure};
+use model::support::files::{write_durably, write_new};
 use model::support::places::absolute;
 use model::support::text::read_text;
 use suite::SUITE_FILE;
@@ -54,10 +53,7 @@ pub fn name_pod_template(suite: &Path) -> Result<bool> {
         return Ok(false);
     }
     let gap = if before.is_empty() { "" } else { "\n" };
-    let table = format!("{gap}[kubernetes]\ntemplate = \"pod.yaml\"\n");
-    let file = std::fs::OpenOptions::new().create(true).append(true).open(&path);
-    file.and_then(|mut file| file.write_all(table.as_bytes()))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    write_durably(&path, format!("{before}{gap}[kubernetes]\ntemplate = \"pod.yaml\"\n"))?;
     Ok(true)
 }
 

@@ -1,10 +1,11 @@
 //! Text as people save it, and text that is safe to show.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::{UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 /// Why a file that could be opened is not read as text.
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +53,27 @@ pub fn decode(bytes: &[u8]) -> String {
         text.replace("\r\n", "\n").replace('\r', "\n")
     } else {
         text.into_owned()
+    }
+}
+
+/// Gives `new` the line ends and the byte order mark of the file that begins with `old`.
+pub(super) fn saved_like<'a>(old: &[u8], new: &'a [u8]) -> Cow<'a, [u8]> {
+    let (old_text, encoding, _) = UTF_8.decode(old);
+    let mark = if Encoding::for_bom(old).is_some() { "\u{feff}" } else { "" };
+    let line_end = match old_text.find(['\r', '\n']).map(|at| &old_text.as_bytes()[at..]) {
+        Some([b'\r', b'\n', ..]) => "\r\n",
+        Some([b'\r', ..]) => "\r",
+        _ if mark.is_empty() => return new.into(),
+        _ => "\n",
+    };
+    let text = format!("{mark}{}", decode(new).replace('\n', line_end));
+    // encoding_rs does not write UTF-16.
+    if encoding == UTF_16LE {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    } else if encoding == UTF_16BE {
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+    } else {
+        text.into_bytes().into()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use model::SCHEMA;
-use model::support::files::write_atomically;
+use model::support::files::write_durably;
 use model::support::hash;
 use model::support::text::read_text;
 use serde::{Deserialize, Serialize};
@@ -42,10 +42,7 @@ impl Pins {
     }
 
     pub fn save(self, path: &Path) -> Result<()> {
-        write_atomically(
-            path,
-            serde_json::to_string_pretty(&Self { schema: SCHEMA, ..self })? + "\n",
-        )
+        write_durably(path, serde_json::to_string_pretty(&Self { schema: SCHEMA, ..self })? + "\n")
     }
 
     pub fn image(&self, reference: &str) -> Option<&str> {

@@ -5,6 +5,8 @@
 pub struct Cleanup {
     pub removed: Vec<String>,
     pub in_use: Vec<String>,
+    /// Each path that could not be judged, with the reason.
+    pub unreadable: Vec<(String, String)>,
 }
 
 impl Cleanup {

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
+
+use super::cleanup::Cleanup;
 
 const PREFIX: &str = "warmcheck-scratch-";
 
@@ -37,21 +39,26 @@ impl Scratch {
     }
 }
 
-/// Removes this user's scratch folders that no running warmcheck holds, and returns their paths.
-pub fn sweep() -> Result<Vec<PathBuf>> {
-    // Where the temporary folder cannot be listed, nothing can have been left in it.
-    let Ok(entries) = std::env::temp_dir().read_dir() else { return Ok(Vec::new()) };
+/// Removes this user's scratch folders that no running warmcheck holds.
+pub fn sweep() -> Result<Cleanup> {
+    let mut cleanup = Cleanup::default();
     let user = nix::unistd::geteuid().as_raw();
-    let mut removed = Vec::new();
-    for entry in entries.flatten() {
+    for entry in std::env::temp_dir().read_dir().into_iter().flatten().flatten() {
         let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user);
-        let path = entry.path();
-        if is_ours && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) {
-            std::fs::remove_dir_all(&path)
-                .with_context(|| format!("cannot remove {}", path.display()))?;
-            removed.push(path);
+        if !is_ours {
+            continue;
+        }
+        let name = entry.path().display().to_string();
+        match File::open(entry.path()) {
+            Ok(folder) if folder.try_lock().is_ok() => {
+                std::fs::remove_dir_all(entry.path())
+                    .with_context(|| format!("cannot remove {name}"))?;
+                cleanup.removed.push(name);
+            }
+            Ok(_) => {}
+            Err(error) => cleanup.unreadable.push((name, error.to_string())),
         }
     }
-    Ok(removed)
+    Ok(cleanup)
 }

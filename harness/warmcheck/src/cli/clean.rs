@@ -1,9 +1,12 @@
 //! `warmcheck clean`.
 
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use model::support::files::{folder_of, remove_abandoned_writes};
+use model::support::litter::is_litter;
 use model::support::secrets::Secrets;
 use model::support::text::sanitize;
 use model::{Exit, MachineFault};
@@ -11,6 +14,7 @@ use runner::engine::{self, Cache, Eviction, docker};
 use runner::kubernetes::{self, Api};
 use runner::support::cleanup::Cleanup;
 use runner::support::{clock, scratch};
+use walkdir::WalkDir;
 
 use super::options::CacheLimit;
 use super::runtime::runtime;
@@ -53,11 +57,29 @@ pub fn run(args: CleanArgs, suite: &Path) -> Result<Exit> {
     };
     let cache = Cache::open(false);
     let mut printer = Printer::default();
-    printer.folders(&scratch::sweep()?);
-    printer.folders(&cache.sweep()?);
+    let runs = RunFolder::default_runs();
+    // A size is added up from every file. Otherwise, nothing within a part of the cache matters.
+    let cache_depth = if eviction.limit_bytes.is_some() { usize::MAX } else { 2 };
+    let folders = [
+        (suite, usize::MAX),
+        (folder_of(&runs), usize::MAX),
+        (&cache.root, cache_depth),
+        (&std::env::temp_dir(), 0),
+        // `list --write-pins` and `init` write to these.
+        (Path::new("."), 0),
+        (Path::new(".github/workflows"), 0),
+        (Path::new(".config"), 0),
+    ];
+    for (root, depth) in folders {
+        printer.sweep_folders(root, depth);
+    }
+    printer.cleanup(scratch::sweep()?);
+    printer.removed_paths(cache.sweep()?);
     printer.cleanup(engine::evict(&cache, &eviction)?);
-    if let Some(cutoff) = eviction.unused_since.filter(|_| args.runs) {
-        printer.cleanup(store::prune_runs(&RunFolder::default_runs(), cutoff)?);
+    if args.runs
+        && let Some(cutoff) = eviction.unused_since
+    {
+        printer.cleanup(store::prune_runs(&runs, cutoff)?);
     }
     let runtime = runtime()?;
     let in_docker = runtime.block_on(clean_docker(&cache, &eviction, &mut printer));
@@ -68,7 +90,7 @@ pub fn run(args: CleanArgs, suite: &Path) -> Result<Exit> {
         }
     }
     in_docker.map_err(MachineFault::of)?;
-    if !printer.has_removed {
+    if !printer.has_removed && !printer.has_met_unreadable {
         out("nothing to remove");
     }
     Ok(Exit::Green)
@@ -77,6 +99,7 @@ pub fn run(args: CleanArgs, suite: &Path) -> Result<Exit> {
 #[derive(Default)]
 struct Printer {
     has_removed: bool,
+    has_met_unreadable: bool,
 }
 
 impl Printer {
@@ -87,14 +110,45 @@ impl Printer {
         }
     }
 
-    fn folders(&mut self, folders: &[std::path::PathBuf]) {
-        self.removed(folders.iter().map(|folder| folder.display().to_string()));
+    fn removed_paths(&mut self, paths: Vec<PathBuf>) {
+        self.removed(paths.iter().map(|path| path.display().to_string()));
+    }
+
+    fn unreadable(&mut self, name: &str, why: &str) {
+        self.has_met_unreadable = true;
+        out(sanitize(&format!("kept {name}, which cannot be read: {why}; check it by hand")));
+    }
+
+    /// Removes abandoned writes from `root` and `depth` levels below it. It also names what cannot be
+    /// read there, since the other steps pass over that.
+    fn sweep_folders(&mut self, root: &Path, depth: usize) {
+        // Without the one level more, the deepest folders would not be opened.
+        let entries = WalkDir::new(root).max_depth(depth.saturating_add(1)).into_iter();
+        for entry in entries.filter_entry(|it| it.depth() == 0 || !is_litter(it.file_name())) {
+            match entry.and_then(|entry| entry.metadata().map(|_| entry)) {
+                Ok(entry) if entry.depth() <= depth && entry.path().is_dir() => {
+                    self.removed_paths(remove_abandoned_writes(entry.path()));
+                }
+                Err(error) if error.depth() <= depth => {
+                    if let Some(cause) =
+                        error.io_error().filter(|it| it.kind() != ErrorKind::NotFound)
+                    {
+                        let path = error.path().unwrap_or(root);
+                        self.unreadable(&path.display().to_string(), &cause.to_string());
+                    }
+                }
+                _ => {}
+            }
+        }
     }
 
     fn cleanup(&mut self, cleanup: Cleanup) {
         self.removed(cleanup.removed);
         for name in cleanup.in_use {
             out(sanitize(&format!("kept {name}, which is in use")));
+        }
+        for (name, why) in cleanup.unreadable {
+            self.unreadable(&name, &why);
         }
     }
 }

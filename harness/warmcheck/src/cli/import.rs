@@ -7,7 +7,7 @@ use import::{
     self, CaseDraft, Destination, Dropped, Input, LARGEST_FILE, SharedEngines, StarterCheck,
 };
 use model::Exit;
-use model::support::files::{folder_of, write_atomically, write_new};
+use model::support::files::{folder_of, write_durably, write_new};
 use model::support::places::{absolute, find_program};
 use model::support::text::{read_limited, read_text, sanitize};
 use runner::gpu::Inventory;
@@ -162,14 +162,9 @@ pub(super) fn read_engines(suite: &Path) -> Result<SharedEngines> {
 pub(super) fn write_engines(suite: &Path, engines: &SharedEngines) -> Result<()> {
     let Some(text) = engines.changed_text() else { return Ok(()) };
     let path = suite.join(SUITE_FILE);
-    rewrite(&path, &text)?;
+    write_durably(&path, &text)?;
     out(format_args!("updated the engines of {}", path.display()));
     Ok(())
-}
-
-/// Replaces a file of the user's. If it is a link, the file that it leads to is replaced.
-pub(super) fn rewrite(path: &Path, text: &str) -> Result<()> {
-    write_atomically(&path.canonicalize().unwrap_or(path.to_owned()), text)
 }
 
 fn require_engine(name: &str, suite: &Path) -> Result<()> {

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use import::{self, CaseDraft, ChangedSetting, Input, LARGEST_FILE, SharedEngines, StoredCase};
 use model::Exit;
-use model::support::files::folder_of;
+use model::support::files::{folder_of, write_durably};
 use model::support::places::{absolute, resolve};
 use model::support::text::{count, read_text, sanitize};
 
 use super::import::{
-    apply_options, destination, is_piped, read_engines, read_input, rewrite, shown, write_engines,
+    apply_options, destination, is_piped, read_engines, read_input, shown, write_engines,
 };
 use crate::output::out;
 
@@ -95,7 +95,7 @@ pub fn run(file: Option<&Path>, services: &[String], updates: bool, suite: &Path
             let left = differences(&files, at, &engines);
             if !left.is_empty() {
                 files[at].case.apply(&left, &engines);
-                rewrite(&files[at].path, &files[at].case.text())?;
+                write_durably(&files[at].path, files[at].case.text())?;
             }
         }
     }

@@ -18,10 +18,14 @@ pub fn prune_runs(runs: &Path, cutoff: SystemTime) -> Result<Cleanup> {
     let entries = WalkDir::new(runs).min_depth(1).max_depth(1).sort_by_file_name();
     for entry in entries.into_iter().flatten().filter(|entry| entry.file_type().is_dir()) {
         let folder = entry.path();
-        if has_changed_since(folder, cutoff) || !holds_run(folder) {
+        let name = folder.display().to_string();
+        if has_changed_since(folder, cutoff) {
             continue;
         }
-        let name = folder.display().to_string();
+        if !holds_run(folder) {
+            cleanup.unreadable.push((name, "it has no readable report of warmcheck's".to_owned()));
+            continue;
+        }
         let Some(_locks) = lock_unused(folder) else {
             cleanup.in_use.push(name);
             continue;
@@ -43,7 +47,7 @@ fn holds_run(folder: &Path) -> bool {
     })
 }
 
-/// What cannot be read counts as changed.
+/// What cannot be read counts as changed. `clean` names it.
 fn has_changed_since(folder: &Path, cutoff: SystemTime) -> bool {
     let changed = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
         entry.ok()?.metadata().ok()?.modified().ok()
