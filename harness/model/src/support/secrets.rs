@@ -12,9 +12,8 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use shapes::MASK;
 use shapes::TextKind;
-
-pub const MASK: &str = "***";
 
 /// Shorter values would also hit ordinary text, so they are masked only beside their name.
 const SHORTEST_ANYWHERE: usize = 8;
@@ -369,6 +368,22 @@ mod tests {
         ] {
             assert_eq!(secrets.mask(text), text);
         }
+    }
+
+    #[test]
+    fn a_sentence_about_a_secret_flag_keeps_its_words() {
+        for text in [
+            "--api-key: not set -> ***",
+            "--hf-token: on -> not set",
+            "HF_TOKEN: *** -> not set",
+            "use printable ASCII in `api_key`, --api-key or VLLM_API_KEY",
+            "the variant removes --api-key, which no case has",
+            "--hf-token depends on $X; --api-key has no value",
+        ] {
+            assert_eq!(Secrets::default().mask(text), text);
+        }
+        assert_eq!(Secrets::default().mask("--api-key note is set"), "--api-key *** is set");
+        assert_eq!(values_in_settings("--api-key not"), ["not"]);
     }
 
     #[test]

@@ -8,10 +8,17 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use super::names::{Secrecy, secrecy};
 
+pub const MASK: &str = "***";
+
 const LONGEST_NAME: usize = 64;
 const LONGEST_VALUE: usize = 8 << 10;
 /// A private key that has not ended within this many bytes was cut off.
 const LONGEST_PRIVATE_KEY: usize = 16 << 10;
+
+/// In a sentence such as "--api-key is not set", one of these follows the flag, and is not its value.
+const SENTENCE_WORDS: &str = "a an and are as at but by can cannot depends does for from has holds \
+    if in is it itself may must needs no not of off on only or requires set should so takes that \
+    the to unset was when which will with without";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TextKind {
@@ -98,6 +105,7 @@ fn find_named(text: &[u8], name_end: Range<usize>, kind: TextKind, found: &mut V
         let bytes = &text[value.range.clone()];
         let is_secret = match secrecy {
             _ if is_placeholder(bytes, value.is_quoted) => false,
+            _ if kind == TextKind::Output && !value.is_quoted && is_sentence_word(bytes) => false,
             _ if value.has_scheme || (is_variable && name.contains(&b'_') && bytes.len() >= 4) => {
                 true
             }
@@ -121,12 +129,16 @@ fn find_named(text: &[u8], name_end: Range<usize>, kind: TextKind, found: &mut V
 
 /// Returns true for a value that only stands for a secret, or says that there is none.
 fn is_placeholder(value: &[u8], is_quoted: bool) -> bool {
-    const NOTHING: [&str; 5] = ["none", "null", "true", "false", super::MASK];
+    const NOTHING: [&str; 5] = ["none", "null", "true", "false", MASK];
     match value {
         [] | [b'$' | b'<' | b'{' | b'[', ..] => true,
         [b'-' | b'=' | b':' | b'?' | b'(', ..] if !is_quoted => true,
         _ => NOTHING.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes())),
     }
+}
+
+fn is_sentence_word(value: &[u8]) -> bool {
+    SENTENCE_WORDS.split(' ').any(|word| word.as_bytes() == value)
 }
 
 fn has_letters_and_digits(value: &[u8]) -> bool {
