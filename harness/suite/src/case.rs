@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use model::support::secrets::values_in_settings;
 use model::{ExpectedError, NewWarnings};
 use pep440_rs::Version;
 
@@ -14,14 +15,14 @@ use super::diagnostic::Span;
 use super::engine::{Engine, Kind};
 use super::file::When;
 use super::gpu::GpuNeed;
+use super::secrets;
 
 #[derive(Debug, Clone)]
 pub struct Case {
-    /// The name is the file's path in the suite, without the extension.
+    /// The file's path in the suite, without the extension.
     pub name: String,
     pub span: Span,
-    /// This is a model id or an absolute path. It is `None` if the launcher or the server knows the
-    /// model.
+    /// A model id or an absolute path. `None` if the launcher or the server knows the model.
     pub model: Option<String>,
     pub args: ServeArgs,
     pub env: BTreeMap<String, String>,
@@ -87,10 +88,11 @@ impl Case {
 
     /// Returns the key that a server which warmcheck starts must be given in `VLLM_API_KEY`.
     pub fn stated_api_key(&self) -> Option<&str> {
+        if self.env.contains_key(api_key::VARIABLE) {
+            return self.written_api_key();
+        }
         // The server would inherit a padded key, which no request can match.
-        let inherited =
-            self.inherited_api_key().filter(|_| !self.env.contains_key(api_key::VARIABLE));
-        let padded = inherited.filter(|key| api_key::trimmed(key) != *key);
+        let padded = self.inherited_api_key().filter(|key| api_key::trimmed(key) != *key);
         self.written_api_key().or(padded.map(api_key::trimmed))
     }
 
@@ -111,7 +113,33 @@ impl Case {
 
     fn inherited_api_key(&self) -> Option<&str> {
         let is_process = matches!(self.engine.kind, Kind::Environment | Kind::Command);
-        api_key::INHERITED.as_deref().filter(|_| is_process)
+        if is_process { api_key::INHERITED.as_deref() } else { None }
+    }
+
+    pub(super) fn trim_api_keys(&mut self) {
+        let in_whens = self.when.iter_mut().filter_map(|when| when.env.get_mut(api_key::VARIABLE));
+        let keys = self.api_key.iter_mut().chain(self.env.get_mut(api_key::VARIABLE));
+        keys.chain(in_whens.map(|key| &mut key.0)).for_each(api_key::trim);
+        api_key::trim_flags(&mut self.args.0);
+        for words in self.when.iter_mut().filter_map(|when| when.args.as_mut()) {
+            api_key::trim_flags(&mut words.0);
+        }
+    }
+
+    /// Returns every secret that the case holds, under any `[[when]]`.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut found = secrets::in_variable_defaults(self.span.file_text());
+        found.extend(self.api_key.clone());
+        found.extend(secrets::in_engine(&self.engine));
+        for launch in self.launches() {
+            found.extend(secrets::in_launch(&launch.model, &launch.all_flags(), &launch.env));
+        }
+        for check in &self.checks {
+            if let CheckSpec::Request(request) = &check.spec {
+                found.extend(values_in_settings(&request.path));
+            }
+        }
+        found
     }
 
     pub fn has_load(&self) -> bool {
@@ -136,10 +164,7 @@ impl Case {
         };
         let mut case = self.clone();
         for when in self.when.iter().filter(holds) {
-            if let Some(words) = &when.args {
-                case.args = ServeArgs(words.0.clone());
-            }
-            case.env.extend(when.env.iter().map(|(name, value)| (name.clone(), value.0.clone())));
+            case.change_launch(when);
             case.known_failure = when.known_failure.clone().or(case.known_failure);
             for check in &mut case.checks {
                 if let CheckSpec::Load(load) = &mut check.spec
@@ -151,5 +176,24 @@ impl Case {
             }
         }
         case
+    }
+
+    fn change_launch(&mut self, when: &When) {
+        if let Some(words) = &when.args {
+            self.args = ServeArgs(words.0.clone());
+        }
+        self.env.extend(when.env.iter().map(|(name, value)| (name.clone(), value.0.clone())));
+    }
+
+    /// Returns each way in which the server may be launched: as written, and under each `[[when]]`.
+    /// A rule on `args` or `env` has to hold for all of them. They have no checks.
+    pub(super) fn launches(&self) -> impl Iterator<Item = Self> {
+        let written = Self { when: Vec::new(), checks: Vec::new(), ..self.clone() };
+        std::iter::once(written.clone()).chain(self.when.iter().map(move |when| {
+            let mut launch = written.clone();
+            launch.span = when.span.clone().unwrap_or(launch.span);
+            launch.change_launch(when);
+            launch
+        }))
     }
 }

@@ -1,58 +1,81 @@
 //! Finds the keys of a finished case that contradict each other, or what warmcheck sets itself.
 
+use super::api_key;
 use super::case::Case;
 use super::checks::CheckSpec;
-use super::diagnostic::{Diagnostic, Span};
+use super::diagnostic::{Diagnostic, MAX_DIAGNOSTICS};
 use super::engine::Kind;
 use super::expand::is_variable_name;
 
 pub(super) fn contradictions(case: &Case) -> Vec<Diagnostic> {
-    let mut found = Vec::new();
-    let mut refuse = |span: Span, message: String, fix: &str| {
-        found.push(Diagnostic::new(span, message).help(fix));
-    };
-    let at = |key: &str| case.span.key(key);
-    let is_remote = matches!(case.engine.kind, Kind::Remote { .. });
-    let has_config = case.args.value(&["--config"]).is_some();
-    if case.model.is_none() && !is_remote && !case.engine.places_port() && !has_config {
-        refuse(
-            at("model"),
-            "`model` is missing".into(),
-            "add `model = \"...\"` above the first table",
-        );
+    let mut found: Vec<Diagnostic> = Vec::new();
+    for new in case.launches().flat_map(|launch| in_launch(&launch)) {
+        // A mistake of the case itself is met again under each [[when]].
+        if found.len() < MAX_DIAGNOSTICS && found.iter().all(|old| old.message != new.message) {
+            found.push(new);
+        }
     }
-    for (flag, _) in case.args.flags().iter().filter(|_| !case.engine.places_port() && !is_remote) {
-        if ["--host", "--port", "--uds"].contains(&flag.as_str()) {
-            refuse(at("args"), format!("warmcheck chooses {flag} itself"), "remove it from `args`");
+    let has_load_named = |name: &String| {
+        case.checks.iter().any(|check| {
+            matches!(&check.spec, CheckSpec::Load(load) if load.name.as_ref() == Some(name))
+        })
+    };
+    for when in &case.when {
+        let span = when.span.as_ref().unwrap_or(&case.span);
+        if when.vllm.is_none() && when.gpu.is_empty() {
+            found.push(span.mistake(
+                "",
+                "a [[when]] has no condition",
+                "add `vllm` or `gpu` to it",
+            ));
+        }
+        if let Some(name) = when.limits_for.iter().find(|name| !has_load_named(name)) {
+            let message = format!("the case has no [[load]] named `{name}`");
+            let fix = "give a [[load]] that `name`, or correct `limits_for`";
+            found.push(span.mistake("limits_for", message, fix));
+        }
+    }
+    found
+}
+
+/// Applies every rule on `args` and `env`.
+fn in_launch(case: &Case) -> Vec<Diagnostic> {
+    let (span, env) = (&case.span, case.span.key("env"));
+    let mut found = Vec::new();
+    found.extend(case.request_key().and_then(|key| api_key::validate(&key, span)));
+    let is_remote = matches!(case.engine.kind, Kind::Remote { .. });
+    if !is_remote && !case.engine.places_port() {
+        if case.model.is_none() && case.args.value(&["--config"]).is_none() {
+            let fix = "add `model = \"...\"` above the first table";
+            found.push(span.mistake("model", "`model` is missing", fix));
+        }
+        for (flag, _) in case.args.flags() {
+            if ["--host", "--port", "--uds"].contains(&flag.as_str()) {
+                let message = format!("warmcheck chooses {flag} itself");
+                found.push(span.mistake("args", message, "remove that flag"));
+            }
         }
     }
     for name in case.env.keys().filter(|name| !is_variable_name(name)) {
-        let fix = "use letters, digits and underscores";
-        refuse(at("env").key(name), format!("`{name}` is not a variable's name"), fix);
+        let message = format!("`{name}` is not a variable's name");
+        found.push(env.mistake(name, message, "use letters, digits and underscores"));
     }
     if case.gpu.is_some() && case.env.contains_key("CUDA_VISIBLE_DEVICES") {
-        let message = "warmcheck sets CUDA_VISIBLE_DEVICES to the GPUs that it allocates".into();
-        refuse(at("env").key("CUDA_VISIBLE_DEVICES"), message, "remove it, and choose with --gpus");
+        let message = "warmcheck sets CUDA_VISIBLE_DEVICES to the GPUs that it allocates";
+        found.push(env.mistake(
+            "CUDA_VISIBLE_DEVICES",
+            message,
+            "remove it, and choose with --gpus",
+        ));
     }
     let needed = case.all_flags().gpu_count();
     if case.gpu.is_some() && case.gpu_count() < needed && !is_remote {
         let message = format!("the parallelism flags need {needed} GPUs");
-        refuse(at("gpu").key("count"), message, "raise `count`, or remove it");
-    }
-    if case.when.iter().any(|when| when.vllm.is_none() && when.gpu.is_empty()) {
-        refuse(at("when"), "a [[when]] has no condition".into(), "add `vllm` or `gpu` to it");
-    }
-    let mut load_names = Vec::new();
-    for check in &case.checks {
-        if let CheckSpec::Load(load) = &check.spec {
-            load_names.push(load.name.as_ref());
-        }
-    }
-    for when in &case.when {
-        if let Some(name) = when.limits_for.iter().find(|name| !load_names.contains(&Some(name))) {
-            let fix = "give a [[load]] that `name`, or correct `limits_for`";
-            refuse(at("when"), format!("the case has no [[load]] named `{name}`"), fix);
-        }
+        found.push(span.key("gpu").mistake(
+            "count",
+            message,
+            "raise `count` of [gpu], or remove it",
+        ));
     }
     found
 }

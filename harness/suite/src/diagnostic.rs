@@ -85,6 +85,16 @@ impl Span {
         narrower
     }
 
+    /// Describes a mistake at `key` in this table, and its fix.
+    pub fn mistake(
+        &self,
+        key: &str,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Diagnostic {
+        Diagnostic::new(self.key(key), message).help(fix)
+    }
+
     fn narrowed(&self) -> Range<usize> {
         let mut span = self.range.clone();
         if !self.keys.is_empty() {
@@ -165,7 +175,7 @@ impl Diagnostic {
     }
 }
 
-/// This error holds all of a suite's diagnostics.
+/// All of a suite's diagnostics, as one error.
 #[derive(Debug)]
 pub struct Diagnostics(pub Vec<Diagnostic>);
 

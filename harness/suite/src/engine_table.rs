@@ -6,6 +6,7 @@ use model::support::places::resolve;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::api_key;
 use super::diagnostic::{Diagnostic, Span};
 use super::engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
 use super::values::{OneOrMany, Words};
@@ -115,7 +116,7 @@ impl EngineTable {
     pub fn over(self, base: &Self) -> Self {
         let base = base.clone();
         let own_image = self.image.is_some() || self.dockerfile.is_some();
-        let inherited_context = base.context.filter(|_| self.image.is_none());
+        let inherited_context = if self.image.is_none() { base.context } else { None };
         Self {
             from: None,
             image: if own_image { self.image } else { base.image },
@@ -144,28 +145,32 @@ impl EngineTable {
 
     /// Returns the engine that an anchored table describes, or reports its mistakes at `span`.
     pub fn resolve(&self, span: &Span, diagnostics: &mut Vec<Diagnostic>) -> Option<Engine> {
-        let before = diagnostics.len();
-        let mut refuse = |key: &str, message: String, fix: &str| {
-            diagnostics.push(Diagnostic::new(span.key(key), message).help(fix));
-        };
         if !self.stands_alone() {
             let fix = "add one of `image`, `dockerfile`, `wheel`, `command` or `url`";
-            refuse("", "the engine does not say where vLLM comes from".into(), fix);
+            diagnostics.push(span.mistake(
+                "",
+                "the engine does not say where vLLM comes from",
+                fix,
+            ));
             return None;
         }
+        let before = diagnostics.len();
         for (key, needs) in self.misplaced_keys() {
-            refuse(key, format!("`{key}` has no effect here"), needs);
+            diagnostics.push(span.mistake(key, format!("`{key}` has no effect here"), needs));
         }
-        let engine = self.launched_from(span.folder()).into_engine(span.folder());
+        let mut engine = self.launched_from(span.folder()).into_engine(span.folder());
         for (key, message, fix) in engine.mistakes() {
-            refuse(key, message, fix);
+            diagnostics.push(span.mistake(key, message, fix));
         }
+        engine.api_key.iter_mut().for_each(api_key::trim);
+        api_key::trim_flags(engine.command.as_deref_mut().unwrap_or_default());
         (diagnostics.len() == before).then_some(engine)
     }
 
     /// Returns each key that this kind of engine would ignore, and what it needs.
     fn misplaced_keys(&self) -> Vec<(&'static str, &'static str)> {
-        let container = self.image.is_some() || self.dockerfile.is_some();
+        let built = self.dockerfile.is_some();
+        let container = built || self.image.is_some();
         let installs = container || self.wheel.is_some();
         let remote = self.url.is_some();
         let needs_container = "it needs `image` or `dockerfile`";
@@ -176,12 +181,8 @@ impl EngineTable {
             ("setup", remote && self.setup.is_some(), needs_launch),
             ("workdir", remote && self.workdir.is_some(), needs_launch),
             ("log", !remote && self.log.is_some(), "it needs `url`; other logs are captured"),
-            ("image", self.image.is_some() && self.dockerfile.is_some(), "keep it or `dockerfile`"),
-            (
-                "context",
-                self.context.is_some() && self.dockerfile.is_none(),
-                "it needs `dockerfile`",
-            ),
+            ("image", self.image.is_some() && built, "keep it or `dockerfile`"),
+            ("context", self.context.is_some() && !built, "it needs `dockerfile`"),
             ("build", self.build.is_some() && (container || !installs), "it needs `wheel` alone"),
             (
                 "download_kernels",

@@ -9,11 +9,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::checks::{Chat, Embed, Realtime, Request, Rerank, Transcribe, Translate};
+use super::diagnostic::Span;
 use super::engine_table::EngineTable;
 use super::gpu::GpuNeed;
 use super::load_table::{Load, LoadLimits};
 use super::values::{OneOrMany, Pause, Period, Scalar, TextOr, Words};
-use super::variant::VariantTable;
 
 /// This release reads case files up to this version of the format.
 const FORMAT: u32 = 1;
@@ -46,7 +46,8 @@ pub struct CaseFile {
     /// The case is expected to fail in this way. Another failure is `failed`, and none is `fixed`.
     pub known_failure: Option<ExpectedError>,
     /// Overrides for some versions or GPUs; later ones win.
-    pub when: Vec<When>,
+    #[schemars(with = "Vec<When>")]
+    pub when: Vec<Spanned<When>>,
     /// `warmcheck import` wrote the case from this file, and `import --check` compares the two.
     pub source: Option<SourceTable>,
     /// Send speech and score the transcript.
@@ -112,6 +113,24 @@ pub struct SuiteFile {
     pub compare: Tolerances,
     pub slurm: SlurmTable,
     pub kubernetes: KubernetesTable,
+}
+
+/// Changes any case. A table with no keys stands for the case as it is written.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct VariantTable {
+    /// These flags are added, and replace the case's flags of the same names.
+    pub set_args: Words,
+    /// These flags are removed with their values.
+    pub remove_args: Words,
+    /// These variables are laid over the case's `env`.
+    pub env: BTreeMap<String, Scalar>,
+    /// Replaces the case's `model`.
+    pub model: Option<String>,
+    /// Replaces the case's engine: a name, a version, image:REFERENCE, wheel:REQUIREMENT or a table.
+    pub engine: Option<TextOr<EngineTable>>,
+    /// `false` drops the case's `[gpu]`, so that it runs on a machine that has none.
+    pub gpu: Option<bool>,
 }
 
 /// Says how cases run with `--kubernetes`.
@@ -216,6 +235,9 @@ pub struct When {
     pub limits: LoadLimits,
     /// Gives `limits` only to the loads that have these names.
     pub limits_for: OneOrMany<String>,
+    /// Where the table is written. Set when its case is built.
+    #[serde(skip)]
+    pub(super) span: Option<Span>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -229,8 +251,9 @@ impl TryFrom<String> for VersionRange {
     fn try_from(text: String) -> Result<Self, String> {
         let bare = text.trim().starts_with(|c: char| c.is_ascii_digit() || c == 'v');
         let range = if bare { format!("=={}", text.trim()) } else { text.clone() };
-        range.parse().ok().filter(|_| !text.trim().is_empty()).map(Self).ok_or_else(|| {
-            format!("`{text}` is not a range of versions; write it like \">=0.9,<0.17\"")
-        })
+        match range.parse() {
+            Ok(range) if !text.trim().is_empty() => Ok(Self(range)),
+            _ => Err(format!("`{text}` is not a range of versions; write it like \">=0.9,<0.17\"")),
+        }
     }
 }

@@ -15,11 +15,11 @@ use super::contradictions::contradictions;
 use super::diagnostic::{Diagnostic, Source, Span};
 use super::engine::Engine;
 use super::engine_table::EngineTable;
-use super::file::{CaseFile, SuiteFile};
+use super::file::{CaseFile, SuiteFile, VariantTable, When};
 use super::values::{Period, TextOr};
-use super::variant::{Variant, VariantTable};
+use super::variant::Variant;
 
-/// This holds the defaults and the engines of `warmcheck.toml`, which cases build on.
+/// The defaults and the engines of `warmcheck.toml`, which cases build on.
 pub struct SuiteDefaults {
     defaults: CaseFile,
     source: Arc<Source>,
@@ -27,7 +27,7 @@ pub struct SuiteDefaults {
     default_engine: Option<LocatedEngine>,
 }
 
-/// This is an engine table whose paths are absolute, and its span.
+/// An engine table whose paths are absolute, and its span.
 type LocatedEngine = (EngineTable, Span);
 
 impl SuiteDefaults {
@@ -35,7 +35,7 @@ impl SuiteDefaults {
         let root = Span::whole(&source);
         let defaults = file.defaults.clone();
         let mut shared = Self { defaults, source, tables: BTreeMap::new(), default_engine: None };
-        // Those that start from another come after it.
+        // An engine with `from` is resolved after the one that it starts from.
         let mut waiting: Vec<(&String, &EngineTable)> = file.engines.iter().collect();
         while !waiting.is_empty() {
             let is_waiting = |name: &String| waiting.iter().any(|(other, _)| *other == name);
@@ -54,11 +54,9 @@ impl SuiteDefaults {
     pub fn engines(&self, diagnostics: &mut Vec<Diagnostic>) -> BTreeMap<String, Engine> {
         let mut engines = BTreeMap::new();
         for (name, (table, span)) in &self.tables {
-            let Some(mut engine) = table.resolve(span, diagnostics) else { continue };
-            api_key::trim_engine(&mut engine);
-            if let Some(key) = &engine.api_key {
-                diagnostics.extend(api_key::validate(key, span.key("api_key")));
-            }
+            let Some(engine) = table.resolve(span, diagnostics) else { continue };
+            diagnostics
+                .extend(engine.api_key.as_ref().and_then(|key| api_key::validate(key, span)));
             engines.insert(name.clone(), engine);
         }
         engines
@@ -73,35 +71,24 @@ impl SuiteDefaults {
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Option<Variant> {
         let span = Span::whole(&self.source).key("variants").key(name);
-        let mut refuse = |key: &str, message: String, fix: &str| {
-            diagnostics.push(Diagnostic::new(span.key(key), message).help(fix));
-        };
         if self.tables.contains_key(name) {
-            refuse("", format!("an engine has the name `{name}` too"), "rename one of them");
+            let message = format!("an engine has the name `{name}` too");
+            diagnostics.push(span.mistake("", message, "rename one of them"));
         }
         if name.trim().is_empty() || name.contains(['/', '[', ']', '@']) {
-            refuse(
-                "",
-                format!("`{name}` cannot be part of a case's name"),
-                "leave out / [ ] and @",
-            );
+            let message = format!("`{name}` cannot be part of a case's name");
+            diagnostics.push(span.mistake("", message, "leave out / [ ] and @"));
         }
         if table.gpu == Some(true) {
-            refuse(
-                "gpu",
-                "a variant can only drop a case's [gpu]".into(),
-                "write `gpu = false`, or remove it",
-            );
+            let message = "a variant can only drop a case's [gpu]";
+            diagnostics.push(span.mistake("gpu", message, "write `gpu = false`, or remove it"));
         }
         let [set_args, remove_args] =
             [&table.set_args, &table.remove_args].map(|it| ServeArgs(it.0.clone()));
         for (key, args) in [("set_args", &set_args), ("remove_args", &remove_args)] {
             if !args.begins_with_flag() {
-                refuse(
-                    key,
-                    format!("`{key}` does not begin with a flag"),
-                    "write it like \"--dtype float32\"",
-                );
+                let message = format!("`{key}` does not begin with a flag");
+                diagnostics.push(span.mistake(key, message, "write it like \"--dtype float32\""));
             }
         }
         let engine = match table.engine.clone() {
@@ -115,20 +102,14 @@ impl SuiteDefaults {
             },
             Some(written) => {
                 let (table, span) = self.resolve_table(written, span.key("engine"), diagnostics)?;
-                let mut engine = table.resolve(&span, diagnostics)?;
-                api_key::trim_engine(&mut engine);
-                Some(EngineChoice::Named(Box::new(engine)))
+                Some(EngineChoice::Named(Box::new(table.resolve(&span, diagnostics)?)))
             }
         };
         Some(Variant {
             set_args,
             remove_args,
             env: table.env.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
-            model: table
-                .model
-                .as_ref()
-                .map(|model| anchor_model(model, &span))
-                .filter(|it| !it.is_empty()),
+            model: table.model.as_ref().and_then(|model| anchor_model(model, &span)),
             engine,
             drops_gpu: table.gpu == Some(false),
         })
@@ -163,7 +144,8 @@ impl SuiteDefaults {
         };
         let base = match &table.from {
             Some(name) => Some(self.named(name, span.key("from"), diagnostics)?),
-            None => self.default_engine.as_ref().filter(|_| !table.stands_alone()),
+            None if table.stands_alone() => None,
+            None => self.default_engine.as_ref(),
         };
         Some(match base {
             Some((base, base_span)) => (table.over(&base.launched_from(base_span.folder())), span),
@@ -181,6 +163,7 @@ impl SuiteDefaults {
     ) -> Option<Case> {
         let span = Span::whole(source);
         let defaults = &self.defaults;
+        let own_when = when_tables_of(&file, source);
         let mut checks = checks_of(defaults, &self.source);
         checks.extend(checks_of(&file, source));
         let located = match file.engine {
@@ -191,22 +174,23 @@ impl SuiteDefaults {
         let (table, engine_span) = located?;
         let engine = table.resolve(&engine_span, diagnostics)?;
         let model = match (&file.model, &defaults.model) {
-            (Some(model), _) => Some(anchor_model(model, &span)),
-            (None, model) => model.as_ref().map(|m| anchor_model(m, &Span::whole(&self.source))),
+            (Some(model), _) => anchor_model(model, &span),
+            (None, Some(model)) => anchor_model(model, &Span::whole(&self.source)),
+            (None, None) => None,
         };
         let usual = Timeouts::default();
         let period = |own: Option<Period>, shared: Option<Period>| own.or(shared).map(|p| p.0);
         let (own, shared) = (&file.timeouts, &defaults.timeouts);
         let has_load = checks.iter().any(|check| matches!(check.spec, CheckSpec::Load(_)));
         // The suite's own [[when]] tables apply to cases with and without a load.
-        if !has_load && file.when.iter().any(|when| !when.limits.0.is_empty()) {
+        if !has_load && own_when.iter().any(|when| !when.limits.0.is_empty()) {
             let message = "a [[when]] has `limits`, but the case has no [[load]]";
-            diagnostics
-                .push(Diagnostic::new(span.key("when"), message).help("add one, or remove them"));
+            diagnostics.push(span.mistake("when", message, "add one, or remove them"));
         }
+        let new_warnings = file.warmup.new_warnings.or(defaults.warmup.new_warnings);
         let mut case = Case {
             name,
-            model: model.filter(|model| !model.is_empty()),
+            model,
             args: ServeArgs(file.args.or_else(|| defaults.args.clone()).unwrap_or_default().0),
             env: defaults.env.clone().into_iter().chain(file.env).map(|(k, v)| (k, v.0)).collect(),
             tags: [&defaults.tags[..], &file.tags].concat(),
@@ -220,29 +204,33 @@ impl SuiteDefaults {
             engine,
             gpu: file.gpu.or_else(|| defaults.gpu.clone()),
             allow: [&defaults.warmup.allow[..], &file.warmup.allow].concat(),
-            new_warnings: file
-                .warmup
-                .new_warnings
-                .or(defaults.warmup.new_warnings)
-                .unwrap_or_default(),
+            new_warnings: new_warnings.unwrap_or_default(),
             known_failure: file.known_failure.or_else(|| defaults.known_failure.clone()),
-            when: [&defaults.when[..], &file.when].concat(),
+            when: [when_tables_of(defaults, &self.source), own_when].concat(),
             checks,
             differs_from_source: file.source.is_some_and(|it| it.engine.is_some() || it.no_gpu),
             span,
         };
-        api_key::trim_case(&mut case);
-        diagnostics.extend(api_key::validate_case(&case));
+        case.trim_api_keys();
         diagnostics.extend(contradictions(&case));
         Some(case)
     }
 }
 
-fn anchor_model(model: &str, span: &Span) -> String {
-    let model = model.trim();
+/// Makes a model's folder absolute. An empty text stands for no model.
+fn anchor_model(model: &str, span: &Span) -> Option<String> {
+    let model = Some(model.trim()).filter(|model| !model.is_empty())?;
     let path = resolve(span.folder(), model);
-    let is_local = model.starts_with(['/', '.', '~']) || (!model.is_empty() && path.exists());
-    if is_local { path.display().to_string() } else { model.to_owned() }
+    let is_local = model.starts_with(['/', '.', '~']) || path.exists();
+    Some(if is_local { path.display().to_string() } else { model.to_owned() })
+}
+
+fn when_tables_of(file: &CaseFile, source: &Arc<Source>) -> Vec<When> {
+    let locate = |table: &Spanned<When>| When {
+        span: Some(Span::new(source, table.span())),
+        ..table.get_ref().clone()
+    };
+    file.when.iter().map(locate).collect()
 }
 
 /// Returns the file's checks in the order in which they are written.

@@ -1,5 +1,6 @@
 //! Finds the secrets that a case or its file holds.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use model::pattern;
@@ -7,85 +8,41 @@ use model::support::secrets::{
     find_in_settings, is_secret_name, values_in_settings, values_in_variable,
 };
 use regex::Regex;
+use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::args::ServeArgs;
-use super::case::Case;
-use super::checks::CheckSpec;
-use super::choice::EngineChoice;
+use super::engine::Engine;
 use super::expand::{expand, is_variable_name};
-use super::variant::Variant;
 
-impl Case {
-    /// Returns every secret that the case holds, under any `[[when]]`.
-    pub fn secrets(&self) -> Vec<String> {
-        let mut secrets = in_defaults(self.span.file_text());
-        secrets.extend(self.api_key.clone());
-        secrets.extend(self.model.iter().flat_map(|model| values_in_settings(model)));
-        in_json("", &serde_json::to_value(&self.engine).unwrap_or_default(), &mut secrets);
-        for (name, value) in &self.env {
-            secrets.extend(values_in_variable(name, value));
-        }
-        secrets.extend(in_flags(self.all_flags()));
-        for when in &self.when {
-            for (name, value) in &when.env {
-                secrets.extend(values_in_variable(name, &value.0));
-            }
-            if let Some(words) = &when.args {
-                secrets.extend(in_flags(ServeArgs(words.0.clone())));
-            }
-        }
-        for check in &self.checks {
-            if let CheckSpec::Request(request) = &check.spec {
-                secrets.extend(values_in_settings(&request.path));
-            }
-        }
-        secrets
-    }
-}
-
-impl Variant {
-    pub fn secrets(&self) -> Vec<String> {
-        let mut secrets = in_flags(self.set_args.clone());
-        secrets.extend(self.model.iter().flat_map(|model| values_in_settings(model)));
-        for (name, value) in &self.env {
-            secrets.extend(values_in_variable(name, value));
-        }
-        match &self.engine {
-            Some(EngineChoice::Named(engine)) => {
-                in_json("", &serde_json::to_value(engine).unwrap_or_default(), &mut secrets);
-            }
-            Some(EngineChoice::Image(text) | EngineChoice::Wheel(text)) => {
-                secrets.extend(values_in_settings(text));
-            }
-            Some(EngineChoice::Version(_)) | None => {}
-        }
-        secrets
-    }
-}
-
-fn in_flags(flags: ServeArgs) -> Vec<String> {
+/// Returns the secrets in a model's name, in flags and in variables.
+pub fn in_launch(
+    model: &Option<String>,
+    flags: &ServeArgs,
+    env: &BTreeMap<String, String>,
+) -> Vec<String> {
     let mut secrets = flags.secrets();
-    secrets.extend(flags.0.iter().flat_map(|word| values_in_settings(word)));
+    secrets.extend(model.iter().chain(&flags.0).flat_map(|word| values_in_settings(word)));
+    secrets.extend(env.iter().flat_map(|(name, value)| values_in_variable(name, value)));
     secrets
 }
 
 /// Looks at every string of an engine, so that none of its keys can be forgotten.
-fn in_json(name: &str, json: &serde_json::Value, secrets: &mut Vec<String>) {
+pub fn in_engine(engine: &Engine) -> Vec<String> {
+    in_json("", &serde_json::to_value(engine).unwrap_or_default())
+}
+
+fn in_json(name: &str, json: &Value) -> Vec<String> {
     match json {
-        serde_json::Value::String(text) => secrets.extend(values_in_variable(name, text)),
-        serde_json::Value::Array(items) => {
-            items.iter().for_each(|item| in_json(name, item, secrets))
-        }
-        serde_json::Value::Object(fields) => {
-            fields.iter().for_each(|(name, field)| in_json(name, field, secrets))
-        }
-        _ => {}
+        Value::String(text) => values_in_variable(name, text),
+        Value::Array(items) => items.iter().flat_map(|item| in_json(name, item)).collect(),
+        Value::Object(fields) => fields.iter().flat_map(|(name, it)| in_json(name, it)).collect(),
+        _ => Vec::new(),
     }
 }
 
 /// Returns the default of each `${NAME:-default}` whose name is a secret's.
-fn in_defaults(text: &str) -> Vec<String> {
+pub fn in_variable_defaults(text: &str) -> Vec<String> {
     static DEFAULTS: LazyLock<Regex> = pattern!(r"\$\{([A-Za-z0-9_]+):-([^}$]+)");
     if !text.contains(":-") {
         return Vec::new();
@@ -102,7 +59,7 @@ fn is_secret_key(name: &str) -> bool {
 
 /// Returns the secrets of a file that may not be valid TOML.
 pub fn in_file(text: &str) -> Vec<String> {
-    let mut secrets = in_defaults(text);
+    let mut secrets = in_variable_defaults(text);
     secrets.extend(values_in_settings(text));
     in_toml("", &DeValue::Table(DeTable::parse_recoverable(text).0.into_inner()), &mut secrets);
     let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();

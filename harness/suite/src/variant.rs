@@ -3,35 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use model::support::secrets::values_in_settings;
 
-use super::api_key;
 use super::args::ServeArgs;
 use super::case::Case;
 use super::choice::EngineChoice;
 use super::contradictions::contradictions;
 use super::engine::Kind;
-use super::engine_table::EngineTable;
-use super::values::{Scalar, TextOr, Words};
-
-/// Changes any case. A table with no keys stands for the case as it is written.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct VariantTable {
-    /// These flags are added, and replace the case's flags of the same names.
-    pub set_args: Words,
-    /// These flags are removed with their values.
-    pub remove_args: Words,
-    /// These variables are laid over the case's `env`.
-    pub env: BTreeMap<String, Scalar>,
-    /// Replaces the case's `model`.
-    pub model: Option<String>,
-    /// Replaces the case's engine: a name, a version, image:REFERENCE, wheel:REQUIREMENT or a table.
-    pub engine: Option<TextOr<EngineTable>>,
-    /// `false` drops the case's `[gpu]`, so that it runs on a machine that has none.
-    pub gpu: Option<bool>,
-}
+use super::secrets;
 
 #[derive(Debug, Clone, Default)]
 pub struct Variant {
@@ -86,22 +65,33 @@ impl Variant {
         if self.drops_gpu {
             case.gpu = None;
         }
-        api_key::trim_case(&mut case);
+        case.trim_api_keys();
         if let Some(contradiction) = contradictions(&case).first() {
-            bail!("{}", contradiction.message);
+            bail!(
+                "{}; {}",
+                contradiction.message,
+                contradiction.help.as_deref().unwrap_or_default()
+            );
         }
         Ok(case)
     }
 
     /// Returns a flag of `remove_args` that none of `cases` has, which is likely a typo.
     pub fn unused_removal(&self, cases: &[Case]) -> Option<String> {
-        let has = |case: &Case, flag: &ServeArgs| {
-            let conditional = case.when.iter().filter_map(|when| when.args.as_ref());
-            let mut forms =
-                conditional.map(|words| ServeArgs(words.0.clone())).chain([case.all_flags()]);
-            forms.any(|args| args.without(flag) != args)
+        let all_flags: Vec<ServeArgs> =
+            cases.iter().flat_map(Case::launches).map(|launch| launch.all_flags()).collect();
+        let is_unused = |name: &String| {
+            all_flags.iter().all(|flags| flags.without(&ServeArgs(vec![name.clone()])) == *flags)
         };
-        let mut names = self.remove_args.flags().into_iter().map(|(name, _)| name);
-        names.find(|name| !cases.iter().any(|case| has(case, &ServeArgs(vec![name.clone()]))))
+        self.remove_args.flags().into_iter().map(|(name, _)| name).find(is_unused)
+    }
+
+    pub fn secrets(&self) -> Vec<String> {
+        let in_engine = match &self.engine {
+            Some(EngineChoice::Named(engine)) => secrets::in_engine(engine),
+            Some(EngineChoice::Image(text) | EngineChoice::Wheel(text)) => values_in_settings(text),
+            Some(EngineChoice::Version(_)) | None => Vec::new(),
+        };
+        [in_engine, secrets::in_launch(&self.model, &self.set_args, &self.env)].concat()
     }
 }

@@ -45,6 +45,34 @@ fn keys_that_contradict_each_other_are_mistakes() {
 }
 
 #[test]
+fn a_rule_on_args_or_env_holds_wherever_they_are_written() {
+    let table = [
+        ("args = '--port 1'", "chooses --port itself"),
+        ("args = '--uds=/a'", "chooses --uds itself"),
+        ("args = '-tp 2'", "need 2 GPUs"),
+        ("args = '--api-key clé'", "cannot be sent in a header"),
+        ("env.CUDA_VISIBLE_DEVICES = 0", "warmcheck sets CUDA_VISIBLE_DEVICES"),
+        ("env.'A B' = 1", "not a variable's name"),
+        ("env.VLLM_API_KEY = 'clé'", "cannot be sent in a header"),
+    ];
+    for (key, message) in table {
+        let when = format!("vllm = '>0.1'\n{key}");
+        let variant = format!("[variants.v]\n{}", key.replace("args", "set_args"));
+        let places = [
+            (format!("{key}\n[[when]]\ngpu = 'L4'"), String::new(), "a.toml:"),
+            (format!("[[when]]\n{when}"), String::new(), "a.toml:"),
+            (String::new(), format!("[[defaults.when]]\n{when}"), "warmcheck.toml:"),
+            ("variants = 'v'".to_owned(), variant, "the variant `v`"),
+        ];
+        for (case, settings, place) in places {
+            let project = Project::new();
+            project.settings(&settings).case("a", format!("gpu.count = 1\n{case}"));
+            project.warmcheck("list").exits(2).says(message).says(place).says("1 mistake ");
+        }
+    }
+}
+
+#[test]
 fn defaults_named_engines_and_variables_reach_the_server() {
     let mut project = Project::new();
     project.env("SHARE", "0.4").settings("[defaults.env]\nVLLM_A = 1\nVLLM_B = 'shared'");
