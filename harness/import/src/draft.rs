@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use model::support::secrets::{Secrets, is_secret_name};
 use model::support::text::{closest, one_line};
-use suite::{Mount, is_variable_name};
+use suite::{Mount, SourceTable, is_variable_name};
 
 use super::placeholders::{self, for_people, unknown_parts, unwritable_parts};
 use super::shell::Files;
@@ -290,8 +290,12 @@ impl CaseDraft {
         Ok(self)
     }
 
-    /// Runs it on an engine of the suite instead of its own.
-    pub fn use_engine(&mut self, name: &str) -> Result<()> {
+    /// Applies `--no-gpu` and `--engine`, as `source` remembers them.
+    pub fn apply_options(&mut self, source: &SourceTable) -> Result<()> {
+        if source.no_gpu {
+            self.gpus = None;
+        }
+        let Some(name) = &source.engine else { return Ok(()) };
         let model =
             self.model.as_mut().context("its model is unknown, so it needs its own engine")?;
         if let Some(path) = self.engine.on_host(Path::new(model)) {

@@ -17,21 +17,35 @@ const ENGINE_TEXTS: [&str; 6] =
 const ENGINE_LISTS: [&str; 7] = ["extras", "install", "index", "apt", "setup", "mounts", "command"];
 const LONGEST_FROM: usize = 16;
 
-/// This is a case file as it is written, with no variable expanded.
+/// A case file as it is written, with no variable expanded.
 pub struct StoredCase {
     pub(super) document: DocumentMut,
     pub source: Option<SourceTable>,
+    place: Destination,
+}
+
+/// How a case differs from its source.
+#[derive(Default)]
+pub struct Drift {
+    /// `--update` can change these.
+    pub changes: Vec<ChangedSetting>,
+    /// Each of these is a `[[when]]` that lacks a flag of the source, so that the flag goes untested.
+    pub hidden: Vec<ChangedSetting>,
+    /// Here a `[[when]]` differs from the source in another way, which is what it is for.
+    pub overridden: Vec<ChangedSetting>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct ChangedSetting {
+    /// Names the `[[when]]` that holds the key. Empty for a key of the case itself.
+    table: String,
     pub(super) key: String,
     pub(super) in_case: Option<Setting>,
     pub(super) in_source: Option<Setting>,
 }
 
 impl StoredCase {
-    pub fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str, place: Destination) -> Result<Self> {
         #[derive(serde::Deserialize)]
         struct OnlySource {
             source: Option<SourceTable>,
@@ -45,54 +59,73 @@ impl StoredCase {
                 *text = text.replace("$${", "${");
             }
         }
-        Ok(Self { document, source })
+        Ok(Self { document, source, place })
     }
 
     pub fn text(&self) -> String {
         self.document.to_string()
     }
 
+    pub fn service(&self) -> Option<&str> {
+        self.source.as_ref()?.service.as_deref()
+    }
+
+    pub fn drift(&self, draft: &CaseDraft, suite: &SharedEngines) -> Drift {
+        let mut drift = Drift { changes: self.differences(draft, suite), ..Drift::default() };
+        let (stored, fresh) = (self.settings(suite), draft.settings(&self.place));
+        for (table, when) in self.when_tables(suite) {
+            let args =
+                when.get("args").map(|args| ("args".to_owned(), Setting::List(list(args, true))));
+            for (key, value) in args.into_iter().chain(variables_of(when)) {
+                let (in_case, in_source) = (Some(value), find(&fresh, &key));
+                // A variable that only the [[when]] sets overrides nothing.
+                let is_added = in_source.is_none() && find(&stored, &key).is_none();
+                if is_added || self.keeps(&key) || is_same(&key, &in_case, &in_source) {
+                    continue;
+                }
+                let is_hidden = !self.keeps("when") && lacks_a_flag(&in_case, &in_source);
+                let list = if is_hidden { &mut drift.hidden } else { &mut drift.overridden };
+                list.push(ChangedSetting { table: table.clone(), key, in_case, in_source });
+            }
+        }
+        drift
+    }
+
+    /// Returns the suite's `[[when]]` tables and the case's own, each with what a message calls it.
+    fn when_tables<'a>(&'a self, suite: &'a SharedEngines) -> Vec<(String, &'a Item)> {
+        let mut tables = Vec::new();
+        let lists = [("defaults.when", suite.default("when")), ("when", self.document.get("when"))];
+        for (name, list) in lists {
+            let items = (0..).map_while(|at: usize| list?.get(at)).zip(1..);
+            tables.extend(items.map(|(when, number)| (format!("[[{name}]] {number}, "), when)));
+        }
+        tables
+    }
+
     /// Returns what `draft` says otherwise, leaving out the keys that the case keeps.
-    pub fn differences(
-        &self,
-        draft: &CaseDraft,
-        to: &Destination,
-        suite: &SharedEngines,
-    ) -> Vec<ChangedSetting> {
-        let (stored, fresh) = (self.settings(suite), draft.settings(to));
-        let find = |settings: &Settings, key: &str| {
-            settings.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone())
-        };
+    pub fn differences(&self, draft: &CaseDraft, suite: &SharedEngines) -> Vec<ChangedSetting> {
+        let (stored, fresh) = (self.settings(suite), draft.settings(&self.place));
         let mut keys: Vec<&String> = fresh.iter().map(|(key, _)| key).collect();
         keys.extend(stored.iter().map(|(key, _)| key).filter(|key| find(&fresh, key).is_none()));
         let mut differences = Vec::new();
         for key in keys.into_iter().filter(|key| !self.keeps(key)) {
             let (mut in_case, in_source) = (find(&stored, key), find(&fresh, key));
             if let Some(name) = key.strip_prefix("env.") {
-                let default =
-                    || suite.document.get("defaults")?.get("env")?.get(name).and_then(text);
-                in_case = in_case.or_else(|| default().map(Setting::Text));
+                let default = suite.default("env").and_then(|env| text(env.get(name)?));
+                in_case = in_case.or(default.map(Setting::Text));
             }
-            let is_same = match (key.as_str(), &in_case, &in_source) {
-                ("args", Some(Setting::List(old)), Some(Setting::List(new))) => {
-                    flags(old) == flags(new)
-                }
-                // The source has only one way to spell a key.
-                ("api_key", Some(_), Some(_)) => true,
-                _ => in_case == in_source,
-            };
-            if !is_same {
-                differences.push(ChangedSetting { key: key.clone(), in_case, in_source });
+            if !is_same(key, &in_case, &in_source) {
+                let (table, key) = (String::new(), key.clone());
+                differences.push(ChangedSetting { table, key, in_case, in_source });
             }
         }
         differences
     }
 
     /// Returns true if the case serves the draft's model, or keeps a model of its own.
-    pub fn is_for_model_of(&self, draft: &CaseDraft, to: &Destination) -> bool {
-        let model = draft.settings(to).into_iter().find(|(key, _)| key == "model");
+    pub fn is_for_model_of(&self, draft: &CaseDraft) -> bool {
         let own = self.document.get("model").and_then(text).map(Setting::Text);
-        self.keeps("model") || model.map(|(_, model)| model) == own
+        self.keeps("model") || find(&draft.settings(&self.place), "model") == own
     }
 
     fn keeps(&self, key: &str) -> bool {
@@ -104,15 +137,14 @@ impl StoredCase {
     }
 
     /// Returns the case's own engine table, and then each one that it is laid over.
-    pub(super) fn engines<'a>(&'a self, suite: &'a SharedEngines) -> Vec<&'a Item> {
-        let default = suite.document.get("defaults").and_then(|it| it.get("engine"));
+    fn engines<'a>(&'a self, suite: &'a SharedEngines) -> Vec<&'a Item> {
         let mut layers: Vec<&Item> = self.document.get("engine").into_iter().collect();
         let stands_alone = |engine: &&Item| {
             let keys = ["from", "image", "dockerfile", "wheel", "command", "url"];
             engine.is_str() || keys.iter().any(|key| engine.get(key).is_some())
         };
         if !layers.iter().any(stands_alone) {
-            layers.extend(default);
+            layers.extend(suite.default("engine"));
         }
         while let Some(base) = layers.last().and_then(|last| suite.get(base_of(last)?))
             && layers.len() < LONGEST_FROM
@@ -142,10 +174,8 @@ impl StoredCase {
             let items = of_engine(key).map(|items| list(items, key == "command"));
             add(format!("engine.{key}"), items.filter(|it| !it.is_empty()).map(Setting::List));
         }
-        for (name, value) in
-            own("env").and_then(Item::as_table_like).iter().flat_map(|it| it.iter())
-        {
-            add(format!("env.{name}"), text(value).map(Setting::Text));
+        for (key, value) in variables_of(self.document.as_item()) {
+            add(key, Some(value));
         }
         if let Some(gpu) = own("gpu") {
             let count =
@@ -159,6 +189,33 @@ impl StoredCase {
         }
         settings
     }
+}
+
+fn find(settings: &Settings, key: &str) -> Option<Setting> {
+    settings.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone())
+}
+
+fn is_same(key: &str, in_case: &Option<Setting>, in_source: &Option<Setting>) -> bool {
+    match (key, in_case, in_source) {
+        ("args", Some(Setting::List(old)), Some(Setting::List(new))) => flags(old) == flags(new),
+        // The source has only one way to spell a key.
+        ("api_key", Some(_), Some(_)) => true,
+        _ => in_case == in_source,
+    }
+}
+
+fn lacks_a_flag(in_case: &Option<Setting>, in_source: &Option<Setting>) -> bool {
+    let (Some(Setting::List(own)), Some(Setting::List(wanted))) = (in_case, in_source) else {
+        return false;
+    };
+    let own = ServeArgs(own.clone());
+    ServeArgs(wanted.clone()).with(&own) != own
+}
+
+/// Returns the `env` of a case or of a `[[when]]`.
+fn variables_of(table: &Item) -> impl Iterator<Item = (String, Setting)> {
+    let env = table.get("env").and_then(Item::as_table_like).into_iter().flat_map(|it| it.iter());
+    env.filter_map(|(name, value)| Some((format!("env.{name}"), Setting::Text(text(value)?))))
 }
 
 fn text(item: &Item) -> Option<String> {
@@ -202,7 +259,7 @@ impl fmt::Display for ChangedSetting {
             let shown = own.map(|it| format!("`{}`", one_line(&Secrets::from_env().mask(it), 200)));
             shown.collect::<Vec<_>>().join(", ")
         };
-        write!(out, "{}: ", one_line(&self.key, 100))?;
+        write!(out, "{}{}: ", self.table, one_line(&self.key, 100))?;
         match (only(&old, &new).as_str(), only(&new, &old).as_str()) {
             ("", "") => out.write_str("the source has it in another form or order"),
             (old, "") => write!(out, "only the case has {old}"),
@@ -210,6 +267,14 @@ impl fmt::Display for ChangedSetting {
             (old, new) => write!(out, "the case has {old}, the source has {new}"),
         }
     }
+}
+
+/// What a case and a draft have in common. The strongest comes first.
+#[derive(Clone, Copy)]
+enum Clue {
+    ModelAndArgs,
+    Model,
+    Order,
 }
 
 /// Finds for each case the draft that is the same server, if there still is one.
@@ -222,29 +287,32 @@ pub fn pair_up(
     is_their_source: bool,
 ) -> Vec<Option<usize>> {
     let mut pairs = vec![None; cases.len()];
-    for round in 0..3 {
+    for clue in [Clue::ModelAndArgs, Clue::Model, Clue::Order] {
         for (at, case) in cases.iter().enumerate() {
-            let service = case.source.as_ref().and_then(|source| source.service.as_deref());
-            let model = case.document.get("model").and_then(Item::as_str);
-            let args = case.document.get("args").map(|args| list(args, true)).unwrap_or_default();
-            let fits = |draft: &CaseDraft| match round {
-                _ if draft.service() != service => false,
-                0 => draft.model.as_deref() == model && draft.args == args,
-                1 => draft.model.as_deref() == model,
-                _ => service.is_some() || is_their_source || (cases.len(), drafts.len()) == (1, 1),
-            };
             if pairs[at].is_some() {
                 continue;
             }
+            let service = case.service();
+            let model = case.document.get("model").and_then(Item::as_str);
+            let args = case.document.get("args").map(|args| list(args, true)).unwrap_or_default();
+            let fits = |draft: &CaseDraft| match clue {
+                _ if draft.service() != service => false,
+                Clue::ModelAndArgs => draft.model.as_deref() == model && draft.args == args,
+                Clue::Model => draft.model.as_deref() == model,
+                Clue::Order => {
+                    service.is_some() || is_their_source || (cases.len(), drafts.len()) == (1, 1)
+                }
+            };
             // Several cases may be of one server, as for the CPU and the GPU.
             let is_shared = |other: usize| cases[other].source == case.source;
             let is_taken =
                 |index| (0..cases.len()).any(|it| pairs[it] == Some(index) && is_shared(it));
-            let fitting: Vec<usize> =
-                (0..drafts.len()).filter(|index| fits(&drafts[*index])).collect();
-            let may_repeat = round < 2 || service.is_some();
-            let free = fitting.iter().find(|index| !is_taken(**index));
-            pairs[at] = free.or(fitting.first().filter(|_| may_repeat && round != 1)).copied();
+            let mut fitting = (0..drafts.len()).filter(|index| fits(&drafts[*index]));
+            let free = fitting.clone().find(|index| !is_taken(*index));
+            pairs[at] = match (clue, service) {
+                (Clue::ModelAndArgs, _) | (Clue::Order, Some(_)) => free.or(fitting.next()),
+                _ => free,
+            };
         }
     }
     pairs

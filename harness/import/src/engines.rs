@@ -2,16 +2,15 @@
 
 use anyhow::{Context, Result, anyhow};
 use suite::{SUITE_FILE, split_reference};
-use toml_edit::{DocumentMut, Item, Table};
+use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::draft::CaseDraft;
 use super::placeholders::for_case;
 use super::shell::base_name;
-use super::update::replace_value;
 
-/// This holds the text of `warmcheck.toml`, and edits it without losing comments.
+/// `warmcheck.toml`, which is edited without losing its comments.
 pub struct SharedEngines {
-    pub(super) document: DocumentMut,
+    document: DocumentMut,
     is_changed: bool,
 }
 
@@ -32,6 +31,11 @@ impl SharedEngines {
 
     pub(super) fn get(&self, name: &str) -> Option<&Item> {
         self.document.get("engines")?.get(name)
+    }
+
+    /// Returns a key of `[defaults]`.
+    pub(super) fn default(&self, key: &str) -> Option<&Item> {
+        self.document.get("defaults")?.get(key)
     }
 
     /// Gives each case the engine that is just its image. One is added where two cases share an
@@ -97,6 +101,14 @@ impl SharedEngines {
             self.is_changed = true;
         }
     }
+}
+
+/// Replaces a value, and keeps the comment after it.
+pub fn replace_value(item: &mut Item, mut value: Value) {
+    if let Some(old) = item.as_value() {
+        *value.decor_mut() = old.decor().clone();
+    }
+    *item = Item::Value(value);
 }
 
 /// Returns the named engine that an `engine` key is, or starts from.

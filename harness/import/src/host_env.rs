@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use model::support::text::read_text;
 
-pub const LARGEST_FILE: u64 = 1 << 20;
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub trait HostEnv {
     fn variable(&self, name: &str) -> Option<String>;
@@ -23,7 +23,7 @@ impl HostEnv for ThisMachine {
     fn read(&self, path: &Path) -> Result<String> {
         // Opening a pipe would wait for ever.
         ensure!(path.is_file(), "there is no file {}", path.display());
-        read_text(path, LARGEST_FILE)
+        read_text(path, MAX_FILE_BYTES)
     }
 
     fn exists(&self, path: &Path) -> bool {

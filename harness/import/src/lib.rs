@@ -39,10 +39,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 pub use check::StarterCheck;
 pub use draft::{CaseDraft, Dropped, Import};
-pub use drift::{ChangedSetting, StoredCase, pair_up};
+pub use drift::{Drift, StoredCase, pair_up};
 pub use engines::SharedEngines;
 use format::Format;
-pub use host_env::{HostEnv, LARGEST_FILE, ThisMachine};
+pub use host_env::{HostEnv, MAX_FILE_BYTES, ThisMachine};
 use model::support::files::folder_of;
 pub use render::Destination;
 

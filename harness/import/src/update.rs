@@ -3,19 +3,21 @@
 use similar::{Algorithm, DiffTag};
 use toml_edit::{Array, Decor, Item, RawString, TableLike, Value};
 
-use super::drift::{ChangedSetting, StoredCase};
-use super::engines::{SharedEngines, base_of};
+use super::draft::CaseDraft;
+use super::drift::{ChangedSetting, Drift, StoredCase};
+use super::engines::{SharedEngines, base_of, replace_value};
 use super::render::{Setting, leads};
 
 impl SharedEngines {
     /// Changes the image of each engine whose cases have all moved to one new image. `cases` are
-    /// all those of the suite, each with its differences.
-    pub fn follow(&mut self, cases: &[(&StoredCase, &[ChangedSetting])]) {
+    /// all those of the suite, each with its drift.
+    pub fn update_images(&mut self, cases: &[(&StoredCase, &Drift)]) {
         let engine_of = |case: &StoredCase| {
-            let engine = case.document.get("engine")?;
-            base_of(engine).filter(|_| engine.get("image").is_none()).map(str::to_owned)
+            let engine = case.document.get("engine").filter(|it| it.get("image").is_none())?;
+            base_of(engine).map(str::to_owned)
         };
-        let new_image = |differences: &[ChangedSetting]| match &differences
+        let new_image = |drift: &Drift| match &drift
+            .changes
             .iter()
             .find(|it| it.key == "engine.image")?
             .in_source
@@ -23,8 +25,8 @@ impl SharedEngines {
             Some(Setting::Text(image)) => Some(image.clone()),
             _ => None,
         };
-        for (case, differences) in cases {
-            let Some((name, image)) = engine_of(case).zip(new_image(differences)) else { continue };
+        for (case, drift) in cases {
+            let Some((name, image)) = engine_of(case).zip(new_image(drift)) else { continue };
             let mut users = cases.iter().filter(|(it, _)| engine_of(it).as_ref() == Some(&name));
             if users.all(|(_, it)| new_image(it).as_ref() == Some(&image)) && !self.refers_to(&name)
             {
@@ -35,8 +37,10 @@ impl SharedEngines {
 }
 
 impl StoredCase {
-    pub fn apply(&mut self, differences: &[ChangedSetting], suite: &SharedEngines) {
-        for ChangedSetting { key, in_source, .. } in differences {
+    /// Returns true if that changed anything.
+    pub fn update(&mut self, draft: &CaseDraft, suite: &SharedEngines) -> bool {
+        let differences = self.differences(draft, suite);
+        for ChangedSetting { key, in_source, .. } in &differences {
             match (key.split_once('.'), in_source) {
                 (Some(("engine", name)), _) => self.change_engine(name, in_source.as_ref(), suite),
                 (Some(("gpu", "count")), None) => self.remove(None, "gpu"),
@@ -46,6 +50,7 @@ impl StoredCase {
                 (None, None) => self.remove(None, key),
             }
         }
+        !differences.is_empty()
     }
 
     fn change_engine(&mut self, key: &str, value: Option<&Setting>, suite: &SharedEngines) {
@@ -107,14 +112,6 @@ impl StoredCase {
         let trailing = format!("{}{comments}", raw(Some(self.document.trailing())));
         self.document.set_trailing(trailing);
     }
-}
-
-/// Replaces a value, and keeps the comment after it.
-pub fn replace_value(item: &mut Item, mut value: Value) {
-    if let Some(old) = item.as_value() {
-        *value.decor_mut() = old.decor().clone();
-    }
-    *item = Item::Value(value);
 }
 
 fn raw(text: Option<&RawString>) -> &str {

@@ -210,6 +210,31 @@ fn every_rewrite_keeps_a_files_mode_line_ends_and_link() {
 }
 
 #[test]
+fn a_when_table_hides_no_change_of_the_source() {
+    let (old, new) = ("X=1 vllm serve o/m --seed 1 -q awq", "X=2 vllm serve o/m --seed 2 --x");
+    let table = [
+        ("args = '--seed 1 --quantization awq'", 1, "1, args: the case has `--quantization awq`"),
+        ("args = '--seed 1 -q awq --no-x'", 0, "`--seed 1`, `--no-x`, the source has `--seed 2`"),
+        ("env.X = 1", 0, "1, env.X: the case has `1`, the source has `2`"),
+    ];
+    for (key, exit, message) in table {
+        for (file, heading) in [("m", "when"), ("warmcheck", "defaults.when")] {
+            let project = Project::new();
+            project.write("s.sh", old).warmcheck("import s.sh").exits(0);
+            let path = format!("cases/{file}.toml");
+            let when = format!("\n[[{heading}]]\nvllm = '<0.17'\n{key}\n");
+            project.write(&path, project.read(&path) + &when).warmcheck("import --check").exits(0);
+            project.write("s.sh", new);
+            for line in ["import --update", "import --check"] {
+                project.warmcheck(line).exits(exit).says(&format!("[[{heading}]] 1")).says(message);
+            }
+            let case = project.read("cases/m.toml").replace("file =", "keep = ['when']\nfile =");
+            project.write("cases/m.toml", case).warmcheck("import --check").exits(0).says(message);
+        }
+    }
+}
+
+#[test]
 fn a_source_that_cannot_be_read_is_never_up_to_date() {
     let project = empty_project();
     import_piped(&project, "vllm serve o/piped", "").exits(0);

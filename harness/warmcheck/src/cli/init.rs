@@ -24,7 +24,7 @@ pub struct InitArgs {
 
 pub fn run(args: InitArgs, suite: &Path) -> Result<Exit> {
     if args.github {
-        templates::write_workflows(suite)?.iter().for_each(emit);
+        templates::write_workflows(suite)?.iter().for_each(print_written);
         out(
             "Next: set the repository variable WARMCHECK_WHEEL to the URL or path of warmcheck's wheel, \
              or WARMCHECK_GIT to the Git URL of its source. Then give each runner the label that `warmcheck list --matrix` shows",
@@ -32,7 +32,7 @@ pub fn run(args: InitArgs, suite: &Path) -> Result<Exit> {
     }
     if args.nextest {
         let written = templates::write_nextest_profile()?;
-        emit(&written);
+        print_written(&written);
         if !written.1 {
             out(format_args!("If it has no such profile, add this:\n\n{}", templates::NEXTEST));
         }
@@ -40,8 +40,8 @@ pub fn run(args: InitArgs, suite: &Path) -> Result<Exit> {
     }
     if args.kubernetes {
         let [role, template] = templates::write_kubernetes(suite)?;
-        emit(&role);
-        emit(&template);
+        print_written(&role);
+        print_written(&template);
         if templates::name_pod_template(suite)? {
             out(format_args!("added [kubernetes] to {}", suite.join(SUITE_FILE).display()));
         }
@@ -51,7 +51,7 @@ pub fn run(args: InitArgs, suite: &Path) -> Result<Exit> {
     if args.github || args.nextest || args.kubernetes {
         return Ok(Exit::Green);
     }
-    starter::write_suite(suite)?.iter().for_each(emit);
+    starter::write_suite(suite)?.iter().for_each(print_written);
     let next = run_command(suite);
     out(format_args!(
         "\nNext: {next}\nThe first run builds vLLM for the CPU, which takes minutes and about 9 GB of disk."
@@ -59,7 +59,7 @@ pub fn run(args: InitArgs, suite: &Path) -> Result<Exit> {
     Ok(Exit::Green)
 }
 
-pub fn emit((path, is_new): &starter::Written) {
+pub fn print_written((path, is_new): &starter::Written) {
     out(format_args!("{} {}", if *is_new { "wrote" } else { "kept " }, path.display()));
 }
 

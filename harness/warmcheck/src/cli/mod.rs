@@ -7,7 +7,6 @@ mod compare;
 mod doctor;
 mod explain;
 mod import;
-mod import_drift;
 mod init;
 mod job;
 mod list;
