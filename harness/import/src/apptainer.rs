@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::container::{ContainerConfig, UNSUPPORTED, is_batch_work};
+use super::container::{ContainerConfig, is_batch_work};
 use super::draft::{CaseDraft, EngineDraft};
-use super::host_env::HostEnv;
+use super::dropped::{ADDS_NOTHING, UNSUPPORTED};
+use super::flags::names_options;
+use super::input::HostEnv;
 use super::placeholders::{only_unset, require_known, resolve};
-use super::serve::{ADDS_NOTHING, names_options};
 use super::shell::{Step, base_name};
 use super::variables::Scope;
 
@@ -31,10 +32,9 @@ pub fn read(
         Some(action @ ("exec" | "run")) => action,
         _ => return Ok(None),
     };
-    let mut container = ContainerConfig::default();
-    container.draft = draft;
-    container.cannot_ask_for_gpus = true;
-    container.usual_folder = Some(step.folder.clone());
+    let usual_folder = Some(step.folder.clone());
+    let mut container =
+        ContainerConfig { draft, usual_folder, cannot_ask_for_gpus: true, ..Default::default() };
     let mut options = Vec::new();
     let image = loop {
         let word = words.next().context("it names no image; is a \\ missing at a line's end?")?;

@@ -60,16 +60,12 @@ documents = ["Cats purr.", "Paris is the capital of France.", "France is in Euro
 
 static PATTERNS: LazyLock<RegexSet> =
     LazyLock::new(|| RegexSet::new(CLUES.map(|(_, pattern)| pattern)).expect("valid"));
-static LIMIT: LazyLock<Regex> = pattern!(r"(image|audio)\W+(?:count\W+)?(\d+)");
+static MEDIA_LIMIT: LazyLock<Regex> = pattern!(r"(image|audio)\W+(?:count\W+)?(\d+)");
 
 impl StarterCheck {
     pub fn fitting(draft: &CaseDraft) -> Vec<Self> {
-        let flags = ServeArgs([&draft.engine.command[..], &draft.args].concat())
-            .flags()
-            .into_iter()
-            .map(|it| it.0)
-            .collect::<Vec<_>>();
-        let has = |name: &str| flags.iter().any(|flag| flag == name);
+        let flags = ServeArgs([&draft.engine.command[..], &draft.args].concat());
+        let has = |name: &str| flags.has(&[name]);
         let tool =
             if has("--enable-auto-tool-choice") { Self::CallTool } else { Self::RequireTool };
         match Self::for_model(draft) {
@@ -83,28 +79,22 @@ impl StarterCheck {
     fn for_model(draft: &CaseDraft) -> Self {
         let Some(model) = &draft.model else { return Self::ListModels };
         let args = ServeArgs(draft.args.clone());
-        let mut clues =
-            format!("{model} {}", args.value(&["--served-model-name"]).unwrap_or_default());
+        let names = format!("{model} {}", args.value(&["--served-model-name"]).unwrap_or_default());
         // Only the end of a path says anything about the model.
-        clues = clues
-            .rsplitn(3, '/')
-            .take(2)
-            .collect::<Vec<_>>()
-            .join(" ")
-            .to_lowercase()
-            .replace('_', "-");
-        let mut refuses = Vec::new();
+        let last_parts: Vec<&str> = names.rsplitn(3, '/').take(2).collect();
+        let mut clues = last_parts.join(" ").to_lowercase().replace('_', "-");
+        let mut ruled_out = Vec::new();
         for (name, values) in args.flags() {
             match name.as_str() {
                 "--task" | "--runner" | "--convert" => {
                     clues += &format!(" task:{}", values.concat())
                 }
-                "--language-model-only" => refuses.extend([Self::Look, Self::Listen]),
+                "--language-model-only" => ruled_out.extend([Self::Look, Self::Listen]),
                 _ if name.starts_with("--limit-mm-per-prompt") => {
-                    for limit in LIMIT.captures_iter(&format!("{name} {}", values.concat())) {
+                    for limit in MEDIA_LIMIT.captures_iter(&format!("{name} {}", values.concat())) {
                         match (&limit[1], &limit[2]) {
-                            ("image", "0") => refuses.push(Self::Look),
-                            (_, "0") => refuses.push(Self::Listen),
+                            ("image", "0") => ruled_out.push(Self::Look),
+                            (_, "0") => ruled_out.push(Self::Listen),
                             (kind, _) => clues += &format!(" takes:{kind}"),
                         }
                     }
@@ -116,7 +106,7 @@ impl StarterCheck {
         let is_base = clues.split(['-', ' ']).any(|word| word == "base");
         // Every model that writes text can complete it, with or without a chat template.
         fitting
-            .find(|it| !(refuses.contains(it) || (*it == Self::Chat && is_base)))
+            .find(|it| !(ruled_out.contains(it) || (*it == Self::Chat && is_base)))
             .unwrap_or(Self::Complete)
     }
 

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail};
 use model::support::files::folder_of;
 use serde_json::{Map, Value};
 
-use super::Input;
-use super::container::{ContainerConfig, OWN_CONTAINER, UNSUPPORTED};
+use super::container::ContainerConfig;
 use super::dockerfile::Dockerfile;
-use super::draft::{CaseDraft, Import, OWN_PORT};
+use super::draft::{CaseDraft, Import};
+use super::dropped::{OWN_CONTAINER, OWN_PORT, UNSUPPORTED};
 use super::gpus::count_listed;
-use super::host_env::HostEnv;
+use super::input::{HostEnv, Input};
 use super::placeholders::resolve;
 use super::variables::Scope;
 use super::yaml::{self, items, text};
@@ -54,15 +54,14 @@ fn service(
     let mut build = None;
     for (mut layer, folder) in layers(root, name, folder, host_env)?.into_iter().rev() {
         for (key, value) in &mut layer {
-            interpolate(value, scope).with_context(|| format!("in `{key}`"))?;
+            for text in yaml::texts_in(value) {
+                *text = scope.interpolate(text).with_context(|| format!("in `{key}`"))?;
+            }
         }
         // `environment` wins over files, wherever it is written.
         for file in layer.get("env_file").map(items).unwrap_or_default() {
-            container.read_env_file(
-                &resolve(&folder, text(file.get("path").unwrap_or(file))),
-                scope,
-                host_env,
-            );
+            let path = resolve(&folder, text(file.get("path").unwrap_or(file)));
+            container.read_env_file(&path, scope, host_env);
         }
         for (key, value) in layer.iter().filter(|(_, value)| !value.is_null()) {
             apply(&mut container, key, value, &folder, scope)
@@ -101,15 +100,6 @@ fn layers(root: &Value, name: &str, folder: &Path, host_env: &dyn HostEnv) -> Re
     bail!("`extends` goes in a circle, or through more than {LONGEST_EXTENDS} services")
 }
 
-fn interpolate(value: &mut Value, scope: &mut Scope) -> Result<()> {
-    match value {
-        Value::String(text) => scope.interpolate(text).map(|expanded| *text = expanded),
-        Value::Array(items) => items.iter_mut().try_for_each(|item| interpolate(item, scope)),
-        Value::Object(pairs) => pairs.values_mut().try_for_each(|item| interpolate(item, scope)),
-        _ => Ok(()),
-    }
-}
-
 /// Reads a list of `NAME=value` or `NAME`, or a map that means the same.
 fn entries(value: &Value) -> Vec<String> {
     let entry = |(name, value): (&String, &Value)| {
@@ -122,17 +112,11 @@ fn entries(value: &Value) -> Vec<String> {
 }
 
 fn words(value: &Value) -> Result<Vec<String>> {
-    if let Value::String(line) = value {
-        let words = shell_words::split(line).context("a quote is never closed")?;
-        // Folding leaves the `\` of a pasted command before a space.
-        return Ok(words
-            .iter()
-            .map(|word| word.trim_start())
-            .filter(|word| !word.is_empty())
-            .map(str::to_owned)
-            .collect());
-    }
-    yaml::words(value)
+    let Value::String(line) = value else { return yaml::words(value) };
+    let words = shell_words::split(line).context("a quote is never closed")?;
+    // Folding leaves the `\` of a pasted command before a space.
+    let words = words.iter().map(|word| word.trim_start()).filter(|word| !word.is_empty());
+    Ok(words.map(str::to_owned).collect())
 }
 
 fn apply(
@@ -149,9 +133,9 @@ fn apply(
         "entrypoint" => container.entrypoint = Some(words(value)?),
         "command" => container.command = words(value)?,
         "environment" => {
-            entries(value)
-                .iter()
-                .for_each(|entry| container.set_variable(entry, |name| scope.get(name)));
+            for entry in entries(value) {
+                container.set_variable(&entry, |name| scope.get(name));
+            }
         }
         "volumes" => {
             items(value).iter().for_each(|volume| container.mount(&short_mount(volume), folder))
@@ -164,14 +148,12 @@ fn apply(
         "deploy" => {
             let devices = value.pointer("/resources/reservations/devices");
             draft.gpus = devices.map(gpu_count).or(draft.gpus);
-            let keys = ["", "/resources", "/resources/reservations"]
-                .into_iter()
-                .filter_map(|at| value.pointer(at)?.as_object());
-            for key in keys
-                .flat_map(Map::keys)
-                .filter(|key| !["resources", "reservations", "devices"].contains(&key.as_str()))
-            {
-                draft.dropped.add(format!("deploy's {key}"), UNSUPPORTED);
+            for level in [value, &value["resources"], &value["resources"]["reservations"]] {
+                for (key, _) in yaml::entries(level) {
+                    if !["resources", "reservations", "devices"].contains(&key.as_str()) {
+                        draft.dropped.add(format!("deploy's {key}"), UNSUPPORTED);
+                    }
+                }
             }
         }
         "build" | "env_file" => {}
@@ -186,15 +168,13 @@ fn apply(
 }
 
 fn short_mount(volume: &Value) -> String {
+    if let Some(short) = volume.as_str() {
+        return short.to_owned();
+    }
+    let (source, target) = (text(&volume["source"]), text(&volume["target"]));
+    let is_relative = volume["type"] == "bind" && !source.starts_with(['/', '~']);
     let mode = if volume["read_only"] == "true" { "ro" } else { "rw" };
-    let relative = if volume["type"] == "bind" && !text(&volume["source"]).starts_with(['/', '~']) {
-        "./"
-    } else {
-        ""
-    };
-    let long =
-        || format!("{relative}{}:{}:{mode}", text(&volume["source"]), text(&volume["target"]));
-    volume.as_str().map_or_else(long, str::to_owned)
+    format!("{}{source}:{target}:{mode}", if is_relative { "./" } else { "" })
 }
 
 /// Returns how many GPUs the device requests name. `all` gives no count.
@@ -220,22 +200,16 @@ fn read_build(
         None => (host_env.read(&path), Some((path, context.clone()))),
     };
     let dropped = &mut container.draft.dropped;
-    let text = match text {
-        Ok(text) => text,
-        Err(error) => {
-            dropped.add("build", format!("{error:#}"));
-            return Ok(());
-        }
-    };
     let argument = |entry: String| match entry.split_once('=') {
         Some((name, value)) => Some((name.to_owned(), value.to_owned())),
         None => scope.get(&entry).map(|value| (entry, value)),
     };
     let arguments: BTreeMap<_, _> =
         entries(&build["args"]).into_iter().filter_map(argument).collect();
-    let file = match Dockerfile::read(&text, &arguments, &context, host_env) {
-        // Another service's Dockerfile need not be understood.
-        Err(error) if !text.to_lowercase().contains("vllm") => {
+    let names_vllm = text.as_ref().is_ok_and(|text| text.to_lowercase().contains("vllm"));
+    let file = match text.and_then(|text| Dockerfile::read(&text, &arguments, &context, host_env)) {
+        // Another service's Dockerfile need not be there, or be understood.
+        Err(error) if !names_vllm => {
             dropped.add("build", format!("{error:#}"));
             return Ok(());
         }
@@ -244,7 +218,7 @@ fn read_build(
     let honoured = |key: &str| {
         key.starts_with("dockerfile") || key == "context" || (key == "args" && file.is_simple)
     };
-    for key in build.as_object().into_iter().flat_map(Map::keys).filter(|key| !honoured(key)) {
+    for (key, _) in yaml::entries(build).filter(|(key, _)| !honoured(key)) {
         dropped.add(format!("build's {key}"), UNSUPPORTED);
     }
     container.build_from(file, location);

@@ -4,10 +4,7 @@ use anyhow::{Result, ensure};
 use model::support::text::one_line;
 use serde_json::{Map, Value};
 
-use super::draft::{CaseDraft, Import};
-use super::host_env::HostEnv;
-use super::serve::ServeCommand;
-use super::{Input, yaml};
+use super::yaml;
 
 /// Charts and other tools have these keys, and vLLM has no such flags.
 const FOREIGN_KEYS: [&str; 16] = [
@@ -51,12 +48,6 @@ pub fn foreign_key(root: &Value) -> Option<String> {
             || (value.is_object() && !TAKE_MAPPINGS.iter().any(|end| flag.ends_with(end)))
     };
     root.as_object()?.iter().find(is_foreign).map(|(key, _)| one_line(key, 60))
-}
-
-pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
-    let launch = ServeCommand::plain(words(&input.text)?);
-    let draft = CaseDraft::default().into_process(launch, input.folder(), host_env)?;
-    Ok(Import::of(draft.settle()?))
 }
 
 /// Turns a `--config` file into the flags that vLLM makes of it.

@@ -1,5 +1,6 @@
 //! From a container, however it is started, to a case.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -10,15 +11,14 @@ use regex::Regex;
 use suite::{Mount, ServeArgs};
 
 use super::dockerfile::Dockerfile;
-use super::draft::{CaseDraft, EngineDraft, shows_secret};
-use super::host_env::HostEnv;
+use super::draft::{CaseDraft, EngineDraft, Import, contains_secret};
+use super::dropped::UNSUPPORTED;
+use super::input::{HostEnv, Input};
 use super::placeholders::{self, is_known, resolve};
 use super::serve::{ServeCommand, recognise, require_unconditional};
 use super::shell::{Files, SHELLS, Start, Step, base_name};
 use super::variables::Scope;
 
-pub const OWN_CONTAINER: &str = "warmcheck runs the container its own way, with host IPC";
-pub const UNSUPPORTED: &str = "a case has no such setting";
 /// vLLM's images are also used for these programs, which serve no model.
 const NOT_LAUNCHERS: [&str; 8] =
     ["vllm", "hf", "huggingface-cli", "ray", "sleep", "tail", "lmcache_server", "lmcache"];
@@ -30,7 +30,7 @@ static VLLM_FLAG: LazyLock<Regex> =
 
 #[derive(Debug, Clone, Default)]
 pub struct ContainerConfig {
-    /// This holds what is known of a container before its command is read.
+    /// What is known of a container before its command is read.
     pub draft: CaseDraft,
     pub entrypoint: Option<Vec<String>>,
     pub command: Vec<String>,
@@ -43,7 +43,7 @@ pub struct ContainerConfig {
     /// True if it listens on no port, so that a program of the user's own is not a server.
     pub is_batch_job: bool,
     /// Its Dockerfile copies these files, which are read but not written again.
-    image_files: Files,
+    pub image_files: Files,
 }
 
 impl ContainerConfig {
@@ -66,21 +66,13 @@ impl ContainerConfig {
 
     /// Adds `HOST:CONTAINER:OPTIONS`, written in `folder`.
     pub fn mount(&mut self, written: &str, folder: &Path) {
-        let parts: Vec<&str> = written.split(':').collect();
-        match parts[..] {
-            [host, container] | [host, container, _]
-                if !host.is_empty() && container.starts_with('/') =>
-            {
-                let read_only =
-                    parts.get(2).is_some_and(|options| options.split(',').any(|it| it == "ro"));
-                let mut mount = Mount { host: host.into(), container: container.into(), read_only };
-                if !mount.is_volume() {
-                    mount.host = resolve(folder, host).display().to_string();
-                }
-                self.draft.engine.mounts.push(mount);
-            }
-            _ => self.draft.dropped.add(format!("mount {written}"), "it is not HOST:/CONTAINER"),
+        let Some((mut mount, _)) = Mount::split(written) else {
+            return self.draft.dropped.add(format!("mount {written}"), "it is not HOST:/CONTAINER");
+        };
+        if !mount.is_volume() {
+            mount.host = resolve(folder, &mount.host).display().to_string();
         }
+        self.draft.engine.mounts.push(mount);
     }
 
     /// Adds a device: a GPU by its CDI name, or something that a case cannot ask for.
@@ -208,11 +200,10 @@ impl ContainerConfig {
         draft.dropped.extend(&trace.dropped);
         let steps = trace.steps;
         let server = &steps[at];
-        steps[..at].iter().for_each(|step| prepare(&mut draft, step, &server.folder));
+        steps[..at].iter().for_each(|step| add_to_setup(&mut draft, step, &server.folder));
         for step in &steps[at + 1..] {
-            draft
-                .dropped
-                .add(format!("`{}`", step.program()), "it runs after the server has started");
+            let why = "it runs after the server has started";
+            draft.dropped.add(format!("`{}`", step.program()), why);
         }
         draft.env = server.env.clone();
         draft.files = server.files.clone();
@@ -231,8 +222,25 @@ impl ContainerConfig {
         draft.files.retain(|path, text| self.image_files.get(path) != Some(text));
         write_files(&mut draft, &server.folder, &start.files);
         drop_model_cache(&mut draft);
-        draft.settle().map(Some)
+        draft.finish().map(Some)
     }
+}
+
+/// Reads a Dockerfile that is the input itself.
+pub fn read_dockerfile(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
+    let file = Dockerfile::read(&input.text, &BTreeMap::new(), input.folder(), host_env)?;
+    let is_piped = input.path.ends_with("-");
+    let mut container = ContainerConfig { cannot_ask_for_gpus: true, ..ContainerConfig::default() };
+    container.build_from(file, (!is_piped).then(|| (input.path.clone(), input.folder().into())));
+    let mut import = Import::default();
+    import.add("its ENTRYPOINT and CMD", container.into_draft(host_env));
+    for case in &mut import.cases {
+        if case.engine.image.is_some() && case.model.as_ref().is_some_and(|it| it.starts_with('/'))
+        {
+            case.notes.push("The Dockerfile does not supply its model. Add it to `mounts`.".into());
+        }
+    }
+    Ok(import)
 }
 
 /// Returns true if a job's `command` does work of its own in a vLLM image: it comes after the
@@ -297,7 +305,7 @@ fn write_files(draft: &mut CaseDraft, folder: &Path, mounted: &Files) {
     for (path, text) in &draft.files {
         let what = format!("the file {}", path.display());
         let is_named = named.contains(path);
-        if is_named && is_known(text) && !shows_secret(text) {
+        if is_named && is_known(text) && !contains_secret(text) {
             let quote = |path: &Path| shell_words::quote(&path.to_string_lossy()).into_owned();
             let (parent, file) = (quote(folder_of(path)), quote(path));
             let text = shell_words::quote(text);
@@ -316,12 +324,12 @@ fn write_files(draft: &mut CaseDraft, folder: &Path, mounted: &Files) {
 }
 
 /// Carries over a step that comes before the server, which runs in `folder`.
-fn prepare(draft: &mut CaseDraft, step: &Step, folder: &Path) {
-    if draft.engine.absorb(step) {
+fn add_to_setup(draft: &mut CaseDraft, step: &Step, folder: &Path) {
+    if draft.engine.take_over_install(step) {
         return;
     }
     let line = shell_words::join(&step.words);
-    let has_secret = shows_secret(&line) || !ServeArgs(step.words.clone()).secrets().is_empty();
+    let has_secret = contains_secret(&line) || !ServeArgs(step.words.clone()).secrets().is_empty();
     let what = format!("`{}`", step.program());
     if has_secret || !is_known(&line) {
         draft.dropped.add(what, "it needs a secret or an unknown value; put it in `setup` by hand");

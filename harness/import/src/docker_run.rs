@@ -3,15 +3,13 @@
 use anyhow::{Context, Result, bail};
 use suite::is_variable_name;
 
-use super::container::{ContainerConfig, OWN_CONTAINER, UNSUPPORTED};
-use super::draft::OWN_PORT;
+use super::container::ContainerConfig;
+use super::dropped::{ADDS_NOTHING, OWN_CONTAINER, OWN_PORT, UNSUPPORTED};
+use super::flags::names_options;
 use super::gpus::count_listed;
-use super::host_env::HostEnv;
+use super::input::HostEnv;
 use super::placeholders::{only_unset, resolve};
-use super::serve::{ADDS_NOTHING, names_options};
-use super::shell::Step;
-
-pub const CONTAINER_PROGRAMS: [&str; 4] = ["docker", "podman", "nerdctl", "nvidia-docker"];
+use super::shell::{CONTAINER_PROGRAMS, Step};
 
 /// These options take no value.
 const SWITCHES: [&str; 21] = [
@@ -37,6 +35,7 @@ const SWITCHES: [&str; 21] = [
     "--use-api-socket",
     "--tls-verify",
 ];
+/// These options only say how the container is run, which warmcheck decides itself.
 const LIFE_CYCLE: [&str; 13] = [
     "-d",
     "-i",
@@ -95,16 +94,14 @@ pub fn recognise(step: &Step, host_env: &dyn HostEnv) -> Result<Option<Container
 /// Splits a word such as `-itp8000:8000` into its options, each with the value joined to it.
 fn options(word: &str) -> Vec<(String, Option<&str>)> {
     if word.starts_with("--") {
-        return vec![
-            word.split_once('=')
-                .map_or((word.into(), None), |(it, value)| (it.into(), Some(value))),
-        ];
+        let (option, value) = word.split_once('=').unzip();
+        return vec![(option.unwrap_or(word).to_owned(), value)];
     }
     let mut options = Vec::new();
     for (at, letter) in word.char_indices().skip(1) {
         let (option, rest) = (format!("-{letter}"), &word[at + letter.len_utf8()..]);
         if !SWITCHES.contains(&option.as_str()) || rest.starts_with('=') {
-            options.push((option, Some(rest.trim_start_matches('=')).filter(|_| !rest.is_empty())));
+            options.push((option, (!rest.is_empty()).then(|| rest.trim_start_matches('='))));
             break;
         }
         options.push((option, None));

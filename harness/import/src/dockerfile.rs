@@ -10,10 +10,8 @@ use model::pattern;
 use parse_dockerfile::{Command, Instruction, RunInstruction, Source, UnescapedString};
 use regex::Regex;
 
-use super::Input;
-use super::container::ContainerConfig;
-use super::draft::{EngineDraft, Import};
-use super::host_env::HostEnv;
+use super::draft::EngineDraft;
+use super::input::HostEnv;
 use super::placeholders::{self, is_writable, resolve};
 use super::shell::{Files, Start, base_name};
 use super::variables::Scope;
@@ -32,29 +30,16 @@ pub struct Dockerfile {
     pub workdir: Option<PathBuf>,
     pub entrypoint: Option<Vec<String>>,
     pub command: Vec<String>,
-    /// These are the scripts and YAML files that it copies, which may say how vLLM starts.
+    /// The scripts and YAML files that it copies.
     pub copied: Files,
     /// These are the `ARG`s of the current stage.
     arguments: BTreeMap<String, String>,
     has_own_command: bool,
 }
 
-/// Reads a Dockerfile that is the input itself.
-pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
-    let file = Dockerfile::read(&input.text, &BTreeMap::new(), input.folder(), host_env)?;
-    let is_piped = input.path.ends_with("-");
-    let mut container = ContainerConfig::default();
-    container.cannot_ask_for_gpus = true;
-    container.build_from(file, (!is_piped).then(|| (input.path.clone(), input.folder().into())));
-    let mut import = Import::default();
-    import.add("its ENTRYPOINT and CMD", container.into_draft(host_env));
-    for case in &mut import.cases {
-        if case.engine.image.is_some() && case.model.as_ref().is_some_and(|it| it.starts_with('/'))
-        {
-            case.notes.push("The Dockerfile does not supply its model. Add it to `mounts`.".into());
-        }
-    }
-    Ok(import)
+/// Returns true for a script or a YAML file, either of which may say how vLLM starts.
+pub fn may_start_vllm(path: &str) -> bool {
+    [".sh", ".yaml", ".yml"].iter().any(|extension| path.ends_with(extension))
 }
 
 /// Returns the words of an instruction's JSON form, or a shell command that runs its plain form.
@@ -79,15 +64,15 @@ fn pairs(text: &UnescapedString, is_env: bool) -> Result<Vec<(String, Option<Str
     // A backslash keeps a dollar sign, as `$$` does for `Scope`.
     let text = text.value.replace("\\$", "$$");
     let words = shell_words::split(&text).ok().context("a quote is never closed")?;
+    let name_and_value = |word: &str| match word.split_once('=') {
+        Some((name, value)) => (name.to_owned(), Some(value.to_owned())),
+        None => (word.to_owned(), None),
+    };
     Ok(match words.split_first() {
         Some((name, value)) if is_env && !name.contains('=') && !value.is_empty() => {
             vec![(name.clone(), Some(value.join(" ")))]
         }
-        _ => (words.iter())
-            .map(|it| {
-                it.split_once('=').map_or((it.clone(), None), |(a, b)| (a.into(), Some(b.into())))
-            })
-            .collect(),
+        _ => words.iter().map(|word| name_and_value(word)).collect(),
     })
 }
 
@@ -127,13 +112,9 @@ impl Dockerfile {
             for instruction in stage.instructions {
                 match instruction {
                     Instruction::Arg(it) => {
-                        let bare =
-                            pairs(&it.arguments, false)?.iter().all(|(_, value)| value.is_none());
-                        file.declare(
-                            &it.arguments,
-                            if bare { &defaults } else { given },
-                            &mut scope,
-                        )?;
+                        let is_bare = pairs(&it.arguments, false)?.iter().all(|it| it.1.is_none());
+                        let values = if is_bare { &defaults } else { given };
+                        file.declare(&it.arguments, values, &mut scope)?;
                     }
                     other => file.follow(other, context, host_env, &mut scope)?,
                 }
@@ -191,31 +172,26 @@ impl Dockerfile {
             Instruction::Workdir(it) => {
                 self.workdir = Some(resolve(&folder, &self.expand(&it.arguments.value, scope)?));
             }
-            Instruction::Run(it) => self.is_simple = self.is_simple && self.absorb(it),
+            Instruction::Run(it) => self.is_simple = self.is_simple && self.take_over_install(it),
             Instruction::Copy(it) => {
                 self.is_simple = false;
                 let target = self.expand(&it.dest.value, scope)?;
                 let is_folder = target.ends_with(['/', '.']) || it.src.len() > 1;
-                for source in
-                    it.src.iter().filter(|_| it.options.iter().all(|it| it.name.value != "from"))
-                {
+                if it.options.iter().any(|option| option.name.value == "from") {
+                    return Ok(());
+                }
+                for source in &it.src {
                     let (name, text) = match source {
                         Source::HereDoc(here) if !here.expand => ("", Some(here.value.to_string())),
-                        Source::Path(path)
-                            if [".sh", ".yaml", ".yml"]
-                                .iter()
-                                .any(|end| path.value.ends_with(end)) =>
-                        {
-                            (
-                                base_name(&path.value),
-                                host_env.read(&resolve(context, &path.value)).ok(),
-                            )
+                        Source::Path(path) if may_start_vllm(&path.value) => {
+                            let text = host_env.read(&resolve(context, &path.value));
+                            (base_name(&path.value), text.ok())
                         }
                         _ => continue,
                     };
                     let path = resolve(&folder, &target);
                     if let Some(text) = text {
-                        scope.spend(text.len())?;
+                        scope.expanded.add(text.len())?;
                         let path = if is_folder { path.join(name) } else { path };
                         self.copied.insert(path, text.into());
                     }
@@ -245,7 +221,7 @@ impl Dockerfile {
     }
 
     /// Takes a `RUN` over if it only installs packages, and says whether it did.
-    fn absorb(&mut self, run: &RunInstruction) -> bool {
+    fn take_over_install(&mut self, run: &RunInstruction) -> bool {
         let only_caches = run.options.iter().all(|option| {
             option.value.as_ref().is_some_and(|value| value.value.contains("type=cache"))
         });
@@ -257,7 +233,12 @@ impl Dockerfile {
             _ => return false,
         };
         let Ok(trace) = trace else { return false };
-        let is_plain = only_caches && !trace.writes_files && trace.dropped.lines().is_empty();
-        is_plain && trace.steps.iter().all(|step| step.venv.is_none() && self.engine.absorb(step))
+        let is_only_install =
+            only_caches && !trace.writes_files && trace.dropped.lines().is_empty();
+        is_only_install
+            && trace
+                .steps
+                .iter()
+                .all(|step| step.venv.is_none() && self.engine.take_over_install(step))
     }
 }

@@ -1,18 +1,19 @@
-//! A case on its way from the input to a file, and the last things done to every one.
+//! Draft cases, and the checks that every draft passes before it is written.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use model::support::secrets::{Secrets, is_secret_name};
-use model::support::text::{closest, one_line};
+use model::support::text::closest;
 use suite::{Mount, SourceTable, is_variable_name};
 
-use super::placeholders::{self, for_people, unknown_parts, unwritable_parts};
+use super::dropped::{Dropped, FORWARDED_TOKEN, NO_SERVER};
+use super::flags;
+use super::input::Input;
+use super::placeholders::{self, for_message, unknown_parts, unwritable_parts};
 use super::shell::Files;
-use super::{Input, serve};
 
-const MOST_DROPPED: usize = 100;
 const MOST_REFUSALS: usize = 50;
 const MOST_CASES: usize = 500;
 
@@ -50,7 +51,7 @@ impl Import {
             Ok(None) => self.dropped.add(place, NO_SERVER),
             Err(error) => {
                 for reason in format!("{error:#}").lines() {
-                    let refusal = for_people(&format!("{place}: {reason}"));
+                    let refusal = for_message(&format!("{place}: {reason}"));
                     if self.refusals.len() <= MOST_REFUSALS && !self.refusals.contains(&refusal) {
                         self.refusals.push(refusal);
                     }
@@ -100,8 +101,8 @@ impl Import {
             ensure!(!self.services.is_empty(), "its servers have no names; leave out --service");
             let similar = closest(unknown, self.services.iter().map(String::as_str));
             let advice = match similar {
-                Some(name) => format!("did you mean {}?", for_people(name)),
-                None => format!("it has {}", for_people(&self.services.join(", "))),
+                Some(name) => format!("did you mean {}?", for_message(name)),
+                None => format!("it has {}", for_message(&self.services.join(", "))),
             };
             bail!("it has no service `{unknown}`; {advice}");
         }
@@ -112,7 +113,7 @@ impl Import {
     }
 }
 
-/// Paths on the host are absolute.
+/// A case that has not been written yet. Paths on the host are absolute.
 #[derive(Debug, Clone, Default)]
 pub struct CaseDraft {
     /// This is the name of the service or the container.
@@ -125,8 +126,8 @@ pub struct CaseDraft {
     pub env: BTreeMap<String, String>,
     pub wants_api_key: bool,
     pub engine: EngineDraft,
-    /// This counts the GPUs that the input names. [`CaseDraft::settle`] changes it to the number
-    /// that the case takes.
+    /// How many GPUs the input names, or 0 if it asks for some without a number.
+    /// [`CaseDraft::finish`] changes it to the number that the case takes.
     pub gpus: Option<u32>,
     pub gpu_models: Vec<String>,
     /// True for a container that could have asked for a GPU, and did not.
@@ -186,67 +187,25 @@ impl EngineDraft {
     }
 }
 
-/// This lists what was left out and why, in lines that are safe to show.
-#[derive(Debug, Clone, Default)]
-pub struct Dropped(Vec<(String, Vec<String>)>);
-
-impl Dropped {
-    /// `what` is a name, and never a value that could be a secret.
-    pub fn add(&mut self, what: impl AsRef<str>, why: impl AsRef<str>) {
-        let (what, why) = (safe_line(what.as_ref(), 200), safe_line(why.as_ref(), 300));
-        let has_room = self.0.len() < MOST_DROPPED;
-        match self.0.iter_mut().find(|(known, _)| *known == why) {
-            Some((_, names)) if names.contains(&what) || names.len() > MOST_DROPPED => {}
-            Some((_, names)) if names.len() == MOST_DROPPED => names.push("and more".to_owned()),
-            Some((_, names)) => names.push(what),
-            None if has_room => self.0.push((why, vec![what])),
-            None => {
-                self.0.truncate(MOST_DROPPED);
-                self.0.push(("too many to list".to_owned(), vec!["more".to_owned()]));
-            }
-        }
-    }
-
-    pub fn extend(&mut self, other: &Self) {
-        for (why, names) in &other.0 {
-            for name in names {
-                self.add(name, why);
-            }
-        }
-    }
-
-    pub fn lines(&self) -> Vec<String> {
-        self.0.iter().map(|(why, names)| format!("{}: {why}", names.join(", "))).collect()
-    }
-}
-
-/// Returns `text` as one line with no secret and no placeholder.
-pub fn safe_line(text: &str, limit: usize) -> String {
-    one_line(&Secrets::default().mask(&for_people(text)), limit)
-}
-
-pub const NO_SERVER: &str = "no vLLM server";
-pub const OWN_PORT: &str = "warmcheck chooses the address and the port";
-pub const FORWARDED_TOKEN: &str = "HF_TOKEN is forwarded from your environment";
 const OWN_GPUS: &str = "warmcheck allocates the GPUs; choose among them with --gpus";
 const HOLDS_SECRET: &str = "it holds a secret; add it back with ${NAME} in the secret's place";
 
 /// Returns true if `text` shows a token or a password by its shape.
-pub fn shows_secret(text: &str) -> bool {
+pub fn contains_secret(text: &str) -> bool {
     let text = placeholders::for_case(text);
-    let text = for_people(&text);
+    let text = for_message(&text);
     Secrets::default().mask(&text) != text
 }
 
 impl CaseDraft {
     /// Counts the GPUs, takes out every secret, and refuses what is still unknown.
-    pub fn settle(mut self) -> Result<Self> {
-        self.settle_gpus();
+    pub fn finish(mut self) -> Result<Self> {
+        self.choose_gpu_count();
         for (name, value) in std::mem::take(&mut self.env) {
-            self.settle_variable(name, value);
+            self.keep_or_drop_variable(name, value);
         }
         for list in [&mut self.engine.install, &mut self.engine.index, &mut self.engine.setup] {
-            for item in list.extract_if(.., |item| shows_secret(item)) {
+            for item in list.extract_if(.., |item| contains_secret(item)) {
                 self.dropped.add(item, HOLDS_SECRET);
             }
         }
@@ -264,13 +223,13 @@ impl CaseDraft {
             values.iter().flat_map(|(what, all)| all.iter().map(move |it| (what, it)))
         {
             refusals.extend(unknown_parts(value, what));
-            if shows_secret(value) {
+            if contains_secret(value) {
                 refusals.push(format!("{what} holds a secret; take it out"));
             }
         }
-        for (what, word) in serve::described([&engine.command[..], &self.args].concat()) {
+        for (what, word) in flags::described([&engine.command[..], &self.args].concat()) {
             refusals.extend(unwritable_parts(&word, &what));
-            if shows_secret(&word) {
+            if contains_secret(&word) {
                 refusals.push(format!("{what} holds a secret; put $MY_TOKEN in its place"));
             }
         }
@@ -306,7 +265,7 @@ impl CaseDraft {
         Ok(())
     }
 
-    fn settle_variable(&mut self, name: String, value: String) {
+    fn keep_or_drop_variable(&mut self, name: String, value: String) {
         let why = match name.as_str() {
             "CUDA_VISIBLE_DEVICES" | "NVIDIA_VISIBLE_DEVICES" | "CUDA_DEVICE_ORDER" => {
                 OWN_GPUS.into()
@@ -318,14 +277,11 @@ impl CaseDraft {
             _ if !is_variable_name(&name) => "not a name that a case can set".into(),
             _ if is_secret_name(&name) => {
                 self.env.insert(name.clone(), placeholders::deferred(&name));
-                format!("a secret's value; the case reads ${name} when it runs")
+                return self.dropped.add_secret(&name, &name);
             }
-            _ if shows_secret(&value) => HOLDS_SECRET.into(),
+            _ if contains_secret(&value) => HOLDS_SECRET.into(),
             _ => match unwritable_parts(&value, "it").pop() {
-                None => {
-                    self.env.insert(name, value);
-                    return;
-                }
+                None => return self.env.extend([(name, value)]),
                 Some(why) => why,
             },
         };

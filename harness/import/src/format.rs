@@ -7,7 +7,8 @@ use model::pattern;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Input, config, yaml};
+use super::input::Input;
+use super::{config, yaml};
 
 const RENDER_THE_CHART: &str =
     "import what the chart makes of it: `helm template CHART -f VALUES | warmcheck import -`";

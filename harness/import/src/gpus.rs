@@ -9,15 +9,6 @@ use suite::ServeArgs;
 use super::draft::CaseDraft;
 use super::placeholders::is_known;
 
-const SIZES: [&str; 6] = [
-    "--tensor-parallel-size",
-    "--pipeline-parallel-size",
-    "--data-parallel-size",
-    "-tp",
-    "-pp",
-    "-dp",
-];
-
 static MODEL: LazyLock<Regex> = LazyLock::new(|| {
     let names = "A10G?|A100|A800|A16|A30|A40|A[456]000|H100|H200|H800|H20|GH200|G?B[23]00|L4|L40S?";
     Regex::new(&format!(r"\b(?:({names}|T4|V100|P100)|RTX ?([2-6]0[0-9]0|A[456]000))\b"))
@@ -53,7 +44,7 @@ impl CaseDraft {
 
     /// Changes `gpus` from what the input names to what the case takes: as many as the parallelism
     /// flags need, else as many as are named, else one. On the CPU it becomes `None`.
-    pub(super) fn settle_gpus(&mut self) {
+    pub(super) fn choose_gpu_count(&mut self) {
         let flags = ServeArgs([&self.engine.command[..], &self.args].concat());
         if self.is_for_cpu(&flags) {
             self.gpus = None;
@@ -62,34 +53,24 @@ impl CaseDraft {
         let listed = |name| self.variable(name).filter(|list| *list != "all").map(count_listed);
         let named = listed("CUDA_VISIBLE_DEVICES").or(self.gpus.filter(|count| *count > 1));
         let named = named.or(listed("NVIDIA_VISIBLE_DEVICES"));
-        let names: Vec<String> = flags.flags().into_iter().map(|(name, _)| name).collect();
-        let has_sizes = names.iter().any(|name| SIZES.contains(&name.as_str()));
         if self.asks_for_no_gpu
             && named.is_none()
             && self.variable("NVIDIA_VISIBLE_DEVICES").is_none()
         {
             let needs_gpu = GPU_IMAGE.is_match(self.image())
                 || flags.gpu_count() > 1
-                || names.iter().any(|name| name == "--gpu-memory-utilization");
-            self.notes.push(match needs_gpu {
-                true => {
-                    "The input asks for no GPU, but its image or its flags are for one, so the \
-                         case takes one."
-                        .to_owned()
-                }
-                false => "The input asks for no GPU, so the case runs on the CPU. If it does get \
-                          one in production, add a [gpu] table."
-                    .to_owned(),
-            });
+                || flags.has(&["--gpu-memory-utilization"]);
+            self.notes.push(if needs_gpu { TAKES_A_GPU } else { RUNS_ON_THE_CPU }.to_owned());
             if !needs_gpu {
                 self.gpus = None;
                 return;
             }
         }
-        if names.iter().any(|name| ["--nnodes", "--headless", "--node-rank"].contains(&&**name)) {
+        if flags.has(&["--nnodes", "--headless", "--node-rank"]) {
             self.notes.push(SEVERAL_NODES.to_owned());
         }
-        self.gpus = Some(if has_sizes { flags.gpu_count() } else { named.unwrap_or(1) });
+        self.gpus =
+            Some(if flags.has_parallelism() { flags.gpu_count() } else { named.unwrap_or(1) });
     }
 
     fn is_for_cpu(&self, flags: &ServeArgs) -> bool {
@@ -118,6 +99,10 @@ impl CaseDraft {
     }
 }
 
+const TAKES_A_GPU: &str =
+    "The input asks for no GPU, but its image or its flags are for one, so the case takes one.";
+const RUNS_ON_THE_CPU: &str = "The input asks for no GPU, so the case runs on the CPU. If it does \
+    get one in production, add a [gpu] table.";
 pub const NAME_THE_MODEL: &str =
     "name it in `models` of [gpu], and list \"gpu.models\" in `keep` of [source]";
 pub const SEVERAL_NODES: &str =

@@ -2,7 +2,7 @@
 //! units, scripts and vLLM's own files.
 //!
 //! Text goes in and drafts come out. Nothing is run or written here, and all that is read besides
-//! the input comes through [`HostEnv`].
+//! the input comes through `HostEnv`.
 
 mod apptainer;
 mod check;
@@ -13,10 +13,12 @@ mod docker_run;
 mod dockerfile;
 mod draft;
 mod drift;
+mod dropped;
 mod engines;
+mod flags;
 mod format;
 mod gpus;
-mod host_env;
+mod input;
 mod kubernetes;
 mod packages;
 mod placeholders;
@@ -33,50 +35,30 @@ mod update;
 mod variables;
 mod yaml;
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 pub use check::StarterCheck;
-pub use draft::{CaseDraft, Dropped, Import};
+pub use draft::{CaseDraft, Import};
 pub use drift::{Drift, StoredCase, pair_up};
+pub use dropped::Dropped;
 pub use engines::SharedEngines;
 use format::Format;
-pub use host_env::{HostEnv, MAX_FILE_BYTES, ThisMachine};
-use model::support::files::folder_of;
+use input::{HostEnv, ThisMachine};
+pub use input::{Input, MAX_FILE_BYTES};
 pub use render::Destination;
 
 /// The shell parser recurses. This is enough for the most blocks that a script may have.
 const STACK_BYTES: usize = 512 << 20;
 const LONGEST_READING: Duration = Duration::from_secs(10);
 
-/// The input was read, and has no server. This holds what it has instead.
+/// The input was read, and has no server. The text lists what it has instead.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "it starts no vLLM server; give a file that runs `vllm serve`, \
      `python -m vllm.entrypoints.openai.api_server` or a vLLM image{0}"
 )]
 pub struct NoServer(String);
-
-#[derive(Debug, Clone)]
-pub struct Input {
-    pub text: String,
-    /// This is absolute. For standard input it is `-` in the current folder.
-    pub path: PathBuf,
-    /// If this names any services, the others are left out.
-    pub services: Vec<String>,
-}
-
-impl Input {
-    /// Relative paths start from this folder.
-    fn folder(&self) -> &Path {
-        folder_of(&self.path)
-    }
-
-    fn wants(&self, service: &str) -> bool {
-        self.services.is_empty() || self.services.iter().any(|name| name == service)
-    }
-}
 
 /// Reads the cases of `input` with this machine's variables and files.
 pub fn read(input: Input) -> Result<Import> {
@@ -103,8 +85,8 @@ fn read_with(mut input: Input, host_env: &dyn HostEnv) -> Result<Import> {
         Format::Kubernetes(documents) => kubernetes::read(&documents, &input, host_env),
         Format::ProductionStack(values) => kubernetes::read_stack(&values, &input, host_env),
         Format::Recipe(root) => recipe::read(&root, &input, host_env),
-        Format::Config => config::read(&input, host_env)?,
-        Format::Dockerfile => dockerfile::read(&input, host_env)?,
+        Format::Config => serve::read_config(&input, host_env)?,
+        Format::Dockerfile => container::read_dockerfile(&input, host_env)?,
         Format::Unit => systemd::read(&input, host_env)?,
         Format::Script => script::read(&input, host_env)?,
     };

@@ -29,7 +29,7 @@ static VLLM: LazyLock<Regex> = pattern!(r"^(?i:vllm)(?:\[([^\]]*)\])?\s*([=<>~!]
 
 impl EngineDraft {
     /// Takes `step` over if it only installs packages or tidies up after that, and says whether it did.
-    pub fn absorb(&mut self, step: &Step) -> bool {
+    pub fn take_over_install(&mut self, step: &Step) -> bool {
         if step.condition.is_some() || !step.words.iter().all(|word| is_known(word)) {
             return false;
         }
@@ -66,12 +66,13 @@ impl EngineDraft {
     fn pip(&mut self, words: &[&str]) -> bool {
         let mut engine = self.clone();
         let upgrades = words.contains(&"-U") || words.contains(&"--upgrade");
+        let is_path =
+            |it: &str| it.contains('/') || it.ends_with(".whl") || it.ends_with(".tar.gz");
         let mut words = words.iter().copied();
         while let Some(word) = words.next() {
-            let (option, joined) =
-                word.split_once('=').map_or((word, None), |(it, value)| (it, Some(value)));
+            let (option, joined) = word.split_once('=').unzip();
             let mut value = || joined.or_else(|| words.next()).map(str::to_owned);
-            match option {
+            match option.unwrap_or(word) {
                 _ if HARMLESS.contains(&word) || word == "pip" => {}
                 "-i" | "--index-url" | "--extra-index-url" | "--index" => {
                     engine.index.extend(value())
@@ -85,13 +86,7 @@ impl EngineDraft {
                 }
                 // A path is the container's, where `install` would look on the host.
                 _ if !word.starts_with(char::is_alphanumeric) => return false,
-                _ if !word.contains("://")
-                    && (word.contains('/')
-                        || word.ends_with(".whl")
-                        || word.ends_with(".tar.gz")) =>
-                {
-                    return false;
-                }
+                _ if !word.contains("://") && is_path(word) => return false,
                 _ => {
                     engine.install.push(word.to_owned());
                     if upgrades && !word.contains(['=', '<', '>', ':']) {
@@ -105,9 +100,8 @@ impl EngineDraft {
     }
 
     fn vllm(&mut self, extras: &str, versions: &str, upgrades: bool) {
-        self.extras.extend(
-            extras.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned),
-        );
+        let extras = extras.split(',').map(str::trim).filter(|it| !it.is_empty());
+        self.extras.extend(extras.map(str::to_owned));
         let image = self.image.as_deref().unwrap_or_default();
         // A pin to the image's own version would hold every later image back at it.
         let is_image_version = versions

@@ -12,13 +12,11 @@ use model::support::places;
 const DEFERRED: char = '\u{1}';
 const UNSET: char = '\u{2}';
 const UNKNOWN: char = '\u{3}';
+const MISSING: char = '\u{6}';
 /// This marks where one expansion splits into several words.
 pub const SPLIT: char = '\u{4}';
 /// This marks a word that was quoted, and so stays even if it is empty.
 pub const QUOTED: char = '\u{5}';
-
-/// This ends the cause of an unknown that another YAML document would supply.
-pub const NOT_IN_INPUT: &str = "that is not in the input";
 
 /// Returns a placeholder for a variable that the case reads when it runs, such as a secret.
 pub fn deferred(name: &str) -> String {
@@ -31,23 +29,32 @@ pub fn unset(name: &str) -> String {
 
 /// Returns a placeholder for text that import cannot know. `cause` completes "it depends on".
 pub fn unknown(cause: &str) -> String {
+    mark_cause(UNKNOWN, cause)
+}
+
+/// Returns a placeholder for text from an `object` that another YAML document would supply.
+pub fn missing(object: &str) -> String {
+    mark_cause(MISSING, object)
+}
+
+fn mark_cause(mark: char, cause: &str) -> String {
     // No shell may split the cause or find syntax in it.
     let words = cause.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c));
     let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
-    format!("{UNKNOWN}{}{UNKNOWN}", words.join("+"))
+    format!("{mark}{}{mark}", words.join("+"))
 }
 
 pub fn is_reserved(character: char) -> bool {
-    character <= QUOTED
+    character <= MISSING
 }
 
 pub fn is_known(text: &str) -> bool {
-    !text.contains([DEFERRED, UNSET, UNKNOWN])
+    !text.contains([DEFERRED, UNSET, UNKNOWN, MISSING])
 }
 
 /// Returns true if `text` is known now or when the case runs.
 pub fn is_writable(text: &str) -> bool {
-    !text.contains([UNSET, UNKNOWN])
+    !text.contains([UNSET, UNKNOWN, MISSING])
 }
 
 /// Returns the variable's name if `word` is one unset variable and nothing else.
@@ -67,7 +74,7 @@ pub fn without_unset(text: &str) -> (String, Vec<&str>) {
 
 /// Returns the first placeholder of `text`, to stand for whatever is computed from it.
 pub fn first_in(text: &str) -> Option<String> {
-    [UNKNOWN, UNSET, DEFERRED].into_iter().find_map(|mark| {
+    [UNKNOWN, MISSING, UNSET, DEFERRED].into_iter().find_map(|mark| {
         let inside = marked(text, mark).next()?;
         Some(match mark {
             DEFERRED => unknown(&format!("a part of the secret {inside}")),
@@ -101,13 +108,13 @@ pub fn unwritable_parts(text: &str, what: &str) -> Vec<String> {
             ),
         });
     }
-    for cause in marked(text, UNKNOWN) {
-        let cause = cause.replace('+', " ");
-        let fix = match cause.ends_with(NOT_IN_INPUT) {
-            true => "add it, after a line with `---`",
-            false => "import runs nothing, so write it out",
-        };
-        parts.push(format!("{what} depends on {cause}; {fix}"));
+    for (mark, fix) in [
+        (UNKNOWN, "; import runs nothing, so write it out"),
+        (MISSING, " that is not in the input; add it, after a line with `---`"),
+    ] {
+        parts.extend(
+            marked(text, mark).map(|it| format!("{what} depends on {}{fix}", it.replace('+', " "))),
+        );
     }
     parts
 }
@@ -138,8 +145,8 @@ pub fn for_case(text: &str) -> String {
 }
 
 /// Spells text for a message.
-pub fn for_people(text: &str) -> String {
-    let text = text.split(UNKNOWN).step_by(2).collect::<Vec<_>>().join("$(...)");
+pub fn for_message(text: &str) -> String {
+    let text = text.split([UNKNOWN, MISSING]).step_by(2).collect::<Vec<_>>().join("$(...)");
     let parts = text.split([DEFERRED, UNSET]).enumerate();
     parts.map(|(index, part)| format!("{}{part}", if index % 2 == 1 { "$" } else { "" })).collect()
 }

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Input;
 use super::draft::{CaseDraft, Import};
-use super::host_env::HostEnv;
+use super::input::{HostEnv, Input};
 use super::shell::{Start, base_name};
 use super::yaml::{entries, is_true, items, text, words};
 
@@ -79,7 +78,7 @@ fn case(root: &Value, variant: &Value, host_env: &dyn HostEnv) -> Result<Option<
         draft.notes.push("The recipe needs a nightly build of vLLM. Check [engine].".to_owned());
     }
     draft.read_args(args, std::path::Path::new("/nowhere"), host_env)?;
-    draft.settle().map(Some)
+    draft.finish().map(Some)
 }
 
 fn add_dependencies(draft: &mut CaseDraft, root: &Value) {
@@ -93,7 +92,9 @@ fn add_dependencies(draft: &mut CaseDraft, root: &Value) {
             continue;
         }
         let trace = Start::default().script(text(&dependency["command"]));
-        if !trace.is_ok_and(|trace| trace.steps.iter().all(|step| draft.engine.absorb(step))) {
+        if !trace
+            .is_ok_and(|trace| trace.steps.iter().all(|step| draft.engine.take_over_install(step)))
+        {
             draft.dropped.add(what, "it is more than a plain install; put it in `setup` by hand");
         }
     }

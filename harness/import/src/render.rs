@@ -6,7 +6,8 @@ use suite::{Mount, SourceTable};
 use toml_edit::{Array, DocumentMut, Item, Value};
 
 use super::check::StarterCheck;
-use super::draft::{CaseDraft, safe_line};
+use super::draft::CaseDraft;
+use super::dropped::safe_line;
 use super::placeholders::{self, for_case};
 
 const LONGEST_LIST_LINE: usize = 80;
@@ -72,7 +73,7 @@ impl Setting {
 fn list(items: &[String]) -> Array {
     let mut array: Array = items.iter().collect();
     if array.to_string().len() > LONGEST_LIST_LINE {
-        for (value, lead) in array.iter_mut().zip(leads(items)) {
+        for (value, lead) in array.iter_mut().zip(item_prefixes(items)) {
             value.decor_mut().set_prefix(lead);
         }
         array.set_trailing_comma(true);
@@ -82,7 +83,7 @@ fn list(items: &[String]) -> Array {
 }
 
 /// Returns the space before each item of a list that takes several lines.
-pub fn leads(items: &[String]) -> Vec<&'static str> {
+pub fn item_prefixes(items: &[String]) -> Vec<&'static str> {
     let has_flags = items.iter().any(|item| item.starts_with('-'));
     let is_value = |at, item: &String| at > 0 && has_flags && !item.starts_with('-');
     items.iter().enumerate().map(|(at, it)| if is_value(at, it) { " " } else { "\n    " }).collect()
@@ -97,11 +98,9 @@ impl CaseDraft {
             let words = name.split(|c: char| !c.is_alphanumeric() && !"._".contains(c));
             let words: Vec<&str> =
                 words.map(|it| it.trim_matches('.')).filter(|it| !it.is_empty()).collect();
-            Some(words.join("-").to_lowercase().chars().take(60).collect())
-                .filter(|_| !words.is_empty())
+            (!words.is_empty()).then(|| words.join("-").to_lowercase().chars().take(60).collect())
         };
-        let name = self.name.as_deref().filter(|name| placeholders::is_known(name));
-        name.and_then(stem).or(model.and_then(stem)).unwrap_or("imported".to_owned())
+        self.service().and_then(stem).or(model.and_then(stem)).unwrap_or("imported".to_owned())
     }
 
     /// Returns what the user has to know or do before the case is of use.

@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 
-use super::draft::{CaseDraft, EngineDraft, Import, NO_SERVER};
-use super::host_env::HostEnv;
+use super::draft::{CaseDraft, EngineDraft, Import};
+use super::dropped::NO_SERVER;
+use super::input::{HostEnv, Input};
 use super::shell::{Start, Step, Trace};
 use super::slurm::{self, Job};
-use super::{Input, apptainer, docker_run, serve};
+use super::{apptainer, docker_run, serve};
 
 pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
     let job = Job::of_script(&input.text);
     let start = Start {
-        host: Some(host_env),
+        host_files: Some(host_env),
+        host_variables: Some(host_env),
         folder: input.folder().to_owned(),
         name: input.path.display().to_string(),
         inherited: job.variables(input.folder()),
@@ -36,7 +38,7 @@ pub fn add_servers(
         }
         let place = format!("line {}", line.unwrap_or(step.line));
         let mut draft = CaseDraft::default();
-        job.with(&step.srun).describe(&mut draft);
+        job.with(&step.srun).give_gpus_to(&mut draft);
         match read_step(step, &trace.steps[..at], draft, job, host_env) {
             Ok(None) => {
                 let why = match step.words.join(" ").contains("vllm serve") {
@@ -62,7 +64,7 @@ fn take_installed_version(draft: &mut CaseDraft, server: &Step, earlier: &[Step]
     for step in
         earlier.iter().filter(|it| it.venv == server.venv && !it.program().starts_with("apt"))
     {
-        installed.absorb(step);
+        installed.take_over_install(step);
     }
     // A runner such as `uv run` chooses an environment of its own.
     let has_runner = draft.engine.command.len() > 2;
@@ -84,7 +86,7 @@ fn read_step(
         draft.files = step.files.clone();
         let mut draft = draft.into_process(launch, &step.folder, host_env)?;
         take_installed_version(&mut draft, step, earlier);
-        return draft.settle().map(Some);
+        return draft.finish().map(Some);
     }
     let found = match step.program() {
         "apptainer" | "singularity" => apptainer::read(step, earlier, draft, host_env)?,

@@ -3,36 +3,33 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use model::support::secrets::is_secret_name;
 use suite::ServeArgs;
 
 use super::config;
-use super::draft::{CaseDraft, FORWARDED_TOKEN, OWN_PORT};
-use super::host_env::HostEnv;
+use super::draft::{CaseDraft, Import};
+use super::dropped::{ADDS_NOTHING, FORWARDED_TOKEN, OWN_PORT};
+use super::flags::{group, is_secret_flag, own_words, take, take_model};
+use super::input::{HostEnv, Input};
 use super::placeholders::{self, is_known, is_writable, only_unset, require_known, resolve};
 use super::shell::{Step, base_name};
 
 /// These programs pick the environment or the cores for what follows, and so stay in front of it.
 const RUNNERS: [&str; 10] =
     ["uv", "uvx", "poetry", "pipenv", "pixi", "conda", "mamba", "micromamba", "numactl", "taskset"];
-/// These flags take every bare word that follows them.
-const TAKE_MANY: [&str; 4] = ["--served-model-name", "--lora-modules", "--api-key", "--middleware"];
-/// A flag that starts with one of these takes no value.
-const SWITCHES: [&str; 5] = ["--enable-", "--disable-", "--no-", "--trust-", "--enforce-"];
 
-pub const ADDS_NOTHING: &str = "not set, so it adds no arguments";
-
-/// This command starts vLLM's server, in the one form that every version takes.
+/// A command that starts vLLM's server, in the one form that every version takes.
 pub struct ServeCommand {
     /// The launcher ends in `vllm serve`.
     pub command: Vec<String>,
     pub args: Vec<String>,
 }
 
-impl ServeCommand {
-    pub fn plain(args: Vec<String>) -> Self {
-        Self { command: vec!["vllm".to_owned(), "serve".to_owned()], args }
-    }
+/// Reads a file for vLLM's `--config` that is the input itself.
+pub fn read_config(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
+    let command = vec!["vllm".to_owned(), "serve".to_owned()];
+    let launch = ServeCommand { command, args: config::words(&input.text)? };
+    let draft = CaseDraft::default().into_process(launch, input.folder(), host_env)?;
+    Ok(Import::of(draft.finish()?))
 }
 
 /// Returns `None` for a program other than vLLM's server.
@@ -61,18 +58,19 @@ pub fn recognise(step: &Step) -> Result<Option<ServeCommand>> {
             return Ok(None);
         }
         require_unconditional(step)?;
-        let bin = match words[at].contains('/') {
-            true => resolve(&step.folder, &words[at]).parent().map(Path::to_owned),
-            false => step.venv.clone().filter(|_| at == 0),
+        let bin = match at {
+            _ if words[at].contains('/') => {
+                resolve(&step.folder, &words[at]).parent().map(Path::to_owned)
+            }
+            0 => step.venv.clone(),
+            _ => None,
         };
         // The system's Python keeps its scripts elsewhere, on PATH.
         let bin = bin.filter(|bin| bin != Path::new("/usr/bin")).unwrap_or_default();
         let command =
             [&words[..at], &[bin.join("vllm").display().to_string(), "serve".to_owned()]].concat();
-        return Ok(Some(ServeCommand {
-            command,
-            args: args.iter().map(|word| word.to_string()).collect(),
-        }));
+        let args = args.iter().map(|word| word.to_string()).collect();
+        return Ok(Some(ServeCommand { command, args }));
     }
     Ok(None)
 }
@@ -87,86 +85,6 @@ pub fn require_unconditional(step: &Step) -> Result<()> {
     Ok(())
 }
 
-/// This is a flag's name, spelled with hyphens, and all its words. Words before any flag have no
-/// name.
-type Flag = (String, Vec<String>);
-
-fn group(words: Vec<String>) -> Vec<Flag> {
-    let mut flags: Vec<Flag> = vec![Flag::default()];
-    for word in words {
-        match ServeArgs(vec![word.clone()]).flags().pop() {
-            Some((name, _)) => flags.push((name, vec![word])),
-            None => flags.last_mut().expect("it starts with one").1.push(word),
-        }
-    }
-    flags
-}
-
-/// Removes every flag of this name, and gives the value of the last. Words after a value stay,
-/// since they may stand for further flags.
-fn take(flags: &mut [Flag], name: &str) -> Option<String> {
-    let mut value = None;
-    for flag in flags.iter_mut().filter(|flag| flag.0 == name) {
-        let own = own_words(flag).min(flag.1.len());
-        let words = flag.1.drain(..own).collect();
-        value = ServeArgs(words).value(&[name]).map(str::to_owned);
-        flag.0.clear();
-    }
-    value
-}
-
-fn take_model(flags: &mut [Flag]) -> Option<String> {
-    let by_flag = take(flags, "--model");
-    let leading = (!flags[0].1.is_empty()).then(|| flags[0].1.remove(0));
-    leading.or(by_flag).or_else(|| {
-        let mut others = flags[1..].iter_mut().filter(|flag| !TAKE_MANY.contains(&&*flag.0));
-        others.find_map(|flag| {
-            let (own, words) = (own_words(flag), &mut flag.1);
-            (words.len() == own + 1 && words[own].contains('/')).then(|| words.remove(own))
-        })
-    })
-}
-
-/// Returns how many of a flag's words are the flag and its first value.
-fn own_words((name, words): &Flag) -> usize {
-    match words.first() {
-        _ if name.is_empty() => 0,
-        Some(flag) if flag.contains('=') || SWITCHES.iter().any(|it| name.starts_with(it)) => 1,
-        _ => 2,
-    }
-}
-
-/// Returns true if a variable is named like a list of options, which may well be empty.
-pub fn names_options(variable: &str) -> bool {
-    let last = variable.rsplit('_').next().unwrap_or(variable).to_uppercase();
-    ["ARG", "OPT", "OPTION", "FLAG", "EXTRA", "PARAM"].contains(&last.trim_end_matches('S'))
-}
-
-/// Says for each word what a message calls it: the flag whose value it is, or just an argument.
-pub fn described(words: Vec<String>) -> Vec<(String, String)> {
-    let mut described = Vec::new();
-    for flag in group(words) {
-        let own = own_words(&flag);
-        for (at, word) in flag.1.into_iter().enumerate() {
-            let name = if at < own { &flag.0 } else { "an argument" };
-            described.push((placeholders::for_people(name), word));
-        }
-    }
-    described
-}
-
-fn is_secret_flag(name: &str) -> bool {
-    // A dotted flag is a key of some JSON setting, such as a compiler's pass.
-    is_secret_name(name) && !name.contains('.')
-}
-
-/// Returns true if `text` starts with a flag such as `--api-key`. A variable that holds this is
-/// named like a secret, but stands for arguments.
-pub fn starts_with_secret_flag(text: &str) -> bool {
-    let first = text.trim_start().split([' ', '=']).next().unwrap_or_default();
-    first.starts_with("--") && is_secret_flag(first)
-}
-
 impl CaseDraft {
     /// Hides each variable that supplies a secret flag's value, whatever the variable's name.
     fn hide_variables_behind(&mut self, words: &[String]) {
@@ -175,8 +93,7 @@ impl CaseDraft {
             let is_secret = |part: &str| !part.is_empty() && secrets.iter().any(|it| it == part);
             if is_secret(value) || value.split([' ', '=', ',']).any(is_secret) {
                 *value = placeholders::deferred(name);
-                self.dropped
-                    .add(name, format!("a secret's value; the case reads ${name} when it runs"));
+                self.dropped.add_secret(name, name);
             }
         }
     }
@@ -235,29 +152,21 @@ impl CaseDraft {
         for flag in flags {
             let own = own_words(&flag);
             let (name, mut words) = flag;
-            let mut at = 0;
-            words.retain(|word| {
-                at += 1;
-                if let Some(variable) = placeholders::only_deferred(word).filter(|_| at > own) {
+            // After a flag's own value, a variable stands for further arguments.
+            for word in words.split_off(own.min(words.len())) {
+                if let Some(variable) = placeholders::only_deferred(&word) {
                     let why = "it is named like a secret, so any arguments in it are left out";
                     self.dropped.add(format!("${variable}"), why);
-                    return false;
+                } else if let Some(variable) = only_unset(&word) {
+                    self.dropped.add(format!("${variable}"), ADDS_NOTHING);
+                } else {
+                    words.push(word);
                 }
-                let Some(variable) = only_unset(word).filter(|_| at > own) else { return true };
-                self.dropped.add(format!("${variable}"), ADDS_NOTHING);
-                false
-            });
+            }
             if name.is_empty() && words.iter().any(|word| !word.is_empty() && is_known(word)) {
                 bail!(
                     "vLLM is given a word that is neither its model nor part of a flag; check the dashes and the quotes"
                 );
-            }
-            let is_dropped = ["--host", "--port", "--uds"].contains(&name.as_str())
-                || name.starts_with("--ssl-")
-                || is_secret_flag(&name);
-            // What follows the value of a dropped flag may hold flags that matter.
-            if is_dropped {
-                self.args.extend(words.iter().skip(own).filter(|it| !is_writable(it)).cloned());
             }
             match name.as_str() {
                 "--host" | "--port" | "--uds" => self.dropped.add(name, OWN_PORT),
@@ -265,8 +174,10 @@ impl CaseDraft {
                 "--hf-token" => self.dropped.add(name, FORWARDED_TOKEN),
                 _ if name.starts_with("--ssl-") => self.dropped.add(name, "checks use plain HTTP"),
                 _ if is_secret_flag(&name) => self.dropped.add(name, "it holds a secret"),
-                _ => self.args.extend(words),
+                _ => self.args.append(&mut words),
             }
+            // What follows the value of a dropped flag may hold flags that matter.
+            self.args.extend(words.into_iter().skip(own).filter(|it| !is_writable(it)));
         }
         Ok(())
     }
@@ -283,10 +194,7 @@ impl CaseDraft {
                 }
                 _ if is_secret_flag(&name) => {
                     let variable = name.trim_start_matches('-').replace('-', "_").to_uppercase();
-                    self.dropped.add(
-                        &name,
-                        format!("a secret's value; the case reads ${variable} when it runs"),
-                    );
+                    self.dropped.add_secret(&name, &variable);
                     Some(placeholders::deferred(&variable))
                 }
                 _ => None,

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::container::{ContainerConfig, is_batch_work};
 use super::draft::CaseDraft;
 use super::gpus::{NAME_THE_MODEL, SEVERAL_NODES};
-use super::host_env::HostEnv;
+use super::input::HostEnv;
 use super::placeholders::unknown;
 use super::shell::{Step, srun_options};
 
@@ -40,19 +40,20 @@ impl Job {
         options.find(|(name, _)| names.contains(name)).map(|(_, value)| value)
     }
 
-    /// Returns the type and the number of the GPUs that it asks for.
-    fn gpus(&self) -> Option<(Option<&str>, Option<u32>)> {
-        let request = self.0.iter().rev().find_map(|option| match option.split_once('=')? {
+    /// Returns the type and the number of the GPUs in each request, the latest first.
+    fn gpu_requests(&self) -> impl Iterator<Item = (Option<&str>, Option<u32>)> {
+        let requests = self.0.iter().rev().filter_map(|option| match option.split_once('=')? {
             ("--gres", list) => list.split(',').find_map(|item| item.strip_prefix("gpu")),
             ("--gpus" | "-G" | "--gpus-per-node" | "--gpus-per-task", request) => Some(request),
             _ => None,
-        })?;
-        let parts: Vec<&str> = request.split(':').filter(|part| !part.is_empty()).collect();
-        Some(match parts[..] {
-            [] => (None, Some(1)),
-            [count] if count.parse::<u32>().is_ok() => (None, count.parse().ok()),
-            [kind] => (Some(kind), None),
-            [kind, .., count] => (Some(kind), count.parse().ok()),
+        });
+        requests.map(|request| {
+            match request.split(':').filter(|it| !it.is_empty()).collect::<Vec<_>>()[..] {
+                [] => (None, Some(1)),
+                [count] if count.parse::<u32>().is_ok() => (None, count.parse().ok()),
+                [kind] => (Some(kind), None),
+                [kind, .., count] => (Some(kind), count.parse().ok()),
+            }
         })
     }
 
@@ -63,9 +64,9 @@ impl Job {
             return variables;
         }
         let chosen = |name: &str| unknown(&format!("the variable {name} that Slurm sets"));
-        let count = self.gpus().and_then(|(_, count)| count).map(|count| count.to_string());
+        let count = self.gpu_requests().next().and_then(|(_, count)| Some(count?.to_string()));
         let nodes = self.value(&["--nodes", "-N"]).or(Some("1"));
-        let mut known = vec![
+        let known = [
             ("SUBMIT_DIR", folder.to_str()),
             ("GPUS_ON_NODE", count.as_deref()),
             ("GPUS", self.value(&["--gpus", "-G"])),
@@ -77,31 +78,25 @@ impl Job {
             ("NNODES", nodes),
             ("JOB_NUM_NODES", nodes),
         ];
-        known.retain(|(_, value)| value.is_some());
         let array = self.value(&["--array", "-a"]).map(|_| "ARRAY_TASK_ID");
         for name in JOB_VARIABLES.split(' ').chain(array).map(|name| format!("SLURM_{name}")) {
             variables.insert(name.clone(), chosen(&name));
         }
         for (name, value) in known {
-            variables.insert(format!("SLURM_{name}"), value.unwrap_or_default().to_owned());
+            variables.extend(value.map(|value| (format!("SLURM_{name}"), value.to_owned())));
         }
         variables.insert("CUDA_VISIBLE_DEVICES".to_owned(), chosen("CUDA_VISIBLE_DEVICES"));
         variables
     }
 
     /// Gives `draft` the job's GPUs.
-    pub fn describe(&self, draft: &mut CaseDraft) {
-        if let Some((kind, count)) = self.gpus() {
+    pub fn give_gpus_to(&self, draft: &mut CaseDraft) {
+        if let Some((_, count)) = self.gpu_requests().next() {
             draft.gpus = count.or(Some(1));
-            // A step that names no type gets the job's.
-            let of_job = || {
-                let earlier =
-                    (1..self.0.len().min(100)).rev().map(|end| Self(self.0[..end].to_vec()));
-                earlier.into_iter().find_map(|job| job.gpus()?.0.map(str::to_owned))
-            };
-            if let Some(kind) = kind.map(str::to_owned).or_else(of_job) {
-                draft.add_gpu_model(&kind);
-            }
+        }
+        // A step that names no type gets the job's.
+        if let Some(kind) = self.gpu_requests().find_map(|(kind, _)| kind) {
+            draft.add_gpu_model(kind);
         }
         if self.value(&["--constraint", "-C"]).is_some() {
             draft.dropped.add("--constraint", format!("if it chooses a GPU, {NAME_THE_MODEL}"));
@@ -122,11 +117,10 @@ pub fn read_container(
     let (options, command) = srun_options(&step.words[1..]);
     let job = job.with(&options);
     let image = job.value(&["--container-image"]).unwrap_or_default();
-    let mut container = ContainerConfig::default();
-    container.cannot_ask_for_gpus = true;
+    let mut container = ContainerConfig { cannot_ask_for_gpus: true, ..Default::default() };
     container.entrypoint = (!command.is_empty()).then(|| command.to_vec());
     container.is_batch_job = is_batch_work(command, earlier);
-    job.describe(&mut container.draft);
+    job.give_gpus_to(&mut container.draft);
     container.draft.env = step.env.clone();
     container.draft.engine.image = Some(image.trim_start_matches("docker://").replace('#', "/"));
     container.draft.engine.workdir = job.value(&["--container-workdir"]).map(str::to_owned);

@@ -7,13 +7,15 @@ use anyhow::{Context, Result, ensure};
 use model::support::secrets::is_secret_name;
 use suite::is_variable_name;
 
-use super::draft::{Dropped, Import};
-use super::host_env::HostEnv;
+use super::draft::Import;
+use super::dropped::Dropped;
+use super::flags::starts_with_secret_flag;
+use super::input::{HostEnv, Input};
 use super::placeholders::{self, is_known, resolve, unknown};
-use super::serve::starts_with_secret_flag;
-use super::shell::{MOST_BYTES, Start, base_name};
+use super::script;
+use super::shell::{Start, base_name};
 use super::slurm::Job;
-use super::{Input, script};
+use super::variables::{ExpandedBytes, substitute};
 
 /// This is one `Key=value` of the `[Service]` section.
 struct Setting {
@@ -25,7 +27,7 @@ struct Setting {
 pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
     let settings = settings(input, host_env);
     let mut start = Start {
-        host: Some(&UnitHost(host_env)),
+        host_files: Some(host_env),
         folder: "/".into(),
         follows_scripts: true,
         ..Start::default()
@@ -48,8 +50,8 @@ pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
             start.exported.extend(environment_file(&text));
             dropped.add(path, "it is not on this machine; its namesake beside the unit was read");
         } else {
-            dropped
-                .add(path, "it is missing, and so are its variables; put a copy beside the unit");
+            let why = "it is missing, and so are its variables; put a copy beside the unit";
+            dropped.add(path, why);
             if !value.starts_with('-') {
                 let name = base_name(path);
                 start.other_variables = Some(unknown(&format!("the missing file {name}")));
@@ -74,26 +76,10 @@ pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
     Ok(import)
 }
 
-/// A service sees this machine's files, but not the variables of whoever imports it.
-struct UnitHost<'a>(&'a dyn HostEnv);
-
-impl HostEnv for UnitHost<'_> {
-    fn variable(&self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn read(&self, path: &Path) -> Result<String> {
-        self.0.read(path)
-    }
-
-    fn exists(&self, path: &Path) -> bool {
-        self.0.exists(path)
-    }
-}
-
 fn settings(input: &Input, host_env: &dyn HostEnv) -> Vec<Setting> {
     // A user's own unit is wanted by this target, and its `%h` is that user's home.
-    let home = host_env.variable("HOME").filter(|_| input.text.contains("WantedBy=default.target"));
+    let is_user_unit = input.text.contains("WantedBy=default.target");
+    let home = if is_user_unit { host_env.variable("HOME") } else { None };
     let name = input.path.file_stem().unwrap_or_default().to_string_lossy();
     let mut settings = Vec::new();
     let (mut in_service, mut joined, mut first_line) = (false, String::new(), 0);
@@ -111,7 +97,7 @@ fn settings(input: &Input, host_env: &dyn HostEnv) -> Vec<Setting> {
         let line = std::mem::take(&mut joined) + line;
         if line.starts_with('[') {
             in_service = line == "[Service]";
-        } else if let Some((key, value)) = line.split_once('=').filter(|_| in_service) {
+        } else if in_service && let Some((key, value)) = line.split_once('=') {
             let value = fill_specifiers(value.trim(), &name, home.as_deref());
             settings.push(Setting { line: first_line, key: key.trim().to_owned(), value });
         }
@@ -207,34 +193,17 @@ fn command(value: &str, start: &Start) -> Result<Vec<String>> {
         Some(value) => value.clone(),
         None => placeholders::unset(name),
     };
-    let (mut words, mut size) = (Vec::new(), 0);
+    let (mut words, mut total) = (Vec::new(), ExpandedBytes::default());
     for word in written {
         if let Some(name) = word.strip_prefix('$').filter(|name| is_variable_name(name)) {
             let value = lookup(name);
-            size += value.len() * 16;
+            total.add(value.len() * 16)?;
             words.extend(if is_known(&value) { split(&value)? } else { vec![value] });
         } else {
-            let (mut expanded, mut rest) = (String::new(), word.as_str());
-            while let Some((before, after)) = rest.split_once('$').filter(|_| size <= MOST_BYTES) {
-                expanded += before;
-                let length = after.find(|c: char| !"{_".contains(c) && !c.is_ascii_alphanumeric());
-                let (inside, tail) = after.split_at(length.unwrap_or(after.len()));
-                match inside.strip_prefix('{').zip(tail.strip_prefix('}')) {
-                    Some((name, tail)) => {
-                        let value = lookup(name);
-                        size += value.len();
-                        expanded += &value;
-                        rest = tail;
-                    }
-                    None => {
-                        expanded.push('$');
-                        rest = after.strip_prefix('$').unwrap_or(after);
-                    }
-                }
-            }
-            words.push(expanded + rest);
+            words.push(substitute(&word, ['{', '}'], &mut total, |name| {
+                is_variable_name(name).then(|| lookup(name))
+            })?);
         }
-        ensure!(size <= MOST_BYTES, "it expands to more than the limit of {} MB", MOST_BYTES >> 20);
     }
     Ok(words)
 }

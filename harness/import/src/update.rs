@@ -6,7 +6,7 @@ use toml_edit::{Array, Decor, Item, RawString, TableLike, Value};
 use super::draft::CaseDraft;
 use super::drift::{ChangedSetting, Drift, StoredCase};
 use super::engines::{SharedEngines, base_of, replace_value};
-use super::render::{Setting, leads};
+use super::render::{Setting, item_prefixes};
 
 impl SharedEngines {
     /// Changes the image of each engine whose cases have all moved to one new image. `cases` are
@@ -143,7 +143,7 @@ fn edited(old: &Array, new: &[String]) -> Array {
     let values: Vec<&Value> = old.iter().collect();
     let texts: Vec<String> =
         values.iter().map(|it| it.as_str().unwrap_or_default().into()).collect();
-    let leads = leads(new);
+    let item_prefixes = item_prefixes(new);
     let mut array = Array::new();
     // A comment is stored with the item after it, so it waits here if that item goes.
     let mut waiting = String::new();
@@ -158,7 +158,7 @@ fn edited(old: &Array, new: &[String]) -> Array {
         let mut replaced = values[before].iter();
         for at in after {
             let mut value = Value::from(&new[at]);
-            let mut lead = leads[at];
+            let mut lead = item_prefixes[at];
             if let Some(own) = replaced.next() {
                 keep_comment(&mut waiting, raw(own.decor().prefix()));
                 if tag == DiffTag::Equal {

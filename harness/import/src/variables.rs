@@ -1,17 +1,16 @@
-//! Variables, as Compose and a Dockerfile expand them.
+//! Variables, as Compose, a Dockerfile, Kubernetes and systemd expand them.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use model::support::secrets::is_secret_name;
 use suite::is_variable_name;
 
-use super::host_env::HostEnv;
+use super::input::HostEnv;
 use super::placeholders::{self, unknown};
 
 const DEEPEST: usize = 32;
-/// One input may expand to at most this much text.
-const BUDGET: usize = 32 << 20;
+const MAX_EXPANDED_BYTES: usize = 32 << 20;
 /// These belong to the machine that runs the case, not to the one that imports it.
 const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
 
@@ -23,12 +22,28 @@ pub fn from_host(host_env: &dyn HostEnv, name: &str) -> Option<String> {
     }
 }
 
+/// Counts the text that an input has expanded to, so that `A=$A$A` over and over is refused early.
+#[derive(Clone, Default)]
+pub struct ExpandedBytes(usize);
+
+impl ExpandedBytes {
+    pub fn add(&mut self, bytes: usize) -> Result<()> {
+        self.0 += bytes;
+        ensure!(
+            self.0 <= MAX_EXPANDED_BYTES,
+            "it expands to more than the limit of {} MB; import a part of it",
+            MAX_EXPANDED_BYTES >> 20
+        );
+        Ok(())
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Scope<'a> {
     /// This is absent inside a container.
     host_env: Option<&'a dyn HostEnv>,
     own: BTreeMap<String, String>,
-    spent: usize,
+    pub expanded: ExpandedBytes,
 }
 
 impl<'a> Scope<'a> {
@@ -47,16 +62,7 @@ impl<'a> Scope<'a> {
     /// Makes these its only variables.
     pub fn replace_all(&mut self, variables: BTreeMap<String, String>) -> Result<()> {
         self.own = variables;
-        self.spend(self.own.values().map(|value| value.len() + 16).sum())
-    }
-
-    /// Counts text against the budget, so that `A=$A$A` over and over is refused early.
-    pub fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.spent += bytes;
-        if self.spent > BUDGET {
-            bail!("it expands to more than the limit of {} MB; import a part of it", BUDGET >> 20);
-        }
-        Ok(())
+        self.expanded.add(self.own.values().map(|value| value.len() + 16).sum())
     }
 
     /// Returns the value of `${inside}`.
@@ -75,7 +81,7 @@ impl<'a> Scope<'a> {
             (Some(("-" | "=", word)), None) => self.interpolate(word)?,
             _ => unknown(&format!("an operator on the variable {name}")),
         };
-        self.spend(value.len())?;
+        self.expanded.add(value.len())?;
         Ok(value)
     }
 
@@ -124,6 +130,35 @@ impl<'a> Scope<'a> {
         }
         Ok(pairs)
     }
+}
+
+/// Expands `$$`, and `$` before a name in `brackets`. A name that `lookup` does not know stays.
+pub fn substitute(
+    mut rest: &str,
+    [open, close]: [char; 2],
+    total: &mut ExpandedBytes,
+    lookup: impl Fn(&str) -> Option<String>,
+) -> Result<String> {
+    let mut expanded = String::new();
+    while let Some((before, after)) = rest.split_once('$') {
+        expanded += before;
+        let inside = after.strip_prefix(open).unwrap_or_default();
+        // Kubernetes allows hyphens and dots in a name.
+        let length = inside.find(|c: char| !"_-.".contains(c) && !c.is_ascii_alphanumeric());
+        let (name, tail) = inside.split_at(length.unwrap_or(0));
+        if !name.is_empty()
+            && let Some(tail) = tail.strip_prefix(close)
+            && let Some(value) = lookup(name)
+        {
+            total.add(value.len())?;
+            expanded += &value;
+            rest = tail;
+        } else {
+            expanded.push('$');
+            rest = after.strip_prefix('$').unwrap_or(after);
+        }
+    }
+    Ok(expanded + rest)
 }
 
 fn name_length(text: &str) -> usize {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 const DEEPEST: usize = 32;
-/// This limit is counted after aliases are expanded.
+/// Values are counted after aliases are expanded.
 const MOST_NODES: usize = 100_000;
 
 fn options() -> serde_saphyr::Options {
@@ -40,7 +40,11 @@ pub fn typed<T: DeserializeOwned>(text: &str) -> Result<T> {
 pub fn documents(text: &str) -> Result<Vec<Value>> {
     let roots: Vec<Spanned<Node>> =
         serde_saphyr::from_multiple_with_options(text, options()).map_err(explain)?;
-    Ok(roots.into_iter().map(|root| spelled(root, text)).filter(|it| !it.is_null()).collect())
+    Ok(roots
+        .into_iter()
+        .map(|root| with_written_scalars(root, text))
+        .filter(|it| !it.is_null())
+        .collect())
 }
 
 pub fn text(value: &Value) -> &str {
@@ -60,6 +64,16 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
+/// Returns every text within `value`, at any depth.
+pub fn texts_in(value: &mut Value) -> Vec<&mut String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter_mut().flat_map(texts_in).collect(),
+        Value::Object(pairs) => pairs.values_mut().flat_map(texts_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// Returns the words of a list.
 pub fn words(value: &Value) -> Result<Vec<String>> {
     let word = |item: &Value| {
@@ -75,7 +89,7 @@ pub fn is_true(value: &Value) -> bool {
 /// Parses YAML with every scalar as the text that was written, so that `0.90` and `no` stay as they
 /// are.
 pub fn as_written(text: &str) -> Result<Value> {
-    typed(text).map(|root| spelled(root, text))
+    typed(text).map(|root| with_written_scalars(root, text))
 }
 
 enum Node {
@@ -87,7 +101,7 @@ enum Node {
     Map(Vec<(String, Spanned<Node>)>),
 }
 
-fn spelled(node: Spanned<Node>, source: &str) -> Value {
+fn with_written_scalars(node: Spanned<Node>, source: &str) -> Value {
     match node.value {
         Node::Null => Value::Null,
         Node::Text(text) => text.into(),
@@ -98,9 +112,11 @@ fn spelled(node: Spanned<Node>, source: &str) -> Value {
                 range.and_then(|(at, length)| source.get(at as usize..(at + length) as usize));
             written.unwrap_or(&parsed).into()
         }
-        Node::List(items) => items.into_iter().map(|item| spelled(item, source)).collect(),
+        Node::List(items) => {
+            items.into_iter().map(|item| with_written_scalars(item, source)).collect()
+        }
         Node::Map(pairs) => {
-            pairs.into_iter().map(|(key, item)| (key, spelled(item, source))).collect()
+            pairs.into_iter().map(|(key, item)| (key, with_written_scalars(item, source))).collect()
         }
     }
 }

@@ -102,6 +102,15 @@ impl ServeArgs {
         values.first().copied()
     }
 
+    /// Returns true if there is a flag with one of these names.
+    pub fn has(&self, names: &[&str]) -> bool {
+        self.flags().iter().any(|(name, _)| names.contains(&name.as_str()))
+    }
+
+    pub fn has_parallelism(&self) -> bool {
+        self.has(&PARALLELISM.concat())
+    }
+
     /// Returns how many GPUs the parallelism flags need.
     pub fn gpu_count(&self) -> u32 {
         let size = |names: &&[&str]| self.value(names).and_then(|size| size.parse().ok());

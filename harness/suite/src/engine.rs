@@ -279,25 +279,29 @@ impl Mount {
     pub fn is_volume(&self) -> bool {
         !self.host.contains('/') && !self.host.starts_with(['.', '~'])
     }
+
+    /// Reads `HOST:/CONTAINER:OPTIONS`. Returns the mount, and its options whatever they are.
+    pub fn split(text: &str) -> Option<(Self, Vec<&str>)> {
+        let (host, container, options) = match text.split(':').collect::<Vec<_>>()[..] {
+            [host, container] => (host, container, Vec::new()),
+            [host, container, options] => (host, container, options.split(',').collect()),
+            _ => return None,
+        };
+        let read_only = options.contains(&"ro");
+        let mount = Self { host: host.to_owned(), container: container.to_owned(), read_only };
+        (!host.is_empty() && container.starts_with('/')).then_some((mount, options))
+    }
 }
 
 impl TryFrom<String> for Mount {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let known = |option| ["ro", "rw", "z", "Z", "cached", "delegated"].contains(&option);
-        let (host, container, options) = match text.split(':').collect::<Vec<_>>()[..] {
-            [host, container] => (host, container, "rw"),
-            [host, container, options] => (host, container, options),
-            _ => ("", "", ""),
-        };
-        if host.is_empty() || !container.starts_with('/') || !options.split(',').all(known) {
-            return Err(format!(
-                "`{text}` is not a mount; write HOST:/CONTAINER, with :ro if wanted"
-            ));
+        let is_known = |option| ["ro", "rw", "z", "Z", "cached", "delegated"].contains(option);
+        match Self::split(&text) {
+            Some((mount, options)) if options.iter().all(is_known) => Ok(mount),
+            _ => Err(format!("`{text}` is not a mount; write HOST:/CONTAINER, with :ro if wanted")),
         }
-        let read_only = options.split(',').any(|option| option == "ro");
-        Ok(Self { host: host.to_owned(), container: container.to_owned(), read_only })
     }
 }
 

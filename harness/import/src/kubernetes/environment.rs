@@ -2,29 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use model::support::secrets::is_secret_name;
 use serde_json::Value;
 
-use super::Objects;
+use super::objects::Objects;
 use crate::container::ContainerConfig;
-use crate::placeholders::{NOT_IN_INPUT, deferred, unknown};
-use crate::shell::MOST_BYTES;
+use crate::placeholders::{deferred, missing, unknown};
+use crate::variables::{ExpandedBytes, substitute};
 use crate::yaml::{entries, is_true, items, text};
 
 pub const ADD_IT: &str = "it is not in the input; add it, after a line with `---`";
 
 /// Returns the placeholder for whatever comes from a ConfigMap that the input lacks.
 pub fn missing_map(name: &str) -> String {
-    unknown(&format!("the ConfigMap {name} {NOT_IN_INPUT}"))
+    missing(&format!("the ConfigMap {name}"))
 }
 
 /// Gives `config` the variables of `container`.
-pub(super) fn read(
-    config: &mut ContainerConfig,
-    container: &Value,
-    objects: Objects,
-) -> Result<()> {
+pub fn read(config: &mut ContainerConfig, container: &Value, objects: Objects) -> Result<()> {
     let (env, dropped) = (&mut config.draft.env, &mut config.draft.dropped);
     for source in items(&container["envFrom"]) {
         let (kind, reference) = match source.get("secretRef") {
@@ -44,7 +40,7 @@ pub(super) fn read(
             env.insert(name, value);
         }
     }
-    let mut spent = 0;
+    let mut total = ExpandedBytes::default();
     for variable in items(&container["env"]) {
         let (name, from) = (text(&variable["name"]), &variable["valueFrom"]);
         let value = if let Some(reference) = from.get("configMapKeyRef") {
@@ -60,9 +56,8 @@ pub(super) fn read(
         } else if from.is_object() {
             unknown("the running Pod")
         } else {
-            let otherwise =
-                |name: &str| config.other_variables.clone().filter(|_| !name.is_empty());
-            expand(text(&variable["value"]), env, &otherwise, &mut spent)?
+            let otherwise = |_: &str| config.other_variables.clone();
+            expand(text(&variable["value"]), env, &otherwise, &mut total)?
         };
         env.insert(name.to_owned(), value);
     }
@@ -71,38 +66,14 @@ pub(super) fn read(
 
 /// Expands `$(NAME)` and `$$`. A name that neither `env` nor `otherwise` knows stays as it is.
 pub fn expand(
-    mut rest: &str,
+    text: &str,
     env: &BTreeMap<String, String>,
     otherwise: &dyn Fn(&str) -> Option<String>,
-    spent: &mut usize,
+    total: &mut ExpandedBytes,
 ) -> Result<String> {
-    let mut expanded = String::new();
-    while let Some((before, after)) = rest.split_once('$') {
-        expanded += before;
-        let inside = after.strip_prefix('(').unwrap_or_default();
-        let length = inside.find(|c: char| !"_-.".contains(c) && !c.is_ascii_alphanumeric());
-        let (name, tail) = inside.split_at(length.unwrap_or(0));
-        let value = match env.get(name) {
-            Some(_) if is_secret_name(name) => Some(deferred(name)),
-            Some(value) => Some(value.clone()),
-            None => otherwise(name),
-        };
-        match value.zip(tail.strip_prefix(')')) {
-            Some((value, tail)) => {
-                *spent += value.len();
-                expanded += &value;
-                rest = tail;
-            }
-            None => {
-                expanded.push('$');
-                rest = after.strip_prefix('$').unwrap_or(after);
-            }
-        }
-        ensure!(
-            *spent <= MOST_BYTES,
-            "it expands to more than the limit of {} MB",
-            MOST_BYTES >> 20
-        );
-    }
-    Ok(expanded + rest)
+    substitute(text, ['(', ')'], total, |name| match env.get(name) {
+        Some(_) if is_secret_name(name) => Some(deferred(name)),
+        Some(value) => Some(value.clone()),
+        None => otherwise(name),
+    })
 }

@@ -3,21 +3,16 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::objects::{Objects, name_of};
 use super::pod::Pod;
-use super::{Objects, name_of};
 use crate::draft::{CaseDraft, EngineDraft};
 use crate::gpus::SEVERAL_NODES;
-use crate::host_env::HostEnv;
-use crate::yaml::{entries, is_true, items, text, words};
+use crate::yaml::{entries, is_true, items, text, texts_in, words};
 
 /// KServe puts the model's files here.
 const MODEL_FOLDER: &str = "/mnt/models";
 
-pub(super) fn inference_service(
-    service: &Value,
-    objects: Objects,
-    host_env: &dyn HostEnv,
-) -> Result<Option<CaseDraft>> {
+pub fn inference_service(service: &Value, objects: Objects) -> Result<Option<CaseDraft>> {
     let predictor = &service["spec"]["predictor"];
     let model = &predictor["model"];
     let (mut spec, mut container) = (json!({}), json!({}));
@@ -41,9 +36,9 @@ pub(super) fn inference_service(
     if let Some(variables) = container["env"].as_array_mut() {
         variables.retain(|variable| variable["name"] != "STORAGE_URI");
     }
-    fill_in(&mut container, service);
+    fill_in_metadata(&mut container, service);
     let pod = Pod { spec: &spec, objects, is_job: false };
-    let Some(mut draft) = pod.case(&container, host_env)? else {
+    let Some(mut draft) = pod.case(&container)? else {
         let is_vllm = text(&model["modelFormat"]["name"]).eq_ignore_ascii_case("vllm");
         ensure!(!is_vllm, "its runtime does not show how it starts vLLM; import that command");
         return Ok(None);
@@ -86,11 +81,7 @@ fn runtime<'a>(model: &Value, objects: Objects<'a>) -> Result<Option<&'a Value>>
     }
 }
 
-pub(super) fn llm_inference_service(
-    service: &Value,
-    objects: Objects,
-    host_env: &dyn HostEnv,
-) -> Result<Option<CaseDraft>> {
+pub fn llm_inference_service(service: &Value, objects: Objects) -> Result<Option<CaseDraft>> {
     let mut layers = Vec::new();
     for reference in items(&service["spec"]["baseRefs"]) {
         let name = text(&reference["name"]);
@@ -126,9 +117,9 @@ pub(super) fn llm_inference_service(
         }
         container["command"] = command.into();
     }
-    fill_in(&mut container, service);
+    fill_in_metadata(&mut container, service);
     let pod = Pod { spec: &spec, objects, is_job: false };
-    let Some(mut draft) = pod.case(&container, host_env)? else { return Ok(None) };
+    let Some(mut draft) = pod.case(&container)? else { return Ok(None) };
     if !has_command {
         draft.env.remove("VLLM_ADDITIONAL_ARGS");
         draft.notes.push(
@@ -180,31 +171,22 @@ fn overlay(base: &mut Value, over: &Value) {
 }
 
 /// Fills in `{{.Name}}` and its kind from the service's metadata.
-fn fill_in(value: &mut Value, service: &Value) {
-    match value {
-        Value::String(text) if text.contains("{{") => {
-            let metadata = &service["metadata"];
-            let mut fields = vec![("Name".to_owned(), &metadata["name"])];
-            fields.push(("Namespace".to_owned(), &metadata["namespace"]));
-            for (key, prefix) in [("labels", "Labels"), ("annotations", "Annotations")] {
-                fields.extend(
-                    entries(&metadata[key]).map(|(name, it)| (format!("{prefix}.{name}"), it)),
-                );
-            }
-            for (field, value) in fields {
-                // Kubernetes allows no longer names.
-                let Some(value) = value.as_str().filter(|it| it.len() <= 253 && !it.contains("{{"))
-                else {
-                    continue;
-                };
+fn fill_in_metadata(container: &mut Value, service: &Value) {
+    let metadata = &service["metadata"];
+    let mut fields = vec![("Name".to_owned(), &metadata["name"])];
+    fields.push(("Namespace".to_owned(), &metadata["namespace"]));
+    for (key, prefix) in [("labels", "Labels"), ("annotations", "Annotations")] {
+        fields.extend(entries(&metadata[key]).map(|(name, it)| (format!("{prefix}.{name}"), it)));
+    }
+    for text in texts_in(container).into_iter().filter(|text| text.contains("{{")) {
+        for (field, value) in &fields {
+            // Kubernetes allows no longer names.
+            if let Some(value) = value.as_str().filter(|it| it.len() <= 253 && !it.contains("{{")) {
                 for mark in [format!("{{{{.{field}}}}}"), format!("{{{{ .{field} }}}}")] {
                     *text = text.replace(&mark, value);
                 }
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(item, service)),
-        Value::Object(pairs) => pairs.values_mut().for_each(|item| fill_in(item, service)),
-        _ => {}
     }
 }
 
@@ -219,16 +201,16 @@ fn place_model(draft: &mut CaseDraft, uri: Option<&str>) -> Result<()> {
     let Some((inside, uri)) = inside.map(|it| it.trim_matches('/').to_owned()).zip(uri) else {
         return Ok(());
     };
-    ensure!(!crate::draft::shows_secret(uri), "its storage URI holds a secret; take it out");
-    match uri.strip_prefix("hf://").filter(|_| inside.is_empty()) {
-        Some(id) => {
+    ensure!(!crate::draft::contains_secret(uri), "its storage URI holds a secret; take it out");
+    match uri.strip_prefix("hf://") {
+        Some(id) if inside.is_empty() => {
             let (id, revision) = id.split_once(':').unwrap_or((id, ""));
             draft.model = Some(id.trim_end_matches('/').to_owned());
             if !revision.is_empty() {
                 draft.args.extend(["--revision".to_owned(), revision.to_owned()]);
             }
         }
-        None => {
+        _ => {
             let path =
                 format!("{}/{inside}", uri.split('?').next().unwrap_or(uri).trim_end_matches('/'));
             draft.model = Some(path.trim_end_matches('/').to_owned());
@@ -240,9 +222,8 @@ fn place_model(draft: &mut CaseDraft, uri: Option<&str>) -> Result<()> {
         }
     }
     if draft.args.iter().any(|word| word.contains(MODEL_FOLDER)) {
-        draft
-            .notes
-            .push(format!("`args` names {MODEL_FOLDER}, which only KServe fills. Correct it."));
+        let note = format!("`args` names {MODEL_FOLDER}, which only KServe fills. Correct it.");
+        draft.notes.push(note);
     }
     Ok(())
 }

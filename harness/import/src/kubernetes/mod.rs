@@ -2,17 +2,18 @@
 
 mod environment;
 mod kserve;
+mod objects;
 mod pod;
 mod stack;
 
+use objects::{Objects, name_of};
 use pod::Pod;
 use serde_json::Value;
 pub use stack::read as read_stack;
 
-use super::Input;
 use super::draft::Import;
 use super::gpus::SEVERAL_NODES;
-use super::host_env::HostEnv;
+use super::input::{HostEnv, Input};
 use super::yaml::{items, text};
 
 /// A workload keeps its Pod's spec in the first of these places that it has.
@@ -23,31 +24,8 @@ const POD_SPECS: [&str; 5] = [
     "/spec/leaderWorkerTemplate/workerTemplate/spec",
     "/spec",
 ];
-
-/// This holds the objects of one input, as one of them sees the others.
-#[derive(Clone, Copy)]
-struct Objects<'a> {
-    all: &'a [&'a Value],
-    namespace: Option<&'a str>,
-}
-
-impl<'a> Objects<'a> {
-    fn of_kind(self, kind: &str) -> impl DoubleEndedIterator<Item = &'a Value> {
-        self.all.iter().copied().filter(move |object| {
-            let namespaces = object["metadata"]["namespace"].as_str().zip(self.namespace);
-            object["kind"] == kind && namespaces.is_none_or(|(theirs, ours)| theirs == ours)
-        })
-    }
-
-    fn find(self, kind: &str, name: &str) -> Option<&'a Value> {
-        self.of_kind(kind).rfind(|object| name_of(object) == name)
-    }
-}
-
-fn name_of(object: &Value) -> &str {
-    let metadata = &object["metadata"];
-    text(metadata.get("name").unwrap_or(&metadata["generateName"])).trim_end_matches('-')
-}
+/// An operator makes Pods from an object whose kind begins with one of these.
+const OPERATOR_KINDS: [&str; 4] = ["Ray", "Helm", "VLLM", "Dynamo"];
 
 pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Import {
     let mut all = Vec::new();
@@ -62,7 +40,8 @@ pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Impor
         if import.is_over_limit() {
             break;
         }
-        let objects = Objects { all: &all, namespace: object["metadata"]["namespace"].as_str() };
+        let namespace = object["metadata"]["namespace"].as_str();
+        let objects = Objects { all: &all, namespace, host_env };
         let (kind, name) = (text(&object["kind"]), name_of(object));
         let place = format!("{kind} {name}");
         // `kubectl get all` lists a Deployment, its ReplicaSet and its Pods.
@@ -71,11 +50,10 @@ pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Impor
             continue;
         }
         match kind {
-            "InferenceService" => import.add_service(name, &place, input, || {
-                kserve::inference_service(object, objects, host_env)
-            }),
+            "InferenceService" => import
+                .add_service(name, &place, input, || kserve::inference_service(object, objects)),
             "LLMInferenceService" => import.add_service(name, &place, input, || {
-                kserve::llm_inference_service(object, objects, host_env)
+                kserve::llm_inference_service(object, objects)
             }),
             "ServingRuntime" | "ClusterServingRuntime" => {
                 if objects.of_kind("InferenceService").next().is_none() {
@@ -89,12 +67,9 @@ pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Impor
                 match specs.find(|spec| spec["containers"].is_array()) {
                     Some(spec) => {
                         let pod = Pod { spec, objects, is_job: kind.ends_with("Job") };
-                        add_workload(&mut import, object, &pod, input, host_env);
+                        add_workload(&mut import, object, &pod, input);
                     }
-                    None if ["Ray", "Helm", "VLLM", "Dynamo"]
-                        .iter()
-                        .any(|it| kind.starts_with(it)) =>
-                    {
+                    None if OPERATOR_KINDS.iter().any(|prefix| kind.starts_with(prefix)) => {
                         import.dropped.add(place, "import the Pods that its operator makes");
                     }
                     None => {}
@@ -105,18 +80,12 @@ pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Impor
     import
 }
 
-fn add_workload(
-    import: &mut Import,
-    object: &Value,
-    pod: &Pod,
-    input: &Input,
-    host_env: &dyn HostEnv,
-) {
+fn add_workload(import: &mut Import, object: &Value, pod: &Pod, input: &Input) {
     let (kind, name) = (text(&object["kind"]), name_of(object));
     let mut servers = Vec::new();
     for container in items(&pod.spec["containers"]) {
         let place = format!("{kind} {name}, container {}", text(&container["name"]));
-        match pod.case(container, host_env).transpose() {
+        match pod.case(container).transpose() {
             Some(read) => servers.push((text(&container["name"]), place, read)),
             None if input.wants(name) => import.add(&place, Ok(None)),
             None => {}

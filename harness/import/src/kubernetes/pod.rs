@@ -8,13 +8,15 @@ use model::pattern;
 use regex::Regex;
 use serde_json::Value;
 
-use super::Objects;
 use super::environment::{self, ADD_IT, missing_map};
-use crate::container::{ContainerConfig, OWN_CONTAINER};
+use super::objects::Objects;
+use crate::container::ContainerConfig;
+use crate::dockerfile::may_start_vllm;
 use crate::draft::CaseDraft;
-use crate::host_env::HostEnv;
+use crate::dropped::OWN_CONTAINER;
 use crate::placeholders::{unknown, unset};
 use crate::shell::{SHELLS, base_name};
+use crate::variables::ExpandedBytes;
 use crate::yaml::{entries, is_true, items, text, words};
 
 /// These labels of a node name its GPU.
@@ -40,7 +42,7 @@ pub(super) struct Pod<'a> {
 
 impl Pod<'_> {
     /// Returns `None` for a container that does not serve with vLLM.
-    pub fn case(&self, container: &Value, host_env: &dyn HostEnv) -> Result<Option<CaseDraft>> {
+    pub fn case(&self, container: &Value) -> Result<Option<CaseDraft>> {
         let mut config = ContainerConfig::default();
         config.draft.engine.image = container["image"].as_str().map(str::to_owned);
         config.draft.engine.workdir = container["workingDir"].as_str().map(str::to_owned);
@@ -56,7 +58,7 @@ impl Pod<'_> {
             let what = format!("init container {}", text(&init["name"]));
             config.draft.dropped.add(what, "a case runs only the server");
         }
-        let Some(mut draft) = config.into_draft(host_env)? else { return Ok(None) };
+        let Some(mut draft) = config.into_draft(self.objects.host_env)? else { return Ok(None) };
         for (folder, volume) in elsewhere {
             let lies_there = |word: &&str| Path::new(word).starts_with(folder);
             let words = draft.model.iter().chain(&draft.args).chain(&draft.engine.command);
@@ -137,8 +139,7 @@ impl Pod<'_> {
                 // A script or a --config from there decides what the server is.
                 let command = config.entrypoint.iter().flatten().chain(&config.command);
                 for word in command.flat_map(|word| word.split([' ', '=', '\n'])) {
-                    let decides = [".sh", ".yaml", ".yml"].iter().any(|end| word.ends_with(end));
-                    if decides && Path::new(word).starts_with(folder) {
+                    if may_start_vllm(word) && Path::new(word).starts_with(folder) {
                         config.draft.files.insert(word.into(), missing_map(name).into());
                     }
                 }
@@ -173,18 +174,19 @@ fn read_command(config: &mut ContainerConfig, container: &Value) -> Result<()> {
         Some(placeholder) if !name.contains(char::is_lowercase) => Some(placeholder.clone()),
         _ => (!has_shell).then(|| unknown(&format!("the variable {name} that its env lacks"))),
     };
-    let mut spent = 0;
+    let mut total = ExpandedBytes::default();
     for word in command.iter_mut().chain(&mut args) {
-        *word = environment::expand(word, &config.draft.env, &otherwise, &mut spent)?;
+        *word = environment::expand(word, &config.draft.env, &otherwise, &mut total)?;
         if !has_shell {
-            let mark = |found: &regex::Captures| match found.get(1).or(found.get(2)) {
-                Some(name) if !config.draft.env.contains_key(name.as_str()) => unset(name.as_str()),
-                Some(name) => unknown(&format!(
-                    "the variable {} that only a shell would expand",
-                    name.as_str()
-                )),
-                None => unknown("a template that is not filled in"),
-            };
+            let mark =
+                |found: &regex::Captures| match found.get(1).or(found.get(2)).map(|it| it.as_str())
+                {
+                    Some(name) if !config.draft.env.contains_key(name) => unset(name),
+                    Some(name) => {
+                        unknown(&format!("the variable {name} that only a shell would expand"))
+                    }
+                    None => unknown("a template that is not filled in"),
+                };
             *word = UNFILLED.replace_all(word, mark).into_owned();
         }
     }

@@ -3,13 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::Objects;
+use super::objects::Objects;
 use super::pod::Pod;
-use crate::Input;
-use crate::container::OWN_CONTAINER;
-use crate::draft::{CaseDraft, FORWARDED_TOKEN, Import};
+use crate::draft::{CaseDraft, Import};
+use crate::dropped::{FORWARDED_TOKEN, OWN_CONTAINER};
 use crate::gpus::SEVERAL_NODES;
-use crate::host_env::HostEnv;
+use crate::input::{HostEnv, Input};
 use crate::yaml::{entries, is_true, items, text, words};
 
 /// These keys of `vllmConfig` become flags, in the chart's order and spelling.
@@ -97,9 +96,9 @@ fn case(values: &Value, model: &Value, host_env: &dyn HostEnv) -> Result<Option<
         "nodeSelector": model["nodeSelector"],
         "affinity": model.get("affinity").unwrap_or(&required_nodes),
     });
-    let objects = Objects { all: &[&templates], namespace: None };
-    let found = Pod { spec: &spec, objects, is_job: false }.case(&container, host_env)?;
-    Ok(found.map(|draft| name_what_is_left(draft, model)))
+    let objects = Objects { all: &[&templates], namespace: None, host_env };
+    let found = Pod { spec: &spec, objects, is_job: false }.case(&container)?;
+    Ok(found.map(|draft| with_dropped_keys(draft, model)))
 }
 
 /// Returns the variables with which the chart sizes LMCache.
@@ -140,8 +139,10 @@ fn flags(model: &Value) -> Result<Vec<String>> {
     for (key, flag) in FLAGS {
         if let Some(value) = config[key].as_str() {
             // Helm reads 0.90 as a number, and writes 0.9.
-            let number = value.parse::<f64>().ok().filter(|_| value.contains('.'));
-            add(&[flag, &number.map_or(value.to_owned(), |number| number.to_string())]);
+            match value.parse::<f64>() {
+                Ok(number) if value.contains('.') => add(&[flag, &number.to_string()]),
+                _ => add(&[flag, value]),
+            }
         }
     }
     for word in words(&config["extraArgs"]).context("in `extraArgs`")? {
@@ -161,10 +162,8 @@ fn flags(model: &Value) -> Result<Vec<String>> {
         );
         let connector = if config["v0"] == "1" { "LMCacheConnector" } else { "LMCacheConnectorV1" };
         let role = cache["kvRole"].as_str().unwrap_or("kv_both");
-        add(&[
-            "--kv-transfer-config",
-            &json!({ "kv_connector": connector, "kv_role": role }).to_string(),
-        ]);
+        let transfer = json!({ "kv_connector": connector, "kv_role": role });
+        add(&["--kv-transfer-config", &transfer.to_string()]);
     }
     if let Some(template) = model["chatTemplate"].as_str().filter(|it| !it.is_empty()) {
         add(&["--chat-template", &format!("/templates/{template}")]);
@@ -172,7 +171,7 @@ fn flags(model: &Value) -> Result<Vec<String>> {
     Ok(flags)
 }
 
-fn name_what_is_left(mut draft: CaseDraft, model: &Value) -> CaseDraft {
+fn with_dropped_keys(mut draft: CaseDraft, model: &Value) -> CaseDraft {
     for (key, _) in entries(&model["vllmConfig"]) {
         if !FLAGS.iter().any(|(known, _)| known == key) && !OTHER_CONFIG_KEYS.contains(&&**key) {
             draft.dropped.add(format!("vllmConfig.{key}"), ASK_THE_CHART);

@@ -9,7 +9,7 @@ use model::support::secrets::is_secret_name;
 
 use super::Shell;
 use super::words::ExpandAs;
-use crate::placeholders::{self, first_in, unknown};
+use crate::placeholders::{self, first_in};
 
 /// The parser recurses at each operator, and tries each bracket in several ways.
 const LONGEST: usize = 200;
@@ -32,13 +32,10 @@ impl Shell<'_> {
         let cause = cause.unwrap_or_else(|| self.unknown_sum());
         // It may have assigned to the variable that it starts with.
         let name = text.trim_start().split(|c: char| c != '_' && !c.is_alphanumeric()).next();
-        if let Some(name) = name.filter(|it| suite::is_variable_name(it))
-            && text
-                .replace("==", "")
-                .replace("<=", "")
-                .replace(">=", "")
-                .replace("!=", "")
-                .contains('=')
+        let without_comparisons =
+            ["==", "<=", ">=", "!="].iter().fold(text.clone(), |text, it| text.replace(it, ""));
+        if without_comparisons.contains('=')
+            && let Some(name) = name.filter(|it| suite::is_variable_name(it))
         {
             self.state.set(name, cause.clone());
         }
@@ -54,7 +51,7 @@ impl Shell<'_> {
     }
 
     fn unknown_sum(&self) -> String {
-        unknown(&format!("the arithmetic on line {}", self.line))
+        self.unknown("the arithmetic")
     }
 
     fn evaluate(&mut self, expr: &Expr) -> Number {
@@ -98,11 +95,8 @@ impl Shell<'_> {
                 let rises = matches!(step, Step::PrefixIncrement | Step::PostfixIncrement);
                 let new = old.clone().map(|old| old.wrapping_add(if rises { 1 } else { -1 }));
                 let new = self.store(target, new);
-                if matches!(step, Step::PrefixIncrement | Step::PrefixDecrement) {
-                    new
-                } else {
-                    old
-                }
+                let is_prefix = matches!(step, Step::PrefixIncrement | Step::PrefixDecrement);
+                if is_prefix { new } else { old }
             }
         }
     }
@@ -116,8 +110,10 @@ impl Shell<'_> {
         match variable.get("0").map_or("", |text| text.trim()) {
             "" | "0" => Ok(0),
             // A leading zero would mean base 8.
-            text => (text.parse().ok().filter(|_| !text.starts_with('0')))
-                .ok_or_else(|| first_in(text).unwrap_or_else(|| self.unknown_sum())),
+            text => match text.parse() {
+                Ok(number) if !text.starts_with('0') => Ok(number),
+                _ => Err(first_in(text).unwrap_or_else(|| self.unknown_sum())),
+            },
         }
     }
 
@@ -127,7 +123,7 @@ impl Shell<'_> {
                 self.state.set(name, value.clone().map_or_else(|cause| cause, |it| it.to_string()));
             }
             ArithmeticTarget::ArrayElement(name, _) => {
-                self.state.variable(name).items = vec![("0".to_owned(), self.unknown_sum())];
+                self.state.make_unknown(name, self.unknown_sum());
             }
         }
         value

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brush_parser::ast::Assignment;
+use brush_parser::ast::{self, Assignment};
 use suite::is_variable_name;
 
-use super::command::assigned_name;
 use super::flow::{CommandStatus, Flow};
 use super::{Shell, base_name, tools};
 use crate::placeholders::{first_in, is_known, resolve, unknown};
@@ -90,16 +89,15 @@ impl Shell<'_> {
                 }
             }
             ["printf", "-v", name, ref rest @ ..] => {
-                let unknown = unknown(&format!("the printf on line {}", self.line));
-                let text = tools::printf(rest).unwrap_or(unknown);
-                self.spend(text.len())?;
+                let text = tools::printf(rest).unwrap_or_else(|| self.unknown("the printf"));
+                self.expanded.add(text.len())?;
                 self.state.set(name, text);
             }
             ["read", ..] => self.read(&all[1..]),
             ["mapfile" | "readarray", "-t", name]
                 if self.input.as_deref().is_some_and(is_known) =>
             {
-                self.spend(self.input.as_ref().map_or(0, |text| text.len() * 16))?;
+                self.expanded.add(self.input.as_ref().map_or(0, |text| text.len() * 16))?;
                 self.read_lines(name);
             }
             ["getopts", ..] if self.state.arguments.as_ref().is_none_or(Vec::is_empty) => {
@@ -107,9 +105,9 @@ impl Shell<'_> {
                 self.status = CommandStatus::False;
             }
             ["getopts" | "mapfile" | "readarray", ref rest @ ..] => {
-                let unknown = unknown(&format!("the {} on line {}", all[0], self.line));
+                let unknown = self.unknown(&format!("the {}", all[0]));
                 for name in rest.iter().chain(&["OPTARG"]).filter(|it| is_variable_name(it)) {
-                    self.state.variable(name).items = vec![("0".to_owned(), unknown.clone())];
+                    self.state.make_unknown(name, unknown.clone());
                 }
                 self.status = CommandStatus::Unknown;
             }
@@ -133,11 +131,11 @@ impl Shell<'_> {
                 self.trace.dropped.add(what, "its variables are not known");
                 continue;
             }
-            let inherited = self.lookup(name).and_then(|it| it.get("0").cloned());
+            let inherited = if exports { self.scalar(name) } else { None };
             if self.make_local(name, is_local) {
                 *self.state.variable(name) = Default::default();
             }
-            if let Some(value) = value.map(str::to_owned).or(inherited.filter(|_| exports)) {
+            if let Some(value) = value.map(str::to_owned).or(inherited) {
                 self.state.set(name, value);
             }
             self.state.variable(name).is_map |= has('A');
@@ -154,7 +152,7 @@ impl Shell<'_> {
         }
         for name in names {
             if command != "export" && (has('n') || has('l') || has('u')) {
-                self.state.set(name, unknown(&format!("the {command} on line {}", self.line)));
+                self.state.set(name, self.unknown(&format!("the {command}")));
             } else if has('i')
                 && let Some(sum) = self.state.variable(name).get("0").cloned()
             {
@@ -181,8 +179,8 @@ impl Shell<'_> {
 
     fn change_folder(&mut self, path: &str) {
         let previous = self.state.variables.get("OLDPWD").and_then(|it| it.get("0").cloned());
-        let path = previous.filter(|_| path == "-").unwrap_or(path.to_owned());
-        let folder = resolve(&self.state.folder, &path);
+        let path = if path == "-" { previous.as_deref().unwrap_or(path) } else { path };
+        let folder = resolve(&self.state.folder, path);
         let previous = std::mem::replace(&mut self.state.folder, folder);
         self.state.set("OLDPWD", previous.display().to_string());
         self.state.variable("OLDPWD").is_exported = false;
@@ -195,7 +193,7 @@ impl Shell<'_> {
                 self.state.arguments = Some(arguments.iter().map(|it| it.to_string()).collect());
                 return;
             }
-            let name = rest.first().filter(|_| option.ends_with('o'));
+            let name = if option.ends_with('o') { rest.first() } else { None };
             if option.contains('a') || name == Some(&"allexport") {
                 self.state.exports_all = option.starts_with('-');
             }
@@ -204,25 +202,27 @@ impl Shell<'_> {
     }
 
     fn shift(&mut self, count: &str) {
+        let unknown = self.unknown("the shift");
         let Some(arguments) = &mut self.state.arguments else { return };
         match count.parse::<usize>() {
             Ok(count) if count <= arguments.len() => drop(arguments.drain(..count)),
             Ok(_) => self.status = CommandStatus::False,
-            Err(_) => *arguments = vec![unknown(&format!("the shift on line {}", self.line))],
+            Err(_) => *arguments = vec![unknown],
         }
     }
 
     /// Follows `read` from one known line. Any other input makes its variables unknown.
     fn read(&mut self, words: &[&str]) {
-        let is_plain = |it: &&str| is_variable_name(it) || ["-r", "-a", "-ra", "-ar"].contains(it);
+        let is_supported =
+            |it: &&str| is_variable_name(it) || ["-r", "-a", "-ra", "-ar"].contains(it);
         let names: Vec<&str> = words.iter().copied().filter(|it| is_variable_name(it)).collect();
         let line = self.input.take().map(|text| text.trim_end_matches('\n').to_owned());
-        let line = line.filter(|it| !it.contains('\n') && words.iter().all(is_plain));
+        let line = line.filter(|it| !it.contains('\n') && words.iter().all(is_supported));
         let Some(line) = line.clone().filter(|line| is_known(line)) else {
             let cause = line.as_deref().and_then(first_in);
-            let cause = cause.unwrap_or(unknown(&format!("the read on line {}", self.line)));
+            let cause = cause.unwrap_or(self.unknown("the read"));
             for name in names.iter().chain(&["REPLY"]) {
-                self.state.variable(name).items = vec![("0".to_owned(), cause.clone())];
+                self.state.make_unknown(name, cause.clone());
             }
             self.status = CommandStatus::Unknown;
             return;
@@ -237,7 +237,7 @@ impl Shell<'_> {
             variable.items.clear();
             loop {
                 let takes_all = !is_array && at + 1 == names.len();
-                let split = rest.split_once(is_separator).filter(|_| !takes_all);
+                let split = if takes_all { None } else { rest.split_once(is_separator) };
                 let (field, after) = split.unwrap_or((rest, ""));
                 if !is_array || !rest.is_empty() {
                     variable.push(field.to_owned());
@@ -283,7 +283,8 @@ impl Shell<'_> {
         }
         // These set up this machine's own shell, and say nothing about the deployment.
         let is_profile = PROFILES.iter().any(|it| written.contains(it));
-        let Some(text) = self.read_file(&path).filter(|_| !is_profile) else {
+        let text = if is_profile { None } else { self.read_file(&path) };
+        let Some(text) = text else {
             let why = "it was not read, so the variables that it sets are missing";
             self.trace.dropped.add(format!("`source {}`", base_name(written)), why);
             self.status = CommandStatus::Ran;
@@ -292,5 +293,12 @@ impl Shell<'_> {
         let first_early = self.left_early.len();
         let flow = self.nested_text(&text).with_context(|| format!("in {}", base_name(written)))?;
         Ok(self.rejoin(first_early, Flow::Return, flow))
+    }
+}
+
+pub fn assigned_name(assignment: &ast::Assignment) -> &str {
+    match &assignment.name {
+        ast::AssignmentName::VariableName(name) => name,
+        ast::AssignmentName::ArrayElementName(name, _) => name,
     }
 }

@@ -10,7 +10,7 @@ use brush_parser::ast::{
     IoFileRedirectTarget as Target, IoRedirect,
 };
 
-use super::builtins::DECLARATIONS;
+use super::builtins::{DECLARATIONS, assigned_name};
 use super::flow::{CommandStatus, Flow};
 use super::words::has_wildcard;
 use super::{SHELLS, Shell, Step, base_name, tools, wrappers};
@@ -62,8 +62,8 @@ impl Shell<'_> {
         let first_step = self.trace.steps.len();
         let flow = self.redirected(&redirects, |shell| shell.call(words))?;
         self.state.restore(saved);
-        for step in &mut self.trace.steps[first_step..] {
-            step.is_more_than_words |= wildcard;
+        if wildcard {
+            self.mark_more_than_words(first_step);
         }
         Ok(flow)
     }
@@ -81,10 +81,10 @@ impl Shell<'_> {
                     let before = self.lookup(name).and_then(|it| it.get(&key).cloned());
                     value.insert_str(0, &before.unwrap_or_default());
                 }
-                self.spend_on_variable(name, value.len())?;
+                self.count_variable_bytes(name, value.len())?;
                 match is_known(&key) {
                     true => self.state.variable(name).set(&key, value),
-                    false => self.state.variable(name).items = vec![("0".to_owned(), key)],
+                    false => self.state.make_unknown(name, key),
                 }
             }
             ast::AssignmentValue::Array(items) => {
@@ -94,7 +94,7 @@ impl Shell<'_> {
                 }
                 for (key, word) in items {
                     if let Some(key) = key {
-                        self.spend(variable.items.len())?;
+                        self.expanded.add(variable.items.len())?;
                         variable.set(&self.key(name, &key.value)?, self.text(&word.value)?);
                         continue;
                     }
@@ -103,16 +103,16 @@ impl Shell<'_> {
                     }
                 }
                 *self.state.variable(name) = variable;
-                self.spend_on_variable(name, 0)?;
+                self.count_variable_bytes(name, 0)?;
             }
         }
         Ok(())
     }
 
-    fn spend_on_variable(&mut self, name: &str, more: usize) -> Result<()> {
+    fn count_variable_bytes(&mut self, name: &str, more: usize) -> Result<()> {
         let items = &self.state.variable(name).items;
         let size: usize = items.iter().map(|(_, value)| value.len() + 16).sum();
-        self.spend(size + more)
+        self.expanded.add(size + more)
     }
 
     /// Follows `body` with its input and output redirected.
@@ -140,9 +140,7 @@ impl Shell<'_> {
                     let run = |it: &mut Self| it.subshell(|it| it.list(&group.list));
                     let first_step = self.trace.steps.len();
                     self.input = Some(self.capture(run)?.1);
-                    for step in &mut self.trace.steps[first_step..] {
-                        step.is_more_than_words = true;
-                    }
+                    self.mark_more_than_words(first_step);
                 }
                 IoRedirect::File(_, Kind::Read, _) => {
                     self.input = Some(unknown(&format!("a file that line {} reads", self.line)));
@@ -167,9 +165,7 @@ impl Shell<'_> {
             }
         };
         self.input = outer_input;
-        for step in &mut self.trace.steps[first_step..] {
-            step.is_more_than_words = true;
-        }
+        self.mark_more_than_words(first_step);
         Ok(flow)
     }
 
@@ -181,7 +177,7 @@ impl Shell<'_> {
             let earlier = unknown(&format!("the file that line {} adds to", self.line));
             text.insert_str(0, self.state.files.get(&path).map_or(&earlier, |it| it));
         }
-        self.spend(text.len())?;
+        self.expanded.add(text.len())?;
         self.trace.writes_files = true;
         self.state.files.insert(path, text.into());
         Ok(())
@@ -189,7 +185,7 @@ impl Shell<'_> {
 
     pub(super) fn read_file(&self, path: &Path) -> Option<Arc<str>> {
         let own = self.state.files.get(path).cloned();
-        own.or_else(|| Some(self.start.host?.read(path).ok()?.into()))
+        own.or_else(|| Some(self.start.host_files?.read(path).ok()?.into()))
     }
 
     fn call(&mut self, words: Vec<String>) -> Result<Flow> {
@@ -258,13 +254,14 @@ impl Shell<'_> {
         let read = |path: &str| {
             let path = resolve(&self.state.folder, path);
             // Any other file of this machine could hold a secret with no name to tell by.
-            let is_open = self.state.files.contains_key(&path) || path.to_str()?.ends_with(".env");
-            self.read_file(&path).filter(|_| is_open)
+            let may_be_read =
+                self.state.files.contains_key(&path) || path.to_str()?.ends_with(".env");
+            if may_be_read { self.read_file(&path) } else { None }
         };
         if let Some(output) =
             tools::output(&words, self.input.as_deref(), &self.state.folder, &read)
         {
-            self.spend(output.len())?;
+            self.expanded.add(output.len())?;
             self.state.print(&output);
             // grep answers with its status too.
             let is_found = words[0] != "grep" || !output.is_empty();
@@ -272,7 +269,7 @@ impl Shell<'_> {
         }
         let env = self.state.exported();
         let texts = env.iter().map(|(name, value)| name.len() + value.len() + 64);
-        self.spend(texts.sum::<usize>() + self.state.files.len() * 64)?;
+        self.expanded.add(texts.sum::<usize>() + self.state.files.len() * 64)?;
         let step = Step {
             line: self.line,
             words,
@@ -285,7 +282,7 @@ impl Shell<'_> {
             is_more_than_words: false,
         };
         let program = if is_known(step.program()) { step.program() } else { "a command" };
-        self.state.print(&unknown(&format!("the output of {program} on line {}", self.line)));
+        self.state.print(&self.unknown(&format!("the output of {program}")));
         self.trace.steps.push(step);
         self.end(CommandStatus::Ran)
     }
@@ -319,12 +316,5 @@ impl Shell<'_> {
             false => word.ends_with(".sh"),
         };
         (is_shell || is_script).then(|| (text, &words[at..]))
-    }
-}
-
-pub fn assigned_name(assignment: &ast::Assignment) -> &str {
-    match &assignment.name {
-        ast::AssignmentName::VariableName(name) => name,
-        ast::AssignmentName::ArrayElementName(name, _) => name,
     }
 }

@@ -53,19 +53,19 @@ impl Shell<'_> {
         }
         let words: Vec<String> = words.iter().map(|it| self.assume_unset_is_empty(it)).collect();
         match brush_parser::test_command::parse(&words) {
-            Ok(test) => self.plain_test(&test),
+            Ok(test) => self.bracket_test(&test),
             Err(_) => Ok(None),
         }
     }
 
-    fn plain_test(&mut self, test: &TestExpr) -> Result<Option<bool>> {
+    fn bracket_test(&mut self, test: &TestExpr) -> Result<Option<bool>> {
         Ok(match test {
             TestExpr::False => Some(false),
             TestExpr::Literal(text) => self.unary(&Unary::StringHasNonZeroLength, text),
-            TestExpr::And(left, right) => and(self.plain_test(left)?, self.plain_test(right)?),
-            TestExpr::Or(left, right) => or(self.plain_test(left)?, self.plain_test(right)?),
-            TestExpr::Not(inner) => not(self.plain_test(inner)?),
-            TestExpr::Parenthesized(inner) => self.plain_test(inner)?,
+            TestExpr::And(left, right) => and(self.bracket_test(left)?, self.bracket_test(right)?),
+            TestExpr::Or(left, right) => or(self.bracket_test(left)?, self.bracket_test(right)?),
+            TestExpr::Not(inner) => not(self.bracket_test(inner)?),
+            TestExpr::Parenthesized(inner) => self.bracket_test(inner)?,
             TestExpr::UnaryTest(predicate, text) => self.unary(predicate, text),
             TestExpr::BinaryTest(predicate, left, right) => self.binary(predicate, left, right),
         })
@@ -91,7 +91,7 @@ impl Shell<'_> {
                 };
                 let (left, right) =
                     (self.operand(left, ExpandAs::Text)?, self.operand(right, purpose)?);
-                self.spend(left.len() + 1000)?;
+                self.expanded.add(left.len() + 1000)?;
                 self.binary(predicate, &left, &right)
             }
         })
@@ -106,7 +106,7 @@ impl Shell<'_> {
         let mut truth = Some(false);
         for pattern in patterns {
             let pattern = self.operand(pattern, ExpandAs::Pattern)?;
-            self.spend(value.len() + 1000)?;
+            self.expanded.add(value.len() + 1000)?;
             truth = or(truth, self.binary(&Binary::StringExactlyMatchesPattern, value, &pattern));
         }
         Ok(truth)
@@ -143,7 +143,8 @@ impl Shell<'_> {
     fn binary(&mut self, predicate: &Binary, left: &str, right: &str) -> Option<bool> {
         let matches = || match right {
             "*" => Some(true),
-            _ => Some(glob("^", right, "$").filter(|_| is_known(left))?.is_match(left)),
+            _ if !is_known(left) => None,
+            _ => Some(glob("^", right, "$")?.is_match(left)),
         };
         let order = || Some(left.trim().parse::<i64>().ok()?.cmp(&right.trim().parse().ok()?));
         match predicate {

@@ -9,16 +9,16 @@ use super::Shell;
 use super::state::State;
 use crate::placeholders::unknown;
 
-/// These programs do something, and are not asked a question.
+/// These programs are run for their effect, so `&&` after one is not a condition.
 const ACTIONS: [&str; 14] = [
     "mkdir", "touch", "chmod", "cp", "ln", "rm", "sleep", "pip", "pip3", "uv", "apt", "apt-get",
     "module", "conda",
 ];
-/// After `&&`, these commands make a choice out of what came before.
+/// Before `&&` and one of these commands, a program is a condition.
 const CHOICES: [&str; 10] =
     ["export", "declare", "local", "set", "echo", "printf", "return", "break", "continue", "exit"];
 
-/// This says where the shell goes after a command. Later variants leave more behind.
+/// Where the shell goes after a command. Each variant skips more of the script than the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flow {
     Next,
@@ -133,9 +133,7 @@ impl<'a> Shell<'a> {
             }
             self.subshell(|shell| shell.command(last))?;
             self.input = input;
-            for step in &mut self.trace.steps[first_step..] {
-                step.is_more_than_words = true;
-            }
+            self.mark_more_than_words(first_step);
         }
         if pipeline.bang {
             self.status = CommandStatus::of(self.status.truth().map(|truth| !truth));
@@ -144,7 +142,9 @@ impl<'a> Shell<'a> {
     }
 
     fn command(&mut self, command: &Command) -> Result<Flow> {
-        if let Some(span) = command.location().filter(|_| !self.is_nested_text) {
+        if !self.is_nested_text
+            && let Some(span) = command.location()
+        {
             self.line = span.start.line;
         }
         self.deeper(|shell| match command {
@@ -308,12 +308,10 @@ impl<'a> Shell<'a> {
         }
         if yes_flow == no_flow {
             self.state.merge(other, &unknown(&format!("the condition on line {line}")));
+            let succeeds = |status| matches!(status, CommandStatus::True | CommandStatus::Ran);
             self.status = match (yes_status, self.status) {
                 (yes, no) if yes == no => yes,
-                (
-                    CommandStatus::True | CommandStatus::Ran,
-                    CommandStatus::True | CommandStatus::Ran,
-                ) => CommandStatus::Ran,
+                (yes, no) if succeeds(yes) && succeeds(no) => CommandStatus::Ran,
                 _ => CommandStatus::Unknown,
             };
             return Ok(yes_flow);
@@ -331,7 +329,7 @@ impl<'a> Shell<'a> {
     }
 
     fn copy_of_state(&mut self) -> Result<State> {
-        self.spend(self.state.size())?;
+        self.expanded.add(self.state.size())?;
         Ok(self.state.clone())
     }
 
@@ -344,7 +342,7 @@ impl<'a> Shell<'a> {
         let locals = std::mem::take(&mut self.locals);
         body(self)?;
         for (_, state) in self.left_early.split_off(first_early) {
-            self.state.merge(state, &unknown(&format!("a condition on line {}", self.line)));
+            self.state.merge(state, &self.unknown("a condition"));
             self.status = CommandStatus::Unknown;
         }
         self.locals = locals;

@@ -5,10 +5,8 @@ use brush_parser::ast::{self, CompoundList};
 
 use super::Shell;
 use super::flow::{CommandStatus, Flow};
-use crate::placeholders::{first_in, unknown};
-
-/// A longer loop is treated as one whose condition is undecided.
-pub const MOST_ROUNDS: usize = 64;
+use super::tools::MOST_ROUNDS;
+use crate::placeholders::first_in;
 
 impl Shell<'_> {
     pub(super) fn for_clause(&mut self, clause: &ast::ForClauseCommand) -> Result<Flow> {
@@ -23,9 +21,8 @@ impl Shell<'_> {
                 }
             }
         }
-        let too_open = has_wildcard || values.len() > MOST_ROUNDS;
-        let stand_in = first_in(&values.concat())
-            .or(too_open.then(|| unknown(&format!("the loop on line {}", self.line))));
+        let is_unlisted = has_wildcard || values.len() > MOST_ROUNDS;
+        let stand_in = first_in(&values.concat()).or(is_unlisted.then(|| self.unknown("the loop")));
         let next_value = |shell: &mut Self, round: usize| {
             let Some(value) = stand_in.as_ref().or(values.get(round)) else {
                 return Ok(Some(false));

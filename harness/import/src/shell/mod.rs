@@ -21,23 +21,21 @@ mod wrappers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use flow::{CommandStatus, Flow};
+pub use state::Files;
 use state::{State, Variable};
-pub use wrappers::srun_options;
+pub use wrappers::{CONTAINER_PROGRAMS, base_name, srun_options};
 
-use super::draft::Dropped;
-use super::host_env::HostEnv;
+use super::dropped::Dropped;
+use super::input::HostEnv;
+use super::placeholders::unknown;
+use super::variables::ExpandedBytes;
 
 pub const SHELLS: [&str; 5] = ["bash", "sh", "zsh", "dash", "ash"];
 const DEEPEST: usize = 64;
 const MOST_COMMANDS: usize = 50_000;
-pub const MOST_BYTES: usize = 32 << 20;
-
-/// This holds the text of files that the input itself supplies, by the path at which they appear.
-pub type Files = BTreeMap<PathBuf, Arc<str>>;
 
 /// A step is one program that a script starts.
 #[derive(Debug, Clone)]
@@ -65,15 +63,13 @@ impl Step {
     }
 }
 
-pub fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-/// This describes the surroundings in which a script starts.
+/// The surroundings in which a script starts.
 #[derive(Default)]
 pub struct Start<'a> {
-    /// The script reads this machine's variables and files. In a container it reads neither.
-    pub host: Option<&'a dyn HostEnv>,
+    /// Where the script reads this machine's files. A container reads none.
+    pub host_files: Option<&'a dyn HostEnv>,
+    /// Where it reads the variables of whoever imports it. A container or a service reads none.
+    pub host_variables: Option<&'a dyn HostEnv>,
     pub folder: PathBuf,
     /// This is the value of `$0`.
     pub name: String,
@@ -92,7 +88,7 @@ pub struct Start<'a> {
 #[derive(Debug, Default)]
 pub struct Trace {
     pub steps: Vec<Step>,
-    /// This names what was assumed or could not be read.
+    /// What was assumed or could not be read.
     pub dropped: Dropped,
     pub writes_files: bool,
 }
@@ -137,12 +133,17 @@ struct Shell<'a> {
     srun: Vec<String>,
     depth: usize,
     commands: usize,
-    bytes: usize,
+    expanded: ExpandedBytes,
 }
 
 impl<'a> Shell<'a> {
     fn new(start: &'a Start<'a>) -> Self {
-        let mut state = State::new(start);
+        let mut state = State {
+            name: start.name.clone(),
+            folder: start.folder.clone(),
+            files: start.files.clone(),
+            ..State::default()
+        };
         for (name, value) in &start.exported {
             state.export(name, value.clone());
         }
@@ -161,7 +162,7 @@ impl<'a> Shell<'a> {
             srun: Vec::new(),
             depth: 0,
             commands: 0,
-            bytes: 0,
+            expanded: ExpandedBytes::default(),
         }
     }
 
@@ -172,15 +173,14 @@ impl<'a> Shell<'a> {
         self.trace
     }
 
-    /// Counts text against the budget, so that `A=$A$A` over and over is refused early.
-    fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.bytes += bytes;
-        ensure!(
-            self.bytes <= MOST_BYTES,
-            "it expands to more than the limit of {} MB; import a part of it",
-            MOST_BYTES >> 20
-        );
-        Ok(())
+    /// Returns a placeholder for the result of `what`, which stands on the current line.
+    fn unknown(&self, what: &str) -> String {
+        unknown(&format!("{what} on line {}", self.line))
+    }
+
+    /// Notes that the steps from `first` on have a pipe, a redirection or a wildcard.
+    fn mark_more_than_words(&mut self, first: usize) {
+        self.trace.steps[first..].iter_mut().for_each(|step| step.is_more_than_words = true);
     }
 
     /// Runs `body` one level deeper, within the limits on depth and work.
@@ -202,7 +202,7 @@ impl<'a> Shell<'a> {
 
     /// Follows text that is not part of the input's own lines.
     fn nested_text(&mut self, text: &str) -> Result<Flow> {
-        self.spend(text.len())?;
+        self.expanded.add(text.len())?;
         let program = parse::program(text)?;
         let was_nested = std::mem::replace(&mut self.is_nested_text, true);
         let flow = self.deeper(|shell| shell.program(&program));

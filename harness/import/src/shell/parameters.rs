@@ -12,21 +12,13 @@ use model::support::secrets::is_secret_name;
 use super::Shell;
 use super::conditions::glob;
 use super::state::Variable;
-use super::words::ExpandAs;
-use crate::placeholders::{self, first_in, is_known, unknown};
-use crate::serve::starts_with_secret_flag;
+use super::words::{ExpandAs, Expansion};
+use crate::flags::starts_with_secret_flag;
+use crate::placeholders::{self, first_in, unknown};
 use crate::variables::from_host;
 
 /// Patterns are tried on each part of a value, so a longer one is left unknown.
 const LONGEST_EDITED: usize = 4096;
-
-pub enum Expansion<'w> {
-    Text(String),
-    /// Within quotes, each item is a word of its own.
-    Items(Vec<String>),
-    /// This default has yet to be expanded.
-    Word(&'w str),
-}
 
 impl Shell<'_> {
     pub(super) fn lookup(&self, name: &str) -> Option<Rc<Variable>> {
@@ -40,11 +32,16 @@ impl Shell<'_> {
             "RANDOM" | "SECONDS" | "UID" | "EUID" | "HOSTNAME" | "OSTYPE" | "BASH_REMATCH" => {
                 unknown(&format!("the variable {name} of the running shell"))
             }
-            _ => (self.start.inherited.get(name).cloned())
-                .or_else(|| from_host(self.start.host?, name))
+            _ if self.start.inherited.contains_key(name) => self.start.inherited[name].clone(),
+            _ => (self.start.host_variables.and_then(|host| from_host(host, name)))
                 .or_else(|| self.start.other_variables.clone())?,
         };
         Some(Rc::new(Variable { items: vec![("0".to_owned(), value)], ..Variable::default() }))
+    }
+
+    /// Returns a variable's value, or an array's first item.
+    pub(super) fn scalar(&self, name: &str) -> Option<String> {
+        self.lookup(name)?.get("0").cloned()
     }
 
     /// Returns the key that `index` names in the array `name`.
@@ -63,17 +60,15 @@ impl Shell<'_> {
     /// Returns the value, or `None` if the parameter is not set.
     fn value(&mut self, parameter: &Parameter) -> Result<Option<Expansion<'static>>> {
         let arguments = self.state.arguments.clone();
-        self.spend(arguments.iter().flatten().map(String::len).sum())?;
-        let all = |items: Vec<String>, joins: bool, separators: String| match joins {
-            _ if items.is_empty() => None,
-            true => {
-                let separator: String = separators.chars().take(1).collect();
-                Some(Expansion::Text(items.join(&separator)))
-            }
-            false => Some(Expansion::Items(items)),
+        self.expanded.add(arguments.iter().flatten().map(String::len).sum())?;
+        let separator: String = self.separators().chars().take(1).collect();
+        let all = |items: Vec<String>, joins: bool| match items.len() {
+            0 => None,
+            _ if joins => Some(Expansion::Text(items.join(&separator))),
+            _ => Some(Expansion::Items(items)),
         };
         let text = match parameter {
-            Parameter::Named(name) => self.lookup(name).and_then(|it| it.get("0").cloned()),
+            Parameter::Named(name) => self.scalar(name),
             Parameter::NamedWithIndex { name, index } => {
                 let key = self.key(name, index)?;
                 let variable = self.lookup(name).unwrap_or_default();
@@ -84,10 +79,10 @@ impl Shell<'_> {
             Parameter::NamedWithAllIndices { name, concatenate } => {
                 let own = self.state.variables.get(name).map(|it| it.values());
                 let items = own.or_else(|| Some(vec![self.start.exported.get(name)?.clone()]));
-                return Ok(all(items.unwrap_or_default(), *concatenate, self.separators()));
+                return Ok(all(items.unwrap_or_default(), *concatenate));
             }
             Parameter::Special(Special::AllPositionalParameters { concatenate }) => {
-                return Ok(all(arguments.unwrap_or_default(), *concatenate, self.separators()));
+                return Ok(all(arguments.unwrap_or_default(), *concatenate));
             }
             Parameter::Positional(0) | Parameter::Special(Special::ShellName) => {
                 Some(self.state.name.clone())
@@ -103,13 +98,13 @@ impl Shell<'_> {
             Parameter::Special(Special::LastExitStatus) if self.status.truth().is_some() => {
                 Some(u8::from(self.status.truth() == Some(false)).to_string())
             }
-            Parameter::Special(_) => Some(unknown(&format!("a process on line {}", self.line))),
+            Parameter::Special(_) => Some(self.unknown("a process")),
         };
         Ok(text.map(Expansion::Text))
     }
 
     /// Returns the value as the case may hold it: a secret by its name, and an unset one marked.
-    fn shown(&mut self, parameter: &Parameter) -> Result<Expansion<'static>> {
+    fn value_for_case(&mut self, parameter: &Parameter) -> Result<Expansion<'static>> {
         if let Some(name) = secret_name(parameter).filter(|name| !self.holds_arguments(name)) {
             return Ok(Expansion::Text(placeholders::deferred(name)));
         }
@@ -158,17 +153,19 @@ impl Shell<'_> {
         match expr {
             Expr::Parameter { parameter, indirect: false }
             | Expr::IndicateErrorIfNullOrUnset { parameter, indirect: false, .. } => {
-                self.shown(parameter)
+                self.value_for_case(parameter)
             }
-            Expr::Parameter { parameter, indirect: true } => match self.shown(parameter)? {
-                Expansion::Text(name) if suite::is_variable_name(&name) => {
-                    self.shown(&Parameter::Named(name))
+            Expr::Parameter { parameter, indirect: true } => {
+                match self.value_for_case(parameter)? {
+                    Expansion::Text(name) if suite::is_variable_name(&name) => {
+                        self.value_for_case(&Parameter::Named(name))
+                    }
+                    _ => Ok(self.unsupported()),
                 }
-                _ => Ok(self.unsupported()),
-            },
+            }
             Expr::UseDefaultValues { parameter, indirect: false, test_type, default_value } => {
                 match secret_name(parameter).is_some() || self.is_set(parameter, test_type)? {
-                    true => self.shown(parameter),
+                    true => self.value_for_case(parameter),
                     false => Ok(Expansion::Word(word(default_value))),
                 }
             }
@@ -179,7 +176,7 @@ impl Shell<'_> {
                     let value = self.deeper(|shell| shell.text(word(default_value)))?;
                     self.state.set(name, value);
                 }
-                self.shown(parameter)
+                self.value_for_case(parameter)
             }
             Expr::UseAlternativeValue {
                 parameter,
@@ -201,7 +198,7 @@ impl Shell<'_> {
                 })
             }
             Expr::ParameterLength { parameter, indirect: false } => {
-                let (text, length) = match self.shown(parameter)? {
+                let (text, length) = match self.value_for_case(parameter)? {
                     Expansion::Items(items) => (items.concat(), items.len()),
                     Expansion::Text(text) => (text.clone(), text.chars().count()),
                     Expansion::Word(_) => return Ok(self.unsupported()),
@@ -220,7 +217,7 @@ impl Shell<'_> {
     }
 
     fn unsupported(&self) -> Expansion<'static> {
-        Expansion::Text(unknown(&format!("an expansion on line {}", self.line)))
+        Expansion::Text(self.unknown("an expansion"))
     }
 
     fn slice(
@@ -243,7 +240,7 @@ impl Shell<'_> {
                 length.map_or(size, |it| if it < 0 { size + it } else { from.saturating_add(it) });
             from as usize..to.clamp(from, size) as usize
         };
-        match self.shown(parameter)? {
+        match self.value_for_case(parameter)? {
             Expansion::Items(items) => Ok(Expansion::Items(items[range(items.len())].to_vec())),
             _ => self.edit(parameter, |text| {
                 let characters: Vec<char> = text.chars().collect();
@@ -271,19 +268,14 @@ impl Shell<'_> {
             Expr::UppercasePattern { parameter, indirect: false, pattern } if is_empty(pattern) => {
                 self.edit(parameter, str::to_uppercase)
             }
-            Expr::Transform {
-                parameter,
-                indirect: false,
-                op: ParameterTransformOp::ToUpperCase,
-            } => self.edit(parameter, str::to_uppercase),
             Expr::LowercasePattern { parameter, indirect: false, pattern } if is_empty(pattern) => {
                 self.edit(parameter, str::to_lowercase)
             }
-            Expr::Transform {
-                parameter,
-                indirect: false,
-                op: ParameterTransformOp::ToLowerCase,
-            } => self.edit(parameter, str::to_lowercase),
+            Expr::Transform { parameter, indirect: false, op } => match op {
+                ParameterTransformOp::ToUpperCase => self.edit(parameter, str::to_uppercase),
+                ParameterTransformOp::ToLowerCase => self.edit(parameter, str::to_lowercase),
+                _ => Ok(self.unsupported()),
+            },
             Expr::ReplaceSubstring {
                 parameter,
                 indirect: false,
@@ -299,12 +291,12 @@ impl Shell<'_> {
                     SubstringMatchKind::FirstOccurrence => ("", "", 1),
                     SubstringMatchKind::Anywhere => ("", "", 0),
                 };
-                let is_plain = with.len() <= 256 && !(pattern.is_empty() && before == after);
-                match glob(before, &pattern, after).filter(|_| is_plain) {
-                    Some(pattern) => self.edit(parameter, |text| {
+                let is_supported = with.len() <= 256 && !(pattern.is_empty() && before == after);
+                match glob(before, &pattern, after) {
+                    Some(pattern) if is_supported => self.edit(parameter, |text| {
                         pattern.replacen(text, most, regex::NoExpand(&with)).into_owned()
                     }),
-                    None => Ok(self.unsupported()),
+                    _ => Ok(self.unsupported()),
                 }
             }
             _ => Ok(self.unsupported()),
@@ -342,11 +334,11 @@ impl Shell<'_> {
         parameter: &Parameter,
         change: impl Fn(&str) -> String,
     ) -> Result<Expansion<'static>> {
-        let value = self.shown(parameter)?;
+        let value = self.value_for_case(parameter)?;
         let mut change = |text: &String| -> Result<String> {
-            self.spend(text.len() * 64)?;
+            self.expanded.add(text.len() * 64)?;
             Ok(match first_in(text) {
-                None if is_known(text) && text.len() <= LONGEST_EDITED => change(text),
+                None if text.len() <= LONGEST_EDITED => change(text),
                 cause => cause.unwrap_or(unknown("an edit of a very long value")),
             })
         };

@@ -50,7 +50,10 @@ fn require_within_limits(text: &str) -> Result<()> {
     let mut depth: usize = 0;
     for (line, number) in text.lines().zip(1..) {
         ensure!(!LONG_NUMBER.is_match(line), "line {number}: a number is too long; quote it");
-        for character in line.chars().filter(|_| !line.trim_start().starts_with('#')) {
+        if line.trim_start().starts_with('#') {
+            continue;
+        }
+        for character in line.chars() {
             match character {
                 '(' | '{' => depth += 1,
                 ')' | '}' => depth = depth.saturating_sub(1),

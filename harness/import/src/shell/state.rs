@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use brush_parser::ast::FunctionBody;
 
-use super::{Files, Start};
+/// This holds the text of files that the input itself supplies, by the path at which they appear.
+pub type Files = BTreeMap<PathBuf, Arc<str>>;
 
 /// A plain variable is an array whose only key is `0`. An unset one has no items.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -39,7 +41,7 @@ impl Variable {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct State {
     pub variables: BTreeMap<String, Rc<Variable>>,
     /// The body is `None` if an undecided condition chooses between two definitions.
@@ -57,20 +59,6 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(start: &Start) -> Self {
-        Self {
-            variables: BTreeMap::new(),
-            functions: BTreeMap::new(),
-            name: start.name.clone(),
-            arguments: None,
-            folder: start.folder.clone(),
-            venv: None,
-            exports_all: false,
-            files: start.files.clone(),
-            output: None,
-        }
-    }
-
     pub fn variable(&mut self, name: &str) -> &mut Variable {
         let variable = Rc::make_mut(self.variables.entry(name.to_owned()).or_default());
         variable.is_exported |= self.exports_all;
@@ -79,6 +67,11 @@ impl State {
 
     pub fn set(&mut self, name: &str, value: String) {
         self.variable(name).set("0", value);
+    }
+
+    /// Puts one placeholder in place of all of a variable's items.
+    pub fn make_unknown(&mut self, name: &str, placeholder: String) {
+        self.variable(name).items = vec![("0".to_owned(), placeholder)];
     }
 
     pub fn export(&mut self, name: &str, value: String) {

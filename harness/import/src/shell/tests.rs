@@ -1,7 +1,7 @@
 //! Scripts, judged by the words of the programs that they would start.
 
 use super::Start;
-use crate::placeholders::for_people;
+use crate::placeholders::for_message;
 
 /// Each step's words between bars, with `?` before one that may not run.
 fn steps(script: &str) -> String {
@@ -10,7 +10,7 @@ fn steps(script: &str) -> String {
     let mut lines = Vec::new();
     for step in trace.steps {
         let mark = if step.condition.is_some() { "?" } else { "" };
-        lines.push(format!("{mark}{}", for_people(&step.words.join("|"))));
+        lines.push(format!("{mark}{}", for_message(&step.words.join("|"))));
     }
     lines.join(" ; ")
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use regex::Regex;
 
 use super::base_name;
-use super::loops::MOST_ROUNDS;
 use crate::placeholders::{first_in, is_known, resolve, unknown};
 
+/// A longer loop is treated as one whose condition is undecided.
+pub const MOST_ROUNDS: usize = 64;
 const LONGEST_INPUT: usize = 64 << 10;
 
 /// Returns what the command prints, or `None` if only a run could tell.
@@ -74,21 +75,17 @@ fn filter(tool: &str, options: &[&str], input: &str) -> Option<String> {
     if !is_known(input) || !is_known(&options.concat()) || input.len() > LONGEST_INPUT {
         return None;
     }
-    let each_line = |change: &dyn Fn(&str) -> Option<String>| -> String {
-        input.lines().filter_map(change).map(|line| line + "\n").collect()
+    let each_line = |change: &dyn Fn(&str) -> String| -> String {
+        input.lines().map(change).map(|line| line + "\n").collect()
     };
     Some(match (tool, options) {
         ("wc", ["-l"]) => format!("{}\n", input.matches('\n').count()),
         ("wc", ["-w"]) => format!("{}\n", input.split_whitespace().count()),
         ("wc", ["-c"]) => format!("{}\n", input.len()),
-        ("tr", ["-cd" | "-dc", set]) => {
-            let set = characters(set)?;
-            input.chars().filter(|character| set.contains(character)).collect()
-        }
         ("xargs", []) => shell_words::split(input).ok()?.join(" ") + "\n",
-        ("tr", ["-d", set]) => {
-            let set = characters(set)?;
-            input.chars().filter(|character| !set.contains(character)).collect()
+        ("tr", [option @ ("-d" | "-cd" | "-dc"), set]) => {
+            let (set, keeps_set) = (characters(set)?, option.contains('c'));
+            input.chars().filter(|character| set.contains(character) == keeps_set).collect()
         }
         ("tr", [from, to]) if from.len() == 1 || !from.starts_with('-') => {
             let (from, to) = (characters(from)?, characters(to)?);
@@ -99,12 +96,13 @@ fn filter(tool: &str, options: &[&str], input: &str) -> Option<String> {
             };
             input.chars().map(translate).collect()
         }
-        ("rev", []) => each_line(&|line| Some(line.chars().rev().collect())),
+        ("rev", []) => each_line(&|line| line.chars().rev().collect()),
         ("head" | "tail", _) => {
             let options = options.concat();
             let count = options.strip_prefix("-n").or(options.strip_prefix('-'))?;
             // With a sign, the number counts from the other end.
-            let count: usize = count.parse().ok().filter(|_| !count.starts_with('+'))?;
+            let count: usize =
+                if count.starts_with('+') { return None } else { count.parse().ok()? };
             let lines: Vec<&str> = input.split_inclusive('\n').collect();
             let first = if tool == "head" { 0 } else { lines.len().saturating_sub(count) };
             lines.into_iter().skip(first).take(count).collect()
@@ -118,12 +116,9 @@ fn filter(tool: &str, options: &[&str], input: &str) -> Option<String> {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let first = first.parse::<usize>().ok()?.checked_sub(1)?;
             let last = if last.is_empty() { usize::MAX } else { last.parse().ok()? };
-            each_line(&|line| match line.contains(separator) {
-                true => {
-                    let fields = line.split(separator).take(last).skip(first);
-                    Some(fields.collect::<Vec<_>>().join(separator))
-                }
-                false => Some(line.to_owned()),
+            each_line(&|line| {
+                let fields: Vec<&str> = line.split(separator).take(last).skip(first).collect();
+                if line.contains(separator) { fields.join(separator) } else { line.to_owned() }
             })
         }
         ("awk", [options @ .., program]) => awk(&options.concat(), program, input)?,
@@ -172,8 +167,10 @@ fn sed(script: &str, is_extended: bool, input: &str) -> Option<String> {
         let parts: Vec<&str> = rest.split(rest.chars().next()?).collect();
         let ["", pattern, with, flags @ ("" | "g")] = parts[..] else { return None };
         // Of two alternatives sed takes the longer, and the regex crate the first.
-        let is_plain = with.len() <= 64 && !with.contains(['&', '\\']) && !pattern.contains('|');
-        let pattern = portable_regex(pattern, is_extended).filter(|_| is_plain)?;
+        if with.len() > 64 || with.contains(['&', '\\']) || pattern.contains('|') {
+            return None;
+        }
+        let pattern = portable_regex(pattern, is_extended)?;
         let most = usize::from(flags.is_empty());
         let edited = text.lines().map(|line| pattern.replacen(line, most, regex::NoExpand(with)));
         text = edited.map(|line| line.into_owned() + "\n").collect();
@@ -206,7 +203,7 @@ fn portable_regex(pattern: &str, is_extended: bool) -> Option<Regex> {
         true => ["\\", "(?", "*?", "+?", "??"].iter().any(|it| bare.contains(it)),
         false => bare.contains(['\\', '(', ')', '{', '}', '+', '?', '|']),
     };
-    Regex::new(pattern).ok().filter(|_| !differs && !pattern.is_empty())
+    if differs || pattern.is_empty() { None } else { Regex::new(pattern).ok() }
 }
 
 /// Lists the characters of one of `tr`'s sets.
@@ -217,19 +214,15 @@ fn characters(set: &str) -> Option<Vec<char>> {
         return None;
     }
     let (mut all, mut rest) = (Vec::new(), &set[..]);
-    loop {
-        match rest {
-            [from, '-', to, after @ ..] => {
-                all.extend(*from..=*to);
-                rest = after;
-            }
-            [one, after @ ..] => {
-                all.push(*one);
-                rest = after;
-            }
-            [] => return Some(all),
-        }
+    while let [first, after @ ..] = rest {
+        let (last, after) = match after {
+            ['-', last, after @ ..] => (last, after),
+            _ => (first, after),
+        };
+        all.extend(*first..=*last);
+        rest = after;
     }
+    Some(all)
 }
 
 /// Returns what `printf` prints, if its format has only `%s`, `%d`, `%q` and `%%`.
@@ -263,18 +256,20 @@ pub fn printf(words: &[&str]) -> Option<String> {
 
 /// Reads the escapes of `$'...'`, `printf` and `echo -e`.
 pub fn unescape(text: &str) -> String {
-    let mut plain = String::new();
+    let mut unescaped = String::new();
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match (character == '\\').then(|| characters.next()).flatten() {
-            None => plain.push(character),
-            Some('n') => plain.push('\n'),
-            Some('t') => plain.push('\t'),
-            Some('r') => plain.push('\r'),
-            Some(itself @ ('\\' | '\'' | '"')) => plain.push(itself),
-            Some(other) if other.is_alphanumeric() => plain += &unknown("a rare escape sequence"),
-            Some(other) => plain.extend(['\\', other]),
+            None => unescaped.push(character),
+            Some('n') => unescaped.push('\n'),
+            Some('t') => unescaped.push('\t'),
+            Some('r') => unescaped.push('\r'),
+            Some(itself @ ('\\' | '\'' | '"')) => unescaped.push(itself),
+            Some(other) if other.is_alphanumeric() => {
+                unescaped += &unknown("a rare escape sequence")
+            }
+            Some(other) => unescaped.extend(['\\', other]),
         }
     }
-    plain
+    unescaped
 }

@@ -8,16 +8,15 @@ use brush_parser::word::{self, TildeExpr, WordPiece, WordPieceWithSource};
 use model::pattern;
 use regex::Regex;
 
-use super::loops::MOST_ROUNDS;
-use super::parameters::Expansion;
-use super::{Shell, tools};
-use crate::docker_run::CONTAINER_PROGRAMS;
+use super::Shell;
+use super::tools::{self, MOST_ROUNDS};
+use super::wrappers::CONTAINER_PROGRAMS;
 use crate::placeholders::{QUOTED, SPLIT, unknown};
 
 static BRACES: LazyLock<Regex> =
     pattern!(r#"^([^{}'"$\\]*)\{(?:(\d{1,9})\.\.(\d{1,9})|([^{}'"\\]*,[^{}'"\\]*))\}([^{}]*)$"#);
 
-/// This says what a word is expanded for.
+/// What a word is expanded for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ExpandAs {
     /// The result is split into arguments.
@@ -25,6 +24,15 @@ pub enum ExpandAs {
     Text,
     /// Quoted parts of the result are escaped, since they match only themselves.
     Pattern,
+}
+
+/// What `$NAME` or `${...}` stands for.
+pub enum Expansion<'w> {
+    Text(String),
+    /// Within quotes, each item is a word of its own.
+    Items(Vec<String>),
+    /// This default has yet to be expanded.
+    Word(&'w str),
 }
 
 pub fn has_wildcard(word: &str) -> bool {
@@ -41,7 +49,7 @@ impl Shell<'_> {
             let kept = expanded.split(SPLIT).filter(|field| !field.is_empty());
             fields.extend(kept.map(|field| field.replace(QUOTED, "")));
         }
-        self.spend(fields.len() * 16)?;
+        self.expanded.add(fields.len() * 16)?;
         Ok(fields)
     }
 
@@ -56,7 +64,7 @@ impl Shell<'_> {
     }
 
     pub(super) fn expand(&mut self, word: &str, purpose: ExpandAs, quoted: bool) -> Result<String> {
-        self.spend(word.len())?;
+        self.expanded.add(word.len())?;
         // The parser's own message could quote a secret.
         let pieces = word::parse(word, &ParserOptions::default()).ok();
         let pieces = pieces.context("a word is not valid shell; check its quotes and brackets")?;
@@ -72,7 +80,7 @@ impl Shell<'_> {
         let mut expanded = String::new();
         for piece in pieces {
             let text = self.piece(&piece.piece, purpose, quoted)?;
-            self.spend(text.len())?;
+            self.expanded.add(text.len())?;
             expanded += &text;
         }
         Ok(expanded)
@@ -95,14 +103,14 @@ impl Shell<'_> {
             WordPiece::EscapeSequence(text) => return Ok(literal(text.get(1..).unwrap_or(""))),
             WordPiece::DoubleQuotedSequence(inner)
             | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                return match inner.is_empty() {
-                    true => Ok(literal("")),
-                    false => self.pieces(inner, purpose, true),
+                return if inner.is_empty() {
+                    Ok(literal(""))
+                } else {
+                    self.pieces(inner, purpose, true)
                 };
             }
             WordPiece::TildeExpansion(TildeExpr::Home) => {
-                let home = self.lookup("HOME").and_then(|it| it.get("0").cloned());
-                return Ok(literal(home.as_deref().unwrap_or("~")));
+                return Ok(literal(self.scalar("HOME").as_deref().unwrap_or("~")));
             }
             WordPiece::TildeExpansion(_) => unknown("the home folder of another user"),
             WordPiece::ArithmeticExpression(sum) => self.arithmetic_text(&sum.value)?,

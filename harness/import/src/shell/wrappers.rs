@@ -2,7 +2,7 @@
 
 use suite::is_variable_name;
 
-use super::base_name;
+pub const CONTAINER_PROGRAMS: [&str; 4] = ["docker", "podman", "nerdctl", "nvidia-docker"];
 
 /// Each row has a wrapper, its options that take a value, and how many operands it takes.
 const WRAPPERS: [(&str, &str, usize); 21] = [
@@ -48,6 +48,10 @@ pub struct Unwrapped {
     pub folder: Option<String>,
     /// Each option of `srun` is one word, as in `--gres=gpu:2`.
     pub srun: Vec<String>,
+}
+
+pub fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Returns the options at the start of `words`, each as one word, and the words after them.

@@ -1,11 +1,32 @@
-//! The variables and files that an input refers to.
+//! The text to import, and the variables and files that it refers to.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use model::support::files::folder_of;
 use model::support::text::read_text;
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub text: String,
+    /// This is absolute. For standard input it is `-` in the current folder.
+    pub path: PathBuf,
+    /// If this names any services, the others are left out.
+    pub services: Vec<String>,
+}
+
+impl Input {
+    /// Relative paths start from this folder.
+    pub(super) fn folder(&self) -> &Path {
+        folder_of(&self.path)
+    }
+
+    pub(super) fn wants(&self, service: &str) -> bool {
+        self.services.is_empty() || self.services.iter().any(|name| name == service)
+    }
+}
 
 pub trait HostEnv {
     fn variable(&self, name: &str) -> Option<String>;
