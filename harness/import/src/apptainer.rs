@@ -12,11 +12,11 @@ use super::shell::{Step, base_name};
 use super::variables::Scope;
 
 /// These options take a value. All others do not.
-const VALUED: &str = "-B --bind --env --env-file --pwd --cwd -W --workdir -H --home -o --overlay \
+const OPTIONS_WITH_VALUE: &str = "-B --bind --env --env-file --pwd --cwd -W --workdir -H --home -o --overlay \
     -S --scratch --mount --no-mount --network --network-args --hostname --dns --security --app \
     --add-caps --drop-caps --cpus --memory --fusemount --authfile";
 /// With any of these options, the host's variables stay outside.
-const CLEAN: [&str; 5] = ["-e", "--cleanenv", "-C", "--containall", "--compat"];
+const CLEAN_ENV_OPTIONS: [&str; 5] = ["-e", "--cleanenv", "-C", "--containall", "--compat"];
 const PREFIXES: [&str; 2] = ["SINGULARITY", "APPTAINER"];
 
 /// `draft` holds what is known of the server already.
@@ -45,7 +45,7 @@ pub fn read(
             _ if !word.starts_with('-') => break word,
             _ if word.starts_with("-B") && word.len() > 2 => options.push(("-B", &word[2..])),
             (_, Some(option)) => options.push(option),
-            _ if VALUED.split(' ').any(|it| it == word) => {
+            _ if OPTIONS_WITH_VALUE.split(' ').any(|it| it == word) => {
                 options.push((word, words.next().unwrap_or_default()));
             }
             _ => options.push((word, "")),
@@ -59,7 +59,7 @@ pub fn read(
         };
         return read(&joined, earlier, container.draft, host_env);
     }
-    inherit(&mut container, step, options.iter().any(|(name, _)| CLEAN.contains(name)));
+    inherit(&mut container, step, options.iter().any(|(name, _)| CLEAN_ENV_OPTIONS.contains(name)));
     for (option, value) in options {
         apply(&mut container, option, value, step, host_env);
     }
@@ -75,9 +75,10 @@ pub fn read(
     let Some(mut draft) = container.into_draft(host_env)? else { return Ok(None) };
     if reference.is_none() {
         require_known(image, "the image")?;
-        let file = match image.contains("://") {
-            true => image.to_owned(),
-            false => resolve(&step.folder, image).display().to_string(),
+        let file = if image.contains("://") {
+            image.to_owned()
+        } else {
+            resolve(&step.folder, image).display().to_string()
         };
         run_from_file(&mut draft, step.program(), file);
     }
@@ -148,7 +149,7 @@ fn apply(
         "--env-file" => {
             container.read_env_file(&resolve(&step.folder, value), &Scope::on(host_env), host_env);
         }
-        _ if CLEAN.contains(&option) => {}
+        _ if CLEAN_ENV_OPTIONS.contains(&option) => {}
         _ => container.draft.dropped.add(option, UNSUPPORTED),
     }
 }
@@ -187,9 +188,10 @@ fn run_from_file(draft: &mut CaseDraft, program: &str, file: String) {
         command.extend(["--pwd".to_owned(), folder.clone()]);
     }
     command.push(file);
-    match engine.command.is_empty() {
-        true => command.extend(["vllm".to_owned(), "serve".to_owned()]),
-        false => command.extend(engine.command),
+    if engine.command.is_empty() {
+        command.extend(["vllm".to_owned(), "serve".to_owned()])
+    } else {
+        command.extend(engine.command)
     }
     let prepares = [&engine.extras, &engine.install, &engine.apt, &engine.setup];
     if engine.wheel.is_some() || prepares.iter().any(|list| !list.is_empty()) {

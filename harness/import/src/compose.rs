@@ -17,7 +17,7 @@ use super::placeholders::resolve;
 use super::variables::Scope;
 use super::yaml::{self, items, text};
 
-const LONGEST_EXTENDS: usize = 8;
+const MAX_EXTENDS: usize = 8;
 
 /// Makes one case for each service that runs vLLM.
 pub fn read(root: &Value, input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
@@ -82,7 +82,7 @@ type Layer = (Map<String, Value>, PathBuf);
 fn layers(root: &Value, name: &str, folder: &Path, host_env: &dyn HostEnv) -> Result<Vec<Layer>> {
     let (mut other_root, mut name, mut folder) = (None, name.to_owned(), folder.to_owned());
     let mut layers = Vec::new();
-    while layers.len() < LONGEST_EXTENDS {
+    while layers.len() < MAX_EXTENDS {
         let service = other_root.as_ref().unwrap_or(root)["services"][&name].as_object().cloned();
         let mut service =
             service.with_context(|| format!("`{name}` is not a service with settings"))?;
@@ -97,7 +97,7 @@ fn layers(root: &Value, name: &str, folder: &Path, host_env: &dyn HostEnv) -> Re
             folder = folder_of(&path).to_owned();
         }
     }
-    bail!("`extends` goes in a circle, or through more than {LONGEST_EXTENDS} services")
+    bail!("`extends` goes in a circle, or through more than {MAX_EXTENDS} services")
 }
 
 /// Reads a list of `NAME=value` or `NAME`, or a map that means the same.

@@ -260,7 +260,7 @@ fn is_launcher(word: &str) -> bool {
         || name.ends_with(".py")
 }
 
-/// This is the place of the server among the steps, and its command unless it is a launcher.
+/// The place of the server among the steps, and its command unless it is a launcher.
 type Server = (usize, Option<ServeCommand>);
 
 fn find_server(steps: &[Step]) -> Result<Option<Server>> {

@@ -11,18 +11,13 @@ use super::input::HostEnv;
 use super::placeholders::{only_unset, resolve};
 use super::shell::{CONTAINER_PROGRAMS, Step};
 
-/// These options take no value.
-const SWITCHES: [&str; 21] = [
-    "-d",
-    "-i",
-    "-t",
+/// These options only say how the container is run, which warmcheck decides itself.
+const LIFE_CYCLE_SWITCHES: [&str; 9] =
+    ["-d", "-i", "-t", "--detach", "--interactive", "--tty", "--rm", "--init", "--replace"];
+const LIFE_CYCLE_OPTIONS: [&str; 4] = ["--restart", "--ipc", "--shm-size", "--pull"];
+const OTHER_SWITCHES: [&str; 12] = [
     "-P",
     "-q",
-    "--detach",
-    "--interactive",
-    "--tty",
-    "--rm",
-    "--init",
     "--privileged",
     "--publish-all",
     "--read-only",
@@ -31,26 +26,13 @@ const SWITCHES: [&str; 21] = [
     "--sig-proxy",
     "--quiet",
     "--disable-content-trust",
-    "--replace",
     "--use-api-socket",
     "--tls-verify",
 ];
-/// These options only say how the container is run, which warmcheck decides itself.
-const LIFE_CYCLE: [&str; 13] = [
-    "-d",
-    "-i",
-    "-t",
-    "--detach",
-    "--interactive",
-    "--tty",
-    "--rm",
-    "--init",
-    "--restart",
-    "--ipc",
-    "--shm-size",
-    "--pull",
-    "--replace",
-];
+
+fn takes_value(option: &str) -> bool {
+    !LIFE_CYCLE_SWITCHES.contains(&option) && !OTHER_SWITCHES.contains(&option)
+}
 
 /// Reads a `docker run` command. Returns `None` for any other command.
 pub fn recognise(step: &Step, host_env: &dyn HostEnv) -> Result<Option<ContainerConfig>> {
@@ -77,7 +59,7 @@ pub fn recognise(step: &Step, host_env: &dyn HostEnv) -> Result<Option<Container
         for (option, joined) in options(word) {
             let value = match joined {
                 Some(value) => value,
-                None if SWITCHES.contains(&option.as_str()) => "",
+                None if !takes_value(&option) => "",
                 None => match words.next() {
                     Some(value) if !value.starts_with("--") => value,
                     _ => bail!("{option} has no value, or is not an option of `docker run`"),
@@ -100,7 +82,7 @@ fn options(word: &str) -> Vec<(String, Option<&str>)> {
     let mut options = Vec::new();
     for (at, letter) in word.char_indices().skip(1) {
         let (option, rest) = (format!("-{letter}"), &word[at + letter.len_utf8()..]);
-        if !SWITCHES.contains(&option.as_str()) || rest.starts_with('=') {
+        if takes_value(&option) || rest.starts_with('=') {
             options.push((option, (!rest.is_empty()).then(|| rest.trim_start_matches('='))));
             break;
         }
@@ -139,7 +121,9 @@ fn apply(
         "-p" | "-P" | "--publish" | "--publish-all" | "--expose" | "--network" | "--net" => {
             draft.dropped.add(option, OWN_PORT);
         }
-        _ if LIFE_CYCLE.contains(&option) => draft.dropped.add(option, OWN_CONTAINER),
+        _ if LIFE_CYCLE_SWITCHES.contains(&option) || LIFE_CYCLE_OPTIONS.contains(&option) => {
+            draft.dropped.add(option, OWN_CONTAINER)
+        }
         _ => draft.dropped.add(option, UNSUPPORTED),
     }
 }

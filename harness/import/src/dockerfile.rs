@@ -16,13 +16,13 @@ use super::placeholders::{self, is_writable, resolve};
 use super::shell::{Files, Start, base_name};
 use super::variables::Scope;
 
-const MOST_INSTRUCTIONS: usize = 1000;
+const MAX_INSTRUCTIONS: usize = 1000;
 
 static EMPTY_LIST: LazyLock<Regex> = pattern!(r"(?im)^([ \t]*(?:ENTRYPOINT|CMD))[ \t]+\[[ \t]*\]");
 
 #[derive(Debug, Clone, Default)]
 pub struct Dockerfile {
-    /// This holds the base image and what is added to it.
+    /// The base image and what is added to it.
     pub engine: EngineDraft,
     /// True if `engine` and `env` express all that the Dockerfile does.
     pub is_simple: bool,
@@ -32,7 +32,7 @@ pub struct Dockerfile {
     pub command: Vec<String>,
     /// The scripts and YAML files that it copies.
     pub copied: Files,
-    /// These are the `ARG`s of the current stage.
+    /// The `ARG`s of the current stage.
     arguments: BTreeMap<String, String>,
     has_own_command: bool,
 }
@@ -90,8 +90,8 @@ impl Dockerfile {
             anyhow!("line {}: this is not a valid instruction of a Dockerfile", error.line().max(1))
         })?;
         anyhow::ensure!(
-            parsed.instructions.len() <= MOST_INSTRUCTIONS,
-            "it has more than the limit of {MOST_INSTRUCTIONS} instructions"
+            parsed.instructions.len() <= MAX_INSTRUCTIONS,
+            "it has more than the limit of {MAX_INSTRUCTIONS} instructions"
         );
         let mut scope = Scope::default();
         let mut global = Self::default();

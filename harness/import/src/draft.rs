@@ -14,16 +14,16 @@ use super::input::Input;
 use super::placeholders::{self, for_message, unknown_parts, unwritable_parts};
 use super::shell::Files;
 
-const MOST_REFUSALS: usize = 50;
-const MOST_CASES: usize = 500;
+const MAX_REFUSALS: usize = 50;
+const MAX_CASES: usize = 500;
 
-/// This holds everything that was imported from one input.
+/// Everything that was imported from one input.
 #[derive(Debug, Default)]
 pub struct Import {
     pub cases: Vec<CaseDraft>,
     /// These parts were left out, and belong to no case.
     pub dropped: Dropped,
-    /// These are all the reasons why the input cannot be imported, each with its place.
+    /// All the reasons why the input cannot be imported, each with its place.
     refusals: Vec<String>,
     /// The input has these services, whether or not they were wanted.
     services: Vec<String>,
@@ -52,7 +52,7 @@ impl Import {
             Err(error) => {
                 for reason in format!("{error:#}").lines() {
                     let refusal = for_message(&format!("{place}: {reason}"));
-                    if self.refusals.len() <= MOST_REFUSALS && !self.refusals.contains(&refusal) {
+                    if self.refusals.len() <= MAX_REFUSALS && !self.refusals.contains(&refusal) {
                         self.refusals.push(refusal);
                     }
                 }
@@ -77,15 +77,15 @@ impl Import {
 
     /// Returns true once the input has too many servers, so that the rest need not be read.
     pub(super) fn is_over_limit(&self) -> bool {
-        self.cases.len() > MOST_CASES
+        self.cases.len() > MAX_CASES
     }
 
     pub(super) fn require_nothing_refused(&self) -> Result<()> {
-        ensure!(!self.is_over_limit(), "it has more than {MOST_CASES} servers; split it");
+        ensure!(!self.is_over_limit(), "it has more than {MAX_CASES} servers; split it");
         match &self.refusals[..] {
             [] => Ok(()),
             [one] => bail!("{one}"),
-            all if all.len() > MOST_REFUSALS => {
+            all if all.len() > MAX_REFUSALS => {
                 bail!("\n  {}\n  and perhaps more", all.join("\n  "))
             }
             all => bail!("{} things stand in the way:\n  {}", all.len(), all.join("\n  ")),
@@ -116,11 +116,11 @@ impl Import {
 /// A case that has not been written yet. Paths on the host are absolute.
 #[derive(Debug, Clone, Default)]
 pub struct CaseDraft {
-    /// This is the name of the service or the container.
+    /// The name of the service or the container.
     pub name: Option<String>,
-    /// This says where the case stands in the input.
+    /// Where the case stands in the input.
     pub place: String,
-    /// This is `None` if only a launcher or an unreadable `--config` knows the model.
+    /// `None` if only a launcher or an unreadable `--config` knows the model.
     pub model: Option<String>,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -149,7 +149,7 @@ pub struct EngineDraft {
     /// If set, this engine of the suite has the image, and the other fields are added to it.
     pub shared: Option<String>,
     pub image: Option<String>,
-    /// These are the Dockerfile and its context.
+    /// The Dockerfile and its context.
     pub dockerfile: Option<(PathBuf, PathBuf)>,
     pub wheel: Option<String>,
     pub extras: Vec<String>,

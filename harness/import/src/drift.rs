@@ -15,7 +15,7 @@ use super::render::{Destination, Setting, Settings};
 const ENGINE_TEXTS: [&str; 6] =
     ["image", "dockerfile", "context", "wheel", "torch_backend", "workdir"];
 const ENGINE_LISTS: [&str; 7] = ["extras", "install", "index", "apt", "setup", "mounts", "command"];
-const LONGEST_FROM: usize = 16;
+const MAX_ENGINE_LAYERS: usize = 16;
 
 /// A case file as it is written, with no variable expanded.
 pub struct StoredCase {
@@ -147,7 +147,7 @@ impl StoredCase {
             layers.extend(suite.default("engine"));
         }
         while let Some(base) = layers.last().and_then(|last| suite.get(base_of(last)?))
-            && layers.len() < LONGEST_FROM
+            && layers.len() < MAX_ENGINE_LAYERS
         {
             layers.push(base);
         }

@@ -5,7 +5,7 @@ use model::support::text::one_line;
 
 use super::placeholders::for_message;
 
-const MOST_DROPPED: usize = 100;
+const MAX_DROPPED: usize = 100;
 
 pub const NO_SERVER: &str = "no vLLM server";
 pub const OWN_PORT: &str = "warmcheck chooses the address and the port";
@@ -22,14 +22,14 @@ impl Dropped {
     /// `what` is a name, and never a value that could be a secret.
     pub fn add(&mut self, what: impl AsRef<str>, why: impl AsRef<str>) {
         let (what, why) = (safe_line(what.as_ref(), 200), safe_line(why.as_ref(), 300));
-        let has_room = self.0.len() < MOST_DROPPED;
+        let has_room = self.0.len() < MAX_DROPPED;
         match self.0.iter_mut().find(|(known, _)| *known == why) {
-            Some((_, names)) if names.contains(&what) || names.len() > MOST_DROPPED => {}
-            Some((_, names)) if names.len() == MOST_DROPPED => names.push("and more".to_owned()),
+            Some((_, names)) if names.contains(&what) || names.len() > MAX_DROPPED => {}
+            Some((_, names)) if names.len() == MAX_DROPPED => names.push("and more".to_owned()),
             Some((_, names)) => names.push(what),
             None if has_room => self.0.push((why, vec![what])),
             None => {
-                self.0.truncate(MOST_DROPPED);
+                self.0.truncate(MAX_DROPPED);
                 self.0.push(("too many to list".to_owned(), vec!["more".to_owned()]));
             }
         }

@@ -24,7 +24,7 @@ static CHART_TEMPLATE: LazyLock<Regex> =
 pub enum Format {
     Compose(Value),
     Kubernetes(Vec<Value>),
-    /// This holds the chart's `servingEngineSpec`.
+    /// The chart's `servingEngineSpec`.
     ProductionStack(Value),
     Recipe(Value),
     Config,

@@ -11,7 +11,7 @@ pub const MAX_FILE_BYTES: u64 = 1 << 20;
 #[derive(Debug, Clone)]
 pub struct Input {
     pub text: String,
-    /// This is absolute. For standard input it is `-` in the current folder.
+    /// Absolute. For standard input it is `-` in the current folder.
     pub path: PathBuf,
     /// If this names any services, the others are left out.
     pub services: Vec<String>,

@@ -50,7 +50,7 @@ pub use render::Destination;
 
 /// The shell parser recurses. This is enough for the most blocks that a script may have.
 const STACK_BYTES: usize = 512 << 20;
-const LONGEST_READING: Duration = Duration::from_secs(10);
+const MAX_READING_TIME: Duration = Duration::from_secs(10);
 
 /// The input was read, and has no server. The text lists what it has instead.
 #[derive(Debug, thiserror::Error)]
@@ -66,11 +66,11 @@ pub fn read(input: Input) -> Result<Import> {
     let reader = move || drop(sender.send(read_with(input, &ThisMachine)));
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(reader)?;
     // The shell parser backtracks, and some nestings of brackets would take it hours.
-    receiver.recv_timeout(LONGEST_READING).map_err(|error| {
+    receiver.recv_timeout(MAX_READING_TIME).map_err(|error| {
         if error == std::sync::mpsc::RecvTimeoutError::Disconnected {
             return anyhow!("warmcheck crashed while reading it; please report this");
         }
-        let limit = LONGEST_READING.as_secs();
+        let limit = MAX_READING_TIME.as_secs();
         anyhow!("it could not be read within the limit of {limit} seconds; import a part of it")
     })?
 }

@@ -10,7 +10,7 @@ use super::placeholders::is_known;
 use super::shell::Step;
 
 /// These options of pip and uv do not change what is installed.
-const HARMLESS: [&str; 12] = [
+const HARMLESS_PIP_OPTIONS: [&str; 12] = [
     "-q",
     "--quiet",
     "-U",
@@ -73,7 +73,7 @@ impl EngineDraft {
             let (option, joined) = word.split_once('=').unzip();
             let mut value = || joined.or_else(|| words.next()).map(str::to_owned);
             match option.unwrap_or(word) {
-                _ if HARMLESS.contains(&word) || word == "pip" => {}
+                _ if HARMLESS_PIP_OPTIONS.contains(&word) || word == "pip" => {}
                 "-i" | "--index-url" | "--extra-index-url" | "--index" => {
                     engine.index.extend(value())
                 }

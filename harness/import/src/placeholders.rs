@@ -90,9 +90,10 @@ fn marked(text: &str, mark: char) -> impl Iterator<Item = &str> {
 /// Resolves a path that was written in `folder`. A `..` does not cancel a placeholder before it.
 pub fn resolve(folder: &Path, written: &str) -> PathBuf {
     let joined = folder.join(written);
-    match joined.to_string_lossy().contains(is_reserved) && !written.starts_with('~') {
-        true => joined,
-        false => places::resolve(folder, if written == "~" { "~/" } else { written }),
+    if joined.to_string_lossy().contains(is_reserved) && !written.starts_with('~') {
+        joined
+    } else {
+        places::resolve(folder, if written == "~" { "~/" } else { written })
     }
 }
 
@@ -100,12 +101,13 @@ pub fn resolve(folder: &Path, written: &str) -> PathBuf {
 pub fn unwritable_parts(text: &str, what: &str) -> Vec<String> {
     let mut parts = Vec::new();
     for name in marked(text, UNSET) {
-        parts.push(match name.starts_with(|c: char| c.is_ascii_digit()) {
-            true => format!("{what} depends on the script's argument ${name}; write its value in"),
-            false => format!(
+        parts.push(if name.starts_with(|c: char| c.is_ascii_digit()) {
+            format!("{what} depends on the script's argument ${name}; write its value in")
+        } else {
+            format!(
                 "{what} depends on ${name}, which is not set; set it in the input, or for a script \
                  or a compose file, run `{name}=... warmcheck import ...`"
-            ),
+            )
         });
     }
     for (mark, fix) in [

@@ -10,16 +10,14 @@ use super::draft::CaseDraft;
 use super::dropped::safe_line;
 use super::placeholders::{self, for_case};
 
-const LONGEST_LIST_LINE: usize = 80;
+const MAX_LIST_LINE_BYTES: usize = 80;
 
-/// This says where a case is written, so that its paths are right from there. All paths are
-/// absolute.
+/// Where a case is written, so that its paths are right from there. All paths are absolute.
 #[derive(Debug, Default)]
 pub struct Destination {
     /// The case's file lies in this folder.
     pub folder: PathBuf,
-    /// This is the folder above the suite. Paths within it are written relative, so that they move
-    /// with it.
+    /// The folder above the suite. Paths within it are written relative, so that they move with it.
     pub project: Option<PathBuf>,
     pub home: Option<PathBuf>,
     pub clip: PathBuf,
@@ -47,7 +45,7 @@ impl Destination {
     }
 }
 
-/// This is the value of one key, spelled as in a case file.
+/// The value of one key, spelled as in a case file.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Setting {
     Text(String),
@@ -72,7 +70,7 @@ impl Setting {
 /// are no flags.
 fn list(items: &[String]) -> Array {
     let mut array: Array = items.iter().collect();
-    if array.to_string().len() > LONGEST_LIST_LINE {
+    if array.to_string().len() > MAX_LIST_LINE_BYTES {
         for (value, lead) in array.iter_mut().zip(item_prefixes(items)) {
             value.decor_mut().set_prefix(lead);
         }
@@ -134,9 +132,12 @@ impl CaseDraft {
     pub(super) fn settings(&self, to: &Destination) -> Settings {
         let engine = &self.engine;
         // A container's paths are its own, and a process's are this machine's.
-        let path = |text: &String| match text.starts_with('/') && !engine.is_container() {
-            true => to.path(text),
-            false => text.clone(),
+        let path = |text: &String| {
+            if text.starts_with('/') && !engine.is_container() {
+                to.path(text)
+            } else {
+                text.clone()
+            }
         };
         let mount = |mount: &Mount| {
             let host = if mount.is_volume() { mount.host.clone() } else { to.path(&mount.host) };

@@ -41,9 +41,10 @@ pub fn add_servers(
         job.with(&step.srun).give_gpus_to(&mut draft);
         match read_step(step, &trace.steps[..at], draft, job, host_env) {
             Ok(None) => {
-                let why = match step.words.join(" ").contains("vllm serve") {
-                    true => "import cannot follow it; if it starts vLLM, import that command alone",
-                    false => NO_SERVER,
+                let why = if step.words.join(" ").contains("vllm serve") {
+                    "import cannot follow it; if it starts vLLM, import that command alone"
+                } else {
+                    NO_SERVER
                 };
                 import.dropped.add(format!("`{}` on {place}", step.program()), why);
             }

@@ -16,7 +16,7 @@ use super::shell::{Step, srun_options};
 const JOB_VARIABLES: &str = "JOB_ID JOBID JOB_NAME JOB_NODELIST NODELIST JOB_GPUS ARRAY_JOB_ID \
     PROCID NODEID LOCALID CPUS_ON_NODE TMPDIR";
 
-/// This holds the options of a job, each as one word. Later ones win.
+/// The options of a job, each as one word. Later ones win.
 #[derive(Debug, Clone, Default)]
 pub struct Job(Vec<String>);
 

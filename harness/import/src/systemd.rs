@@ -17,7 +17,7 @@ use super::shell::{Start, base_name};
 use super::slurm::Job;
 use super::variables::{ExpandedBytes, substitute};
 
-/// This is one `Key=value` of the `[Service]` section.
+/// One `Key=value` of the `[Service]` section.
 struct Setting {
     line: usize,
     key: String,

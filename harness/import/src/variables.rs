@@ -2,23 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use model::support::secrets::is_secret_name;
-use suite::is_variable_name;
+use suite::{closing_brace, is_variable_name};
 
 use super::input::HostEnv;
 use super::placeholders::{self, unknown};
 
-const DEEPEST: usize = 32;
 const MAX_EXPANDED_BYTES: usize = 32 << 20;
 /// These belong to the machine that runs the case, not to the one that imports it.
 const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
 
 /// Returns a variable of this machine, as an input may use it.
 pub fn from_host(host_env: &dyn HostEnv, name: &str) -> Option<String> {
-    match SEARCH_PATHS.contains(&name) {
-        true => Some(placeholders::deferred(name)),
-        false => host_env.variable(name),
+    if SEARCH_PATHS.contains(&name) {
+        Some(placeholders::deferred(name))
+    } else {
+        host_env.variable(name)
     }
 }
 
@@ -40,7 +40,7 @@ impl ExpandedBytes {
 
 #[derive(Clone, Default)]
 pub struct Scope<'a> {
-    /// This is absent inside a container.
+    /// Absent inside a container.
     host_env: Option<&'a dyn HostEnv>,
     own: BTreeMap<String, String>,
     pub expanded: ExpandedBytes,
@@ -91,7 +91,12 @@ impl<'a> Scope<'a> {
         while let Some((before, after)) = rest.split_once('$') {
             expanded.push_str(before);
             let (inside, length) = match after.chars().next() {
-                Some('{') => enclosed(after).map(|inside| (inside, inside.len() + 2))?,
+                Some('{') => {
+                    let end = closing_brace(&after[1..]).context(
+                        "a `${` is never closed, or is nested deeper than the limit of 32",
+                    )?;
+                    (&after[1..=end], end + 2)
+                }
                 Some(first) if first == '_' || first.is_ascii_alphabetic() => {
                     (&after[..name_length(after)], name_length(after))
                 }
@@ -163,20 +168,6 @@ pub fn substitute(
 
 fn name_length(text: &str) -> usize {
     text.find(|c: char| c != '_' && !c.is_ascii_alphanumeric()).unwrap_or(text.len())
-}
-
-/// Returns what lies between the `{` that `text` starts with and its partner.
-fn enclosed(text: &str) -> Result<&str> {
-    let mut depth = 0;
-    for (at, character) in text.char_indices() {
-        depth = depth + usize::from(character == '{') - usize::from(character == '}');
-        match depth {
-            0 => return Ok(&text[1..at]),
-            1..=DEEPEST => {}
-            _ => bail!("`${{` is nested deeper than the limit of {DEEPEST}"),
-        }
-    }
-    bail!("a `${{` is never closed; add its `}}`")
 }
 
 #[cfg(test)]

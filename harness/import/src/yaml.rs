@@ -6,14 +6,14 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// Values are counted after aliases are expanded.
-const MOST_NODES: usize = 100_000;
+const MAX_NODES: usize = 100_000;
 
 fn options() -> serde_saphyr::Options {
     let budget = serde_saphyr::budget! {
-        max_depth: DEEPEST,
-        max_nodes: MOST_NODES,
+        max_depth: MAX_DEPTH,
+        max_nodes: MAX_NODES,
         max_total_scalar_bytes: 16 << 20,
         enforce_alias_anchor_ratio: false,
     };
@@ -24,7 +24,7 @@ fn options() -> serde_saphyr::Options {
 fn explain(error: serde_saphyr::Error) -> anyhow::Error {
     match error.budget_breach() {
         Some(_) => anyhow!(
-            "it is beyond the limits for YAML ({DEEPEST} levels, and {MOST_NODES} values or 16 MB \
+            "it is beyond the limits for YAML ({MAX_DEPTH} levels, and {MAX_NODES} values or 16 MB \
              once aliases are expanded); import a part of it"
         ),
         None => anyhow!("it is not valid YAML: {error}"),

@@ -8,11 +8,11 @@ use model::Phase;
 
 use super::prefix::{Header, Level, Line, Writer};
 use super::record::{Record, Stamp};
-use super::traceback::{PATH_LIMIT, before_header, cut, is_frame, is_stray_exception};
+use super::traceback::{MAX_PATH_BYTES, before_header, cut, is_frame, is_stray_exception};
 use super::wording::failures::{OPENINGS, Opening, is_unlabelled_warning, says_warm_up_failed};
 use super::wording::frames::is_entry;
 
-const OPEN_LIMIT: usize = 48;
+const MAX_OPEN_RECORDS: usize = 48;
 /// A bare record is over when this many lines of others have passed.
 const BARE_LINE_GAP: u64 = 64;
 
@@ -42,7 +42,7 @@ impl Assembler {
         if !line.text.is_empty() || line.header.is_some() {
             self.last_is_current = taken;
         }
-        self.open.last().filter(|_| taken).map(|open| &open.record)
+        if taken { self.open.last().map(|open| &open.record) } else { None }
     }
 
     pub fn close_all(&mut self) {
@@ -102,8 +102,8 @@ impl Assembler {
                 holder = None;
             }
         }
-        let is_plain = is_header || text.is_empty() || text.starts_with("   ");
-        if !is_plain && let Some(found) = OPENINGS.first(text) {
+        let cannot_open_record = is_header || text.is_empty() || text.starts_with("   ");
+        if !cannot_open_record && let Some(found) = OPENINGS.first(text) {
             let said = found.group("said").unwrap_or(text);
             return self.open_with(*found.meaning, said, holder, line, stamp);
         }
@@ -128,11 +128,11 @@ impl Assembler {
         }
         let is_notable = is_trace
             || is_stray_exception(text)
-            || stamp.phase == Phase::Boot && !is_plain && says_warm_up_failed(text);
+            || stamp.phase == Phase::Boot && !cannot_open_record && says_warm_up_failed(text);
         if is_notable {
             self.begin(line, stamp, Some(line.writer)).push(stamp.line, text);
         } else if stamp.phase != Phase::Serving
-            && !is_plain
+            && !cannot_open_record
             && is_unlabelled_warning(text, stamp.boot_phase.is_none())
         {
             let stamp = Stamp { is_new_format: true, ..stamp };
@@ -171,7 +171,7 @@ impl Assembler {
             Opening::Warning => {
                 record.level = Some(Level::Warning);
                 record.origin =
-                    cut(line.text.strip_suffix(said).unwrap_or(""), PATH_LIMIT).to_owned();
+                    cut(line.text.strip_suffix(said).unwrap_or(""), MAX_PATH_BYTES).to_owned();
                 record.push(stamp.line, said);
             }
         }
@@ -183,12 +183,11 @@ impl Assembler {
 
     /// Gives a bare traceback to the record just logged: not every logger repeats its header.
     fn adopt(&mut self, line: &Line, is_header: bool) -> bool {
-        let Some(open) = self.open.last_mut().filter(|_| self.last_is_current) else {
-            return false;
-        };
+        let Some(open) = self.open.last_mut() else { return false };
         let record = &open.record;
         // A traceback at DEBUG is ignored, so only one that repeats vLLM's header may count as such.
-        let fits = open.bare.is_none()
+        let fits = self.last_is_current
+            && open.bare.is_none()
             && (record.level != Some(Level::Debug) || record.origin.is_empty())
             && line.writer.may_be(record.writer)
             && if is_header {
@@ -203,7 +202,7 @@ impl Assembler {
     }
 
     fn begin(&mut self, line: &Line, stamp: Stamp, bare: Option<Writer>) -> &mut Record {
-        if self.open.len() == OPEN_LIMIT {
+        if self.open.len() == MAX_OPEN_RECORDS {
             self.close(0);
         }
         self.open.push(Open { record: Record::new(line, stamp), bare });

@@ -17,7 +17,7 @@ use super::wording::events::{LogEvent, tracing_seconds};
 use super::wording::failures::cuda_fault;
 use super::wording::noise::Noise;
 
-const LATE_WARNING_LIMIT: usize = 64;
+const MAX_LATE_WARNINGS: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Boot {
@@ -171,7 +171,7 @@ impl Boot {
             section: stamp.section,
             ..Finding::default()
         };
-        if stamp.phase == Phase::Shutdown && self.late_warnings.len() < LATE_WARNING_LIMIT {
+        if stamp.phase == Phase::Shutdown && self.late_warnings.len() < MAX_LATE_WARNINGS {
             self.late_warnings.push(warning.clone());
         }
         self.findings.add(warning);
@@ -190,7 +190,7 @@ impl Boot {
             None => LogOutcome::Unknown,
         };
         let mut root_cause = death.and_then(|death| death.cause);
-        if let Some(cause) = root_cause.as_mut().filter(|_| has_served) {
+        if has_served && let Some(cause) = &mut root_cause {
             cause.boot_phase = None;
         }
         let (findings, omitted) = self.findings.finish();

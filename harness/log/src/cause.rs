@@ -13,7 +13,7 @@ use super::wording::causes::{Advice, Blame, FAILED_LISTING, advice, advice_by_pl
 use super::wording::failures::Role;
 use super::wording::noise::is_failed_listing;
 
-const WAITING_LIMIT: usize = 32;
+const MAX_WAITING_ERRORS: usize = 32;
 
 /// Says how a watched process ended, if the harness knows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,14 +33,14 @@ pub struct Death {
 #[derive(Clone, Default)]
 pub struct LoggedErrors {
     waiting: Vec<LoggedError>,
-    /// This is the first line that shows for certain that the engine is dead.
+    /// The first line that shows for certain that the engine is dead.
     death: Option<u64>,
     ready: Option<u64>,
     /// At this line a running server was asked to stop.
     stop: Option<u64>,
-    /// These are the two latest lines at which the engine was seen at work, the latest first.
+    /// The two latest lines at which the engine was seen at work, the latest first.
     ticks: [u64; 2],
-    /// This is the latest line at which a request was answered well.
+    /// The latest line at which a request was answered well.
     answer: u64,
 }
 
@@ -115,7 +115,7 @@ impl LoggedErrors {
             return record(failure, findings);
         }
         self.waiting.push(failure);
-        if self.waiting.len() > WAITING_LIMIT
+        if self.waiting.len() > MAX_WAITING_ERRORS
             && let Some(at) = (0..self.waiting.len()).max_by_key(|at| self.rank(&self.waiting[*at]))
         {
             let least = self.waiting.remove(at);

@@ -11,9 +11,7 @@ use super::wording::frames::short_path;
 
 const WIDTH: usize = 100;
 const HEIGHT: usize = 23;
-const HEADLINE_LIMIT: usize = 4 * WIDTH;
-/// This many findings are shown, however little room is left.
-const FINDINGS_AT_LEAST: usize = 1;
+const MAX_HEADLINE_CHARS: usize = 4 * WIDTH;
 const LABEL_WIDTH: usize = 10;
 
 /// Returns the text of `warmcheck explain`. `source_name` is what to call the log.
@@ -42,7 +40,8 @@ pub fn describe(report: &LogReport, source_name: &str) -> String {
     if !findings.is_empty() {
         rows.push(String::new());
         let used: usize = rows.iter().map(|row| height(row)).sum();
-        let room = HEIGHT.saturating_sub(used + 1).max(FINDINGS_AT_LEAST);
+        // One finding is shown, however little room is left.
+        let room = HEIGHT.saturating_sub(used + 1).max(1);
         rows.extend(findings.iter().take(room).map(|finding| finding_row(finding)));
         let rest = findings.len().saturating_sub(room) as u64 + report.findings_omitted;
         if rest > 0 {
@@ -69,7 +68,7 @@ fn describe_restart_loop(earlier: &EarlierFailures, source: &str) -> Vec<String>
     let cause = &earlier.root_cause;
     let boots = count(earlier.count as usize, "earlier boot");
     let mut rows = vec![
-        style(headline(&cause.text(), HEADLINE_LIMIT)).red().bold().to_string(),
+        style(headline(&cause.text(), MAX_HEADLINE_CHARS)).red().bold().to_string(),
         format!(
             "{boots} died; this error ended the last of them ({source}:{}). The log ends during the next boot.",
             cause.line
@@ -96,7 +95,7 @@ fn describe_cause(report: &LogReport, cause: &RootCause, source: &str) -> Vec<St
     let rank = cause.rank.map(|rank| format!(", on rank {rank}"));
     let who = process.into_iter().chain(rank).collect::<String>();
     let mut rows = vec![
-        style(headline(&cause.text(), HEADLINE_LIMIT)).red().bold().to_string(),
+        style(headline(&cause.text(), MAX_HEADLINE_CHARS)).red().bold().to_string(),
         format!("{what}{who} ({source}:{}).", cause.line),
     ];
     if !cause.frames.is_empty() {
@@ -143,7 +142,7 @@ fn describe_outcome(report: &LogReport, worst: Option<&Finding>, source: &str) -
         return vec![if is_ready { verdict.green() } else { verdict.yellow() }.to_string()];
     };
     let mut rows = vec![
-        style(headline(&error.text(), HEADLINE_LIMIT)).red().bold().to_string(),
+        style(headline(&error.text(), MAX_HEADLINE_CHARS)).red().bold().to_string(),
         format!("{verdict} ({source}:{}).", error.line),
     ];
     rows.extend(error.headline.iter().flat_map(|text| labelled("Logged as", &one_line(text, 160))));

@@ -13,9 +13,9 @@ use super::wording::facts::{
 };
 
 /// No real boot gives a fact more values than this, but a damaged log may.
-const VALUE_LIMIT: usize = 32;
-const VALUE_LENGTH_LIMIT: usize = 100;
-const UNREAD_LIMIT: usize = 256 << 10;
+const MAX_VALUES: usize = 32;
+const MAX_VALUE_BYTES: usize = 100;
+const MAX_UNREAD_BYTES: usize = 256 << 10;
 
 /// Keeps the lines that state something and parses them late, as only a log's last boot needs it.
 #[derive(Clone, Default)]
@@ -56,7 +56,7 @@ impl Statements {
                 is_debug: header.is_some_and(|header| header.level == Level::Debug),
             });
             self.unread_bytes += text.len() + origin.len();
-            if self.unread_bytes > UNREAD_LIMIT {
+            if self.unread_bytes > MAX_UNREAD_BYTES {
                 self.read();
             }
         }
@@ -161,9 +161,9 @@ impl Stated {
 
 fn add(facts: &mut Facts, name: &str, value: &str) {
     let is_word = |c: char| c.is_ascii_alphanumeric() || "_-.& ".contains(c);
-    if (1..VALUE_LENGTH_LIMIT).contains(&value.len()) && value.chars().all(is_word) {
+    if (1..MAX_VALUE_BYTES).contains(&value.len()) && value.chars().all(is_word) {
         let values = facts.entry(name.to_owned()).or_default();
-        if values.len() < VALUE_LIMIT {
+        if values.len() < MAX_VALUES {
             values.insert(spelled(name, value.trim()));
         }
     }

@@ -182,7 +182,7 @@ impl LoggedError {
             frames: frames_that_matter(all_frames),
             packages,
             // Whoever notices that a process is gone is not that process.
-            process: record.process.filter(|_| role != Some(Role::ProcessGone)),
+            process: if role == Some(Role::ProcessGone) { None } else { record.process },
             rank: record.rank,
             boot_phase: boot_phase.or(record.stamp.boot_phase),
             other_errors,

@@ -11,11 +11,11 @@ use super::wording::causes::advice;
 use super::wording::failures::cuda_fault;
 
 /// This many findings of each severity are kept, so that no flood of warnings hides an error.
-pub const FINDING_LIMIT: usize = 500;
+pub const MAX_FINDINGS: usize = 500;
 /// This many warm-up warnings of a watched server are kept, as a snapshot needs all of them.
-pub const WARMUP_WARNING_LIMIT: usize = 10_000;
+pub const MAX_WARMUP_WARNINGS: usize = 10_000;
 /// Beyond this many, every further finding over the cap counts as distinct.
-const REMEMBERED_LIMIT: usize = 200_000;
+const MAX_REMEMBERED: usize = 200_000;
 
 #[derive(Clone, Default)]
 pub struct FindingSet {
@@ -34,7 +34,7 @@ pub struct FindingSet {
 #[derive(Clone, Default)]
 pub struct Omitted {
     pub count: u64,
-    /// This holds one example from each group of warm-up warnings.
+    /// One example from each group of warm-up warnings.
     pub warnings: Vec<String>,
 }
 
@@ -56,14 +56,14 @@ impl FindingSet {
         let group = self.group_of(&finding);
         let key = hash((group, key(&finding, fingerprint)));
         if let Some(at) = self.by_fingerprint.get(&key) {
-            if self.by_text.len() < REMEMBERED_LIMIT {
+            if self.by_text.len() < MAX_REMEMBERED {
                 self.by_text.insert(text_key, *at);
             }
             return count_again(&mut self.kept[*at], &finding);
         }
         let is_error = finding.severity == Severity::Error;
         let is_for_snapshot = self.expected.is_some() && !is_error && finding.phase == Phase::Boot;
-        let limit = if is_for_snapshot { WARMUP_WARNING_LIMIT } else { FINDING_LIMIT };
+        let limit = if is_for_snapshot { MAX_WARMUP_WARNINGS } else { MAX_FINDINGS };
         let group_size = self.group_sizes.entry(group).or_default();
         *group_size += 1;
         if *group_size > limit {
@@ -71,7 +71,7 @@ impl FindingSet {
                 self.omitted.warnings.push(finding.text());
             }
             self.omitted.count += u64::from(!self.omitted_keys.contains(&key));
-            if self.omitted_keys.len() < REMEMBERED_LIMIT {
+            if self.omitted_keys.len() < MAX_REMEMBERED {
                 self.omitted_keys.insert(key);
             }
             return;

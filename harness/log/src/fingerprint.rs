@@ -6,20 +6,20 @@ use super::traceback::cut;
 use super::wording::variables::{UNORDERED_LISTS, VARIABLES};
 
 /// A longer message is compared by this many bytes of its start.
-const LENGTH_LIMIT: usize = 600;
-/// This much of a message is enough to fill [`LENGTH_LIMIT`] once its paths and ids are gone.
-const INPUT_LIMIT: usize = 8 * LENGTH_LIMIT;
-const PASS_LIMIT: usize = 8;
+const MAX_FINGERPRINT_BYTES: usize = 600;
+/// This much of a message is enough to fill [`MAX_FINGERPRINT_BYTES`] once its paths and ids are gone.
+const MAX_INPUT_BYTES: usize = 8 * MAX_FINGERPRINT_BYTES;
+const MAX_PASSES: usize = 8;
 
 /// Returns one line without times, pids, ranks, paths, ports, addresses, line numbers and varying
 /// amounts. A fingerprint is its own fingerprint.
 pub fn fingerprint(message: &str) -> String {
-    let mut text = tidy(cut(message, INPUT_LIMIT));
+    let mut text = as_one_line(cut(message, MAX_INPUT_BYTES));
     // One replacement may uncover another, and so may the cut.
-    for _ in 0..PASS_LIMIT {
+    for _ in 0..MAX_PASSES {
         let mut next = with_sorted_members(&VARIABLES.replace_all(&text), '{', '}');
-        if next.len() > LENGTH_LIMIT {
-            let start = cut(&next, LENGTH_LIMIT);
+        if next.len() > MAX_FINGERPRINT_BYTES {
+            let start = cut(&next, MAX_FINGERPRINT_BYTES);
             next.truncate(start.rfind(' ').unwrap_or(start.len()));
         } else {
             // Lists are sorted only after the cut, because digest 1 stored them cut and unsorted.
@@ -28,15 +28,15 @@ pub fn fingerprint(message: &str) -> String {
         if next == text {
             break;
         }
-        text = tidy(&next);
+        text = as_one_line(&next);
     }
     text
 }
 
-fn tidy(text: &str) -> String {
-    let is_tidy = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
+fn as_one_line(text: &str) -> String {
+    let is_one_line = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
         && !text.contains("  ");
-    if is_tidy {
+    if is_one_line {
         return text.trim().to_owned();
     }
     sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" ")).trim().to_owned()

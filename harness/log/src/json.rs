@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::lines::without_colour;
 
 /// An export is put in order in pieces of this many bytes.
-const EXPORT_LIMIT: usize = 32 << 20;
+const MAX_EXPORT_BYTES: usize = 32 << 20;
 /// This is roughly what an entry costs beside its text.
 const ENTRY_SIZE: usize = 64;
 
@@ -28,10 +28,10 @@ pub fn unwrap(line: &str) -> Option<String> {
     let entry: JsonRecord = serde_json::from_str(line).ok()?;
     let level = entry.levelname.map(|level| level.to_uppercase() + ": ").unwrap_or_default();
     let trace = entry.exc_info.map(|trace| format!("\n{trace}")).unwrap_or_default();
-    Some(plain(&format!("{level}{}{trace}", entry.message.trim_end_matches(['\r', '\n']))))
+    Some(without_codes(&format!("{level}{}{trace}", entry.message.trim_end_matches(['\r', '\n']))))
 }
 
-fn plain(text: &str) -> String {
+fn without_codes(text: &str) -> String {
     String::from_utf8_lossy(without_colour(text.as_bytes(), &mut Vec::new())).into_owned()
 }
 
@@ -65,7 +65,7 @@ impl JsonExport {
                 if let Ok(text) = serde_json::from_str::<String>(value) {
                     self.bytes += text.len() + ENTRY_SIZE;
                     self.line_numbers.push(number);
-                    self.texts.push(plain(text.trim_end_matches(['\r', '\n'])));
+                    self.texts.push(without_codes(text.trim_end_matches(['\r', '\n'])));
                 }
             }
             "timestamp" => {
@@ -78,7 +78,7 @@ impl JsonExport {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes > EXPORT_LIMIT
+        self.bytes > MAX_EXPORT_BYTES
     }
 
     /// Returns the entries, oldest first. Line numbers always rise, as the reader relies on that.

@@ -3,7 +3,7 @@
 use encoding_rs::{Decoder, UTF_8};
 
 /// The rest of a longer line is dropped.
-pub const LINE_LIMIT: usize = 1 << 20;
+pub const MAX_LINE_BYTES: usize = 1 << 20;
 /// Copying a log may turn the escape byte into any of these.
 const ESCAPE_SPELLINGS: [&str; 7] = ["\x1b", "^[", "\\x1b", "\\033", "#033", "␛", "\u{fffd}"];
 
@@ -62,7 +62,7 @@ impl Splitter {
             // A file without any line feed ends its lines with carriage returns.
             let number = 1 + if self.line_feeds == 0 { self.returns } else { self.line_feeds };
             let mut line = &bytes[..end];
-            if !self.unfinished.is_empty() || end > LINE_LIMIT {
+            if !self.unfinished.is_empty() || end > MAX_LINE_BYTES {
                 self.keep(line);
                 line = &self.unfinished;
             }
@@ -92,7 +92,7 @@ impl Splitter {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
-        let room = LINE_LIMIT - self.unfinished.len();
+        let room = MAX_LINE_BYTES - self.unfinished.len();
         self.unfinished.extend_from_slice(&bytes[..bytes.len().min(room)]);
     }
 }
@@ -163,9 +163,9 @@ mod tests {
 
     #[test]
     fn a_long_line_is_cut_and_nuls_do_not_count() {
-        let bytes =
-            [vec![0; 2 * LINE_LIMIT], vec![b'x'; 2 * LINE_LIMIT], b"\nnext".into()].concat();
+        let bytes = [vec![0; 2 * MAX_LINE_BYTES], vec![b'x'; 2 * MAX_LINE_BYTES], b"\nnext".into()]
+            .concat();
         let lengths: Vec<_> = lines_of(&bytes).iter().map(|(_, text)| text.len()).collect();
-        assert_eq!(lengths, [LINE_LIMIT, 4]);
+        assert_eq!(lengths, [MAX_LINE_BYTES, 4]);
     }
 }

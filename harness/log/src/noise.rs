@@ -1,4 +1,4 @@
-//! Decides whether a finding is host noise. Noise is an excuse, and covers only what it names.
+//! Decides whether a finding is host noise. A rule for noise excuses only the exceptions that it names.
 
 use model::cause_text;
 

@@ -3,9 +3,9 @@
 use super::traceback::{before_header, is_frame};
 use super::wording::prefixes::{ANCHORS, COLLECTORS, Collector, HEADERS};
 
-const LEARNED_LIMIT: usize = 4;
-const LAYER_LIMIT: usize = 12;
-const PREFIX_LIMIT: usize = 200;
+const MAX_LEARNED_PREFIXES: usize = 4;
+const MAX_LAYERS: usize = 12;
+const MAX_PREFIX_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -18,7 +18,7 @@ pub enum Level {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Header<'a> {
     pub level: Level,
-    /// This is the logging call's place, such as `file.py:12`. It may be empty.
+    /// The logging call's place, such as `file.py:12`. It may be empty.
     pub origin: &'a str,
     pub second_of_day: Option<u32>,
 }
@@ -41,7 +41,7 @@ impl Writer {
 #[derive(Debug, Default)]
 pub struct Line<'a> {
     pub writer: Writer,
-    /// This is the text in the brackets of the last process tag.
+    /// The text in the brackets of the last process tag.
     tag: &'a str,
     torch_rank: Option<u32>,
     pub header: Option<Header<'a>>,
@@ -76,7 +76,7 @@ pub struct PrefixParser {
 impl PrefixParser {
     pub fn parse<'a>(&mut self, text: &'a str) -> Line<'a> {
         let mut line = Line { text: self.without_bare_bar(text), ..Line::default() };
-        for _ in 0..LAYER_LIMIT {
+        for _ in 0..MAX_LAYERS {
             if strip_process(&mut line) {
                 continue;
             }
@@ -138,10 +138,11 @@ impl PrefixParser {
     }
 
     fn learn(&mut self, prefix: &str) {
-        if (3..PREFIX_LIMIT).contains(&prefix.len()) && prefix.ends_with([' ', '\t', '|', ':', '>'])
+        if (3..MAX_PREFIX_BYTES).contains(&prefix.len())
+            && prefix.ends_with([' ', '\t', '|', ':', '>'])
         {
             self.learned.insert(0, prefix.to_owned());
-            self.learned.truncate(LEARNED_LIMIT);
+            self.learned.truncate(MAX_LEARNED_PREFIXES);
         }
     }
 
@@ -203,7 +204,7 @@ fn find(text: &str, wanted: &str) -> Option<usize> {
 /// Splits off a tag such as `(Worker_TP0 pid=12)`, `(Ray pid=12, ip=10.0.0.1)` or `(raylet)`.
 fn process_tag(text: &str) -> Option<(&str, &str)> {
     let inner = text.strip_prefix('(')?;
-    let end = memchr::memchr(b')', inner.as_bytes()).filter(|end| *end < PREFIX_LIMIT)?;
+    let end = memchr::memchr(b')', inner.as_bytes()).filter(|end| *end < MAX_PREFIX_BYTES)?;
     let tag = &inner[..end];
     (id_of(tag).starts_with("pid=") || tag.starts_with("raylet")).then(|| (tag, &inner[end + 1..]))
 }
@@ -250,7 +251,7 @@ fn vllm_header(text: &str) -> Option<(Header<'_>, &str)> {
     let rest = rest.get(15..)?.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let rest = rest.strip_prefix(' ').unwrap_or(rest);
     let (origin, rest) = match memchr::memchr2(b']', b' ', rest.as_bytes()) {
-        Some(end) if rest.as_bytes()[end] == b']' && end < PREFIX_LIMIT => {
+        Some(end) if rest.as_bytes()[end] == b']' && end < MAX_PREFIX_BYTES => {
             (&rest[..end], &rest[end + 1..])
         }
         _ => ("", rest),

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 
 use super::wording::events::{BARS, is_counter_name, is_time_unit};
 
-const SEEN_LIMIT: usize = 14_000;
+const MAX_SEEN_LINES: usize = 14_000;
 /// Only this many bytes of a line are compared.
 const COMPARED_LENGTH: usize = 512;
 
@@ -44,7 +44,7 @@ impl ProgressTracker {
         self.shape.extend_from_slice(rest);
         let mut hasher = DefaultHasher::new();
         hasher.write(&self.shape);
-        if self.seen.len() == SEEN_LIMIT {
+        if self.seen.len() == MAX_SEEN_LINES {
             self.seen.clear();
         }
         self.novelty += u64::from(self.seen.insert(hasher.finish()));

@@ -18,7 +18,7 @@ use super::record::Stamp;
 use super::wording::events::{EVENTS, LogEvent};
 
 /// An unfinished line that is longer than this is not a progress bar.
-const BAR_LIMIT: usize = 1024;
+const MAX_BAR_BYTES: usize = 1024;
 
 /// Tells the reader what the harness knows and the log may not say. It applies at the point fed so far.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,10 +60,10 @@ struct ReaderState {
     boot: Boot,
     /// This came before the first launch line. If stderr was put before stdout, it is this boot's end.
     unlaunched: Option<Boot>,
-    /// This is the latest of the earlier boots that failed.
+    /// The latest of the earlier boots that failed.
     failed_boot: Option<Boot>,
     failed_boots: u64,
-    /// This is set while the lines are those of an indented JSON document.
+    /// Set while the lines are those of an indented JSON document.
     export: Option<JsonExport>,
     line: u64,
     section: Option<usize>,
@@ -125,7 +125,7 @@ impl LogReader {
         }
         self.lines.feed(bytes, &mut |number, text| self.state.take(number, text));
         let unfinished = self.lines.unfinished();
-        if unfinished.len() < BAR_LIMIT && unfinished.contains(&b']') {
+        if unfinished.len() < MAX_BAR_BYTES && unfinished.contains(&b']') {
             let mut cleaned = Vec::new();
             let text = String::from_utf8_lossy(without_colour(unfinished, &mut cleaned));
             self.state.progress.note_bar(PrefixParser::default().parse(&text).text);
@@ -184,12 +184,12 @@ impl LogReader {
         if let Some(root_cause) = failed_boot.and_then(|it| it.finish(ExitKind::None).root_cause) {
             report.earlier_failures = Some(EarlierFailures { count: failed_boots, root_cause });
         }
-        match unlaunched.filter(|_| report.outcome == LogOutcome::Unknown && !is_watched) {
-            Some(end) => {
+        match unlaunched {
+            Some(end) if report.outcome == LogOutcome::Unknown && !is_watched => {
                 let LogReport { outcome, root_cause, .. } = end.finish(exit_kind);
                 LogReport { outcome, root_cause, ..report }
             }
-            None => report,
+            _ => report,
         }
     }
 }

@@ -7,7 +7,7 @@ use super::traceback::{self, Traceback, append_line};
 use super::wording::failures::CrashKind;
 use super::wording::noise::quotes_any_reason;
 
-const DUMP_LIMIT: usize = 64;
+const MAX_DUMP_FRAMES: usize = 64;
 /// Two messages of one logging call share this many bytes at one end.
 const SHARED_BYTES: usize = 12;
 
@@ -16,7 +16,7 @@ const SHARED_BYTES: usize = 12;
 pub struct Stamp {
     pub line: u64,
     pub phase: Phase,
-    /// This is `None` until the log shows a step of the boot.
+    /// `None` until the log shows a step of the boot.
     pub boot_phase: Option<BootPhase>,
     pub section: Option<usize>,
     /// True if digest 1 could not read a line of this form.
@@ -30,15 +30,15 @@ pub struct Record {
     pub writer: Writer,
     pub process: Option<String>,
     pub rank: Option<u32>,
-    /// This is `None` for text that was printed with no logger.
+    /// `None` for text that was printed with no logger.
     pub level: Option<Level>,
     /// This names the file and line that logged it.
     pub origin: String,
-    /// This is the text before any traceback.
+    /// The text before any traceback.
     pub text: String,
     pub trace: Traceback,
     pub fault: Option<CrashKind>,
-    /// This is a native crash's stack, newest frame first.
+    /// A native crash's stack, newest frame first.
     pub dump: Vec<Frame>,
     pub lines: usize,
 }
@@ -91,7 +91,7 @@ impl Record {
         self.lines += 1;
         if self.fault.is_some() {
             let frame = traceback::frame(text.trim_ascii_start());
-            let is_wanted = |frame: &Frame| frame.line > 0 && self.dump.len() < DUMP_LIMIT;
+            let is_wanted = |frame: &Frame| frame.line > 0 && self.dump.len() < MAX_DUMP_FRAMES;
             self.dump.extend(frame.filter(is_wanted));
             return;
         }

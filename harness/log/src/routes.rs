@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::wording::events::listed_route;
 
-const LIMIT: usize = 1000;
+const MAX_ROUTES: usize = 1000;
 /// FastAPI serves these pages itself, and leaves them out of its document.
 const PAGES: [&str; 4] = ["/openapi.json", "/docs", "/docs/oauth2-redirect", "/redoc"];
 /// A list without these is not whole: it shows only what was not added through a router.
@@ -16,7 +16,7 @@ pub struct Routes(BTreeSet<String>);
 impl Routes {
     pub fn note(&mut self, text: &str) {
         if let Some(path) = listed_route(text).filter(|path| !PAGES.contains(path))
-            && self.0.len() < LIMIT
+            && self.0.len() < MAX_ROUTES
         {
             self.0.insert(path.replace(":path}", "}"));
         }

@@ -5,12 +5,12 @@ use model::{Frame, cause_text};
 use super::wording::failures::{Role, role_of};
 
 const HEADER: &str = "Traceback (most recent call last):";
-const LINK_LIMIT: usize = 10;
-const FRAME_LIMIT: usize = 128;
+const MAX_LINKS: usize = 10;
+const MAX_FRAMES: usize = 128;
 /// A message or a record's text is cut at this many bytes.
-const TEXT_LIMIT: usize = 16 << 10;
-const SOURCE_LIMIT: usize = 400;
-pub const PATH_LIMIT: usize = 400;
+const MAX_TEXT_BYTES: usize = 16 << 10;
+const MAX_SOURCE_BYTES: usize = 400;
+pub const MAX_PATH_BYTES: usize = 400;
 
 /// Holds one exception of a chain.
 #[derive(Debug, Clone, Default)]
@@ -88,8 +88,8 @@ impl Traceback {
             self.push_before_exception(number, text, indent, stray);
         } else if let Some(link) = self.links.last_mut().filter(|link| !link.has_no_message) {
             // A message that quotes a long stack gives its reason last, so keep room for that.
-            if link.message.len() + line.len() >= TEXT_LIMIT && is_stray_exception(line) {
-                link.message = cut(&link.message, TEXT_LIMIT / 2).to_owned();
+            if link.message.len() + line.len() >= MAX_TEXT_BYTES && is_stray_exception(line) {
+                link.message = cut(&link.message, MAX_TEXT_BYTES / 2).to_owned();
             }
             append_line(&mut link.message, line);
         }
@@ -109,28 +109,29 @@ impl Traceback {
             }
             self.frame_indent = indent;
             if let Some(Link { frames, .. }) = self.links.last_mut() {
-                if frames.len() == FRAME_LIMIT {
-                    frames.drain(FRAME_LIMIT / 4..FRAME_LIMIT / 2);
+                if frames.len() == MAX_FRAMES {
+                    frames.drain(MAX_FRAMES / 4..MAX_FRAMES / 2);
                 }
                 frames.push(frame);
             }
             return true;
         }
         if self.links.is_empty() {
-            let exception = exception_line(text).filter(|_| stray && is_stray_exception(text));
+            let exception =
+                if stray && is_stray_exception(text) { exception_line(text) } else { None };
             return exception.map(|exception| self.raise(number, exception)).is_some();
         }
         let is_deeper = self.has_frames() && indent > self.frame_indent;
-        if let Some(exception) = exception_line(text).filter(|_| !is_deeper) {
+        if !is_deeper && let Some(exception) = exception_line(text) {
             self.raise(number, exception);
         } else if let Some(frame) = self.links.last_mut().and_then(|link| link.frames.last_mut())
             && indent >= self.frame_indent
             && !text.bytes().all(|byte| matches!(byte, b'^' | b'~' | b' '))
         {
-            let text = cut(text, SOURCE_LIMIT);
+            let text = cut(text, MAX_SOURCE_BYTES);
             match &mut frame.source {
                 None => frame.source = Some(text.to_owned()),
-                Some(source) if is_deeper && source.len() < SOURCE_LIMIT => {
+                Some(source) if is_deeper && source.len() < MAX_SOURCE_BYTES => {
                     source.extend([" ", text]);
                 }
                 Some(_) => {}
@@ -158,8 +159,8 @@ impl Traceback {
     }
 
     fn begin(&mut self, link: Link) {
-        if self.links.len() == LINK_LIMIT {
-            self.links.remove(LINK_LIMIT / 2);
+        if self.links.len() == MAX_LINKS {
+            self.links.remove(MAX_LINKS / 2);
         }
         self.links.push(link);
     }
@@ -179,13 +180,14 @@ impl Traceback {
 
 /// Adds a line to a text of bounded size, with no two blank lines in a row.
 pub fn append_line(text: &mut String, line: &str) {
-    if text.len() >= TEXT_LIMIT || line.is_empty() && (text.is_empty() || text.ends_with('\n')) {
+    if text.len() >= MAX_TEXT_BYTES || line.is_empty() && (text.is_empty() || text.ends_with('\n'))
+    {
         return;
     }
     if !text.is_empty() {
         text.push('\n');
     }
-    text.push_str(cut(line, TEXT_LIMIT.saturating_sub(text.len())));
+    text.push_str(cut(line, MAX_TEXT_BYTES.saturating_sub(text.len())));
 }
 
 /// Returns at most `limit` bytes of `text`.
@@ -218,7 +220,7 @@ fn frame_parts(text: &str) -> Option<(&str, u32, &str)> {
 
 pub fn frame(text: &str) -> Option<Frame> {
     let (file, line, function) = frame_parts(text)?;
-    let bounded = |text: &str| cut(text, PATH_LIMIT).to_owned();
+    let bounded = |text: &str| cut(text, MAX_PATH_BYTES).to_owned();
     Some(Frame { file: bounded(file), line, function: bounded(function), source: None })
 }
 
@@ -252,7 +254,7 @@ fn exception_line(text: &str) -> Option<(&str, Option<&str>)> {
     } else {
         is_dotted && (class.ends_with("error") || class == "timeout")
     };
-    (is_class && class.len() < PATH_LIMIT).then_some((class, message))
+    (is_class && class.len() < MAX_PATH_BYTES).then_some((class, message))
 }
 
 fn is_error_name(class: &str) -> bool {

@@ -16,7 +16,7 @@ const PARALLELISM: [&[&str]; 4] = [
 ];
 
 /// The driver always keeps some memory, so no GPU ever has a larger share than this free.
-const MOST_FREE: f64 = 0.97;
+const MAX_FREE_SHARE: f64 = 0.97;
 
 /// Returns a word's flag, spelled with hyphens, and the value that `=` joins to it.
 fn split_flag(word: &str) -> Option<(String, Option<&str>)> {
@@ -73,11 +73,8 @@ impl ServeArgs {
     /// Returns each flag under its long name and with its values, as in a shell. Secrets are left out.
     pub fn described(&self) -> Vec<String> {
         let describe = |(name, values): (String, Vec<&str>)| {
-            let values = if is_secret_name(&name) && !values.is_empty() {
-                MASK.to_owned()
-            } else {
-                shell_words::join(values)
-            };
+            let is_secret = is_secret_name(&name) && !values.is_empty();
+            let values = if is_secret { MASK.to_owned() } else { shell_words::join(values) };
             format!("{} {values}", long_name(&name)).trim_end().to_owned()
         };
         self.flags().into_iter().map(describe).collect()
@@ -126,7 +123,7 @@ impl ServeArgs {
         // vLLM refuses any other value at once, in its own words.
         let stated: Option<f64> =
             stated.and_then(|share| share.parse().ok()).filter(|share| (0.0..=1.0).contains(share));
-        stated.unwrap_or(default).min(MOST_FREE)
+        stated.unwrap_or(default).min(MAX_FREE_SHARE)
     }
 
     pub fn secrets(&self) -> Vec<String> {

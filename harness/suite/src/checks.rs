@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Load, OneOrMany, TextOr};
+use super::load_table::Load;
+use super::values::{OneOrMany, TextOr};
 
 #[derive(Debug, Clone)]
 pub enum CheckSpec {

@@ -29,26 +29,22 @@ impl EngineChoice {
         if let Some(engine) = named.get(text) {
             return Ok(Self::Named(Box::new(engine.clone())));
         }
-        match text.split_once(':') {
-            Some(("image", reference)) if !reference.is_empty() => {
-                Ok(Self::Image(reference.into()))
-            }
-            Some(("wheel", spec)) if !spec.is_empty() => Ok(Self::Wheel(spec.into())),
-            _ => match (
-                text.parse(),
-                closest(text, named.keys().map(String::as_str).chain(variants.iter().copied())),
-            ) {
-                (Ok(version), _) => Ok(Self::Version(version)),
-                (_, Some(name)) => bail!("there is no engine `{text}`; did you mean `{name}`?"),
-                _ if !variants.is_empty() => bail!(
-                    "there is no engine `{text}`, and no such variant; warmcheck.toml has the variants {}",
-                    variants.join(", ")
-                ),
-                _ => bail!(
-                    "there is no engine `{text}`; give a name from warmcheck.toml, a version, \
-                     image:REFERENCE or wheel:REQUIREMENT"
-                ),
-            },
+        match (text.split_once(':'), text.parse()) {
+            (Some(("image", name)), _) if !name.is_empty() => return Ok(Self::Image(name.into())),
+            (Some(("wheel", spec)), _) if !spec.is_empty() => return Ok(Self::Wheel(spec.into())),
+            (_, Ok(version)) => return Ok(Self::Version(version)),
+            _ => {}
+        }
+        match closest(text, named.keys().map(String::as_str).chain(variants.iter().copied())) {
+            Some(name) => bail!("there is no engine `{text}`; did you mean `{name}`?"),
+            None if !variants.is_empty() => bail!(
+                "there is no engine `{text}`, and no such variant; warmcheck.toml has the variants {}",
+                variants.join(", ")
+            ),
+            None => bail!(
+                "there is no engine `{text}`; give a name from warmcheck.toml, a version, \
+                 image:REFERENCE or wheel:REQUIREMENT"
+            ),
         }
     }
 
@@ -57,10 +53,8 @@ impl EngineChoice {
         let mut engine = own.clone();
         match self {
             Self::Named(named) => {
-                return Ok(Engine {
-                    api_key: named.api_key.clone().or(engine.api_key),
-                    ..*named.clone()
-                });
+                let api_key = named.api_key.clone().or(engine.api_key);
+                return Ok(Engine { api_key, ..*named.clone() });
             }
             Self::Image(reference) => use_image(&mut engine, reference),
             Self::Wheel(spec) => use_wheel(&mut engine, spec)?,

@@ -95,6 +95,12 @@ impl Span {
         Diagnostic::new(self.key(key), message).help(fix)
     }
 
+    /// Describes a use of the engine or the variant `name`, which is not among the `known` ones.
+    pub fn undefined(self, kind: &str, name: &str, known: &[&str]) -> Diagnostic {
+        let diagnostic = Diagnostic::new(self, format!("warmcheck.toml has no {kind} `{name}`"));
+        diagnostic.help(format!("add [{kind}s.{name}] to it")).suggest(name, known)
+    }
+
     fn narrowed(&self) -> Range<usize> {
         let mut span = self.range.clone();
         if !self.keys.is_empty() {

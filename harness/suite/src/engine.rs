@@ -82,7 +82,7 @@ pub enum AsOf {
 #[serde(try_from = "String")]
 #[schemars(inline, with = "String")]
 pub struct Mount {
-    /// This is a path, or the name of a Docker volume.
+    /// A path, or the name of a Docker volume.
     pub host: String,
     pub container: String,
     pub read_only: bool,
@@ -104,7 +104,11 @@ impl Engine {
 
     /// Returns true if the launcher is complete as written, so that nothing is appended to it.
     pub fn places_port(&self) -> bool {
-        self.command.iter().flatten().any(|word| word.contains("{port}"))
+        self.places("{port}")
+    }
+
+    pub fn places(&self, placeholder: &str) -> bool {
+        self.command.iter().flatten().any(|word| word.contains(placeholder))
     }
 
     /// Returns the key, the message and the fix for each mistake in the engine.
@@ -116,11 +120,8 @@ impl Engine {
         let mut paths: Vec<(&str, &PathBuf)> = Vec::new();
         match &self.kind {
             Kind::Remote { url, .. } if !is_http_url(url) => {
-                mistakes.push((
-                    "url",
-                    format!("`{url}` is not a URL"),
-                    "write it like http://host:8000",
-                ));
+                let fix = "write it like http://host:8000";
+                mistakes.push(("url", format!("`{url}` is not a URL"), fix));
             }
             Kind::Container(Image { source: ImageSource::Reference(name), .. })
                 if name.is_empty() || name.contains(char::is_whitespace) =>
@@ -227,7 +228,7 @@ impl Package {
         }
     }
 
-    /// Returns the one version that a requirement admits, or that a wheel's file name gives.
+    /// Returns the one version that a requirement allows, or that a wheel's file name gives.
     pub fn pinned_version(&self) -> Option<Version> {
         match self {
             Self::Requirement(text) => {

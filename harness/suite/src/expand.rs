@@ -1,13 +1,23 @@
 //! `${VAR}` and `${VAR:-default}` in a case's strings.
 
+use model::support::places;
+
 /// Looks a variable up.
-pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, PartialEq)]
 pub enum ExpandError {
     Unset(String),
-    /// This holds none of the text, which may be a part of a secret.
+    /// The text is left out, since it may be a part of a secret.
     Malformed,
+}
+
+/// Returns one of this process's variables. `WARMCHECK_CACHE` is always set.
+pub fn variable(name: &str) -> Option<String> {
+    match name {
+        "WARMCHECK_CACHE" => Some(places::cache().display().to_string()),
+        _ => std::env::var(name).ok(),
+    }
 }
 
 /// Expands the variables in `text`. `$${` stands for a literal `${`, and any other `$` stays.
@@ -28,13 +38,14 @@ pub fn expand(text: &str, variables: Variables) -> Result<String, ExpandError> {
     Ok(expanded + rest)
 }
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
-fn closing_brace(text: &str) -> Option<usize> {
+/// Returns where the `}` is that ends the `${` before `text`. Returns `None` past 32 levels too.
+pub fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     for (at, character) in text.char_indices() {
         match character {
-            '{' if depth == DEEPEST => return None,
+            '{' if depth == MAX_DEPTH => return None,
             '{' => depth += 1,
             '}' if depth == 0 => return Some(at),
             '}' => depth -= 1,

@@ -1,13 +1,14 @@
 //! The `[gpu]` table: what a case needs from a GPU.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
+
+use super::values::OneOrMany;
 
 /// Says which GPUs the case needs. Without this table it needs none, and sees none.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -55,8 +56,9 @@ impl fmt::Display for GpuNeed {
     }
 }
 
-/// This is an amount of memory. GB is decimal, which is how GPUs meet their advertised size.
-#[derive(Debug, Clone, PartialEq)]
+/// An amount of memory. GB is decimal, which is how GPUs meet their advertised size.
+#[derive(Debug, Clone, PartialEq, JsonSchema)]
+#[schemars(with = "String", example = &"48 GB", example = &"44 GiB")]
 pub struct Memory {
     pub bytes: u64,
     written: String,
@@ -89,19 +91,10 @@ impl<'de> Deserialize<'de> for Memory {
     }
 }
 
-impl JsonSchema for Memory {
-    fn schema_name() -> Cow<'static, str> {
-        "Memory".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "string", "examples": ["48 GB", "44 GiB"] })
-    }
-}
-
-/// This bounds a dotted version. A bound compares only the parts that it states, so `==570` is the
+/// A range of dotted versions. A bound compares only the parts that it states, so `==570` is the
 /// whole 570 branch.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, JsonSchema)]
+#[schemars(with = "String", extend("type" = ["string", "number"]))]
 pub struct DottedRange(Vec<Bound>);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -155,21 +148,8 @@ impl fmt::Display for DottedRange {
     }
 }
 
-impl JsonSchema for DottedRange {
-    fn schema_name() -> Cow<'static, str> {
-        "DottedRange".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "number"] })
-    }
-}
-
 fn models<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<String>, D::Error> {
-    let names: Option<Vec<String>> = match Value::deserialize(source)? {
-        Value::Array(items) => items.iter().map(|item| item.as_str().map(str::to_owned)).collect(),
-        other => other.as_str().map(|name| vec![name.to_owned()]),
-    };
+    let names = OneOrMany::<String>::deserialize(source).ok().map(|names| names.0);
     let is_one_name =
         |name: &String| name.contains(char::is_alphanumeric) && !name.contains([',', '|', '*']);
     names.filter(|names| names.iter().all(is_one_name)).ok_or_else(|| {

@@ -22,41 +22,30 @@ mod select;
 mod values;
 mod variant;
 
-use std::collections::BTreeMap;
-
 pub use args::ServeArgs;
 pub use case::{Case, Check, Timeouts};
 pub use checks::CheckSpec;
 pub use choice::{EngineChoice, split_reference};
 pub use diagnostic::{Diagnostic, Diagnostics, Span};
 pub use engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
-pub use expand::is_variable_name;
+pub use expand::{closing_brace, is_variable_name};
 pub use file::{KubernetesTable, SlurmTable, SourceTable};
 pub use gpu::GpuNeed;
 pub use load_table::{Load, LoadApi, LoadLimits};
-use model::Tolerances;
-pub use read::{NEVER_CASES, SUITE_FILE, case_files, kubernetes_settings, load, require_folder};
+pub use read::{
+    NEVER_CASES, SUITE_FILE, Suite, case_files, kubernetes_settings, load, require_folder,
+};
 pub use select::Selection;
 pub use values::{OneOrMany, Scalars, TextOr, parse_period};
 pub use variant::Variant;
-
-#[derive(Debug)]
-pub struct Suite {
-    /// The cases are sorted by name.
-    pub cases: Vec<Case>,
-    pub engines: BTreeMap<String, Engine>,
-    pub variants: BTreeMap<String, Variant>,
-    pub tolerances: Tolerances,
-    pub slurm: SlurmTable,
-    pub kubernetes: KubernetesTable,
-}
 
 /// Returns the JSON Schema of a case file or of `warmcheck.toml`, in the draft that editors know
 /// best.
 pub fn json_schema(of_settings: bool) -> serde_json::Value {
     let generator = schemars::generate::SchemaSettings::draft07().into_generator();
-    match of_settings {
-        true => generator.into_root_schema_for::<file::SuiteFile>().to_value(),
-        false => generator.into_root_schema_for::<file::CaseFile>().to_value(),
+    if of_settings {
+        generator.into_root_schema_for::<file::SuiteFile>().to_value()
+    } else {
+        generator.into_root_schema_for::<file::CaseFile>().to_value()
     }
 }

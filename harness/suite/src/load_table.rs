@@ -82,19 +82,17 @@ impl TryFrom<BTreeMap<Figure, Scalar>> for LoadLimits {
     type Error = String;
 
     fn try_from(written: BTreeMap<Figure, Scalar>) -> Result<Self, String> {
+        const TIME_EXAMPLE: &str = r#"a time with its unit, such as "500ms" or "2s""#;
         let mut limits = BTreeMap::new();
         for (figure, Scalar(text)) in written {
             let number = text.trim().parse::<f64>().ok();
             let (limit, example) = match figure.unit() {
                 FigureUnit::PerSecond => (number, "a number above zero, such as 900"),
                 // A bare 500 is probably meant as milliseconds, and as seconds it would never fail.
-                FigureUnit::Seconds => (
-                    parse_period(&text)
-                        .ok()
-                        .filter(|_| number.is_none())
-                        .map(|it| it.as_secs_f64()),
-                    r#"a time with its unit, such as "500ms" or "2s""#,
-                ),
+                FigureUnit::Seconds if number.is_some() => (None, TIME_EXAMPLE),
+                FigureUnit::Seconds => {
+                    (parse_period(&text).ok().map(|it| it.as_secs_f64()), TIME_EXAMPLE)
+                }
                 FigureUnit::Bytes => (
                     Memory::parse(&text).map(|memory| memory.bytes as f64),
                     r#"memory with its unit, such as "200 MB""#,

@@ -124,10 +124,7 @@ impl SuiteDefaults {
         let found = self.tables.get(name);
         if found.is_none() {
             let known: Vec<&str> = self.tables.keys().map(String::as_str).collect();
-            let diagnostic =
-                Diagnostic::new(span, format!("warmcheck.toml has no engine `{name}`"));
-            diagnostics
-                .push(diagnostic.help(format!("add [engines.{name}] to it")).suggest(name, &known));
+            diagnostics.push(span.undefined("engine", name, &known));
         }
         found
     }

@@ -8,13 +8,12 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::diagnostic::{Diagnostic, MAX_DIAGNOSTICS, Source, Span};
-use super::expand::{ExpandError, Variables, expand};
+use super::expand::{ExpandError, expand, variable};
 
 /// Reads as much of `source` as it can. A faulty key is reported and left out, so that the keys
 /// after it are still checked.
 pub fn parse<T: DeserializeOwned>(
     source: &Arc<Source>,
-    variables: Variables,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<T> {
     let (tree, errors) = DeTable::parse_recoverable(&source.text);
@@ -29,7 +28,7 @@ pub fn parse<T: DeserializeOwned>(
     let mut tree = tree.into_inner();
     let mut unexpanded = Vec::new();
     for (_, value) in tree.iter_mut() {
-        expand_strings(value, variables, &mut unexpanded);
+        expand_strings(value, &mut unexpanded);
     }
     let mut pruned: Vec<Range<usize>> = Vec::new();
     for (span, error) in unexpanded.into_iter().take(MAX_DIAGNOSTICS) {
@@ -51,24 +50,20 @@ pub fn parse<T: DeserializeOwned>(
     None
 }
 
-fn expand_strings(
-    node: &mut Spanned<DeValue>,
-    variables: Variables,
-    failures: &mut Vec<(Range<usize>, ExpandError)>,
-) {
+fn expand_strings(node: &mut Spanned<DeValue>, failures: &mut Vec<(Range<usize>, ExpandError)>) {
     let span = node.span();
     match node.get_mut() {
-        DeValue::String(text) if text.contains("${") => match expand(text, variables) {
+        DeValue::String(text) if text.contains("${") => match expand(text, &variable) {
             Ok(expanded) => *text = expanded.into(),
             Err(error) => failures.push((span, error)),
         },
         // A bare date means the same as a quoted one.
         DeValue::Datetime(date) => *node.get_mut() = DeValue::String(date.to_string().into()),
         DeValue::Array(items) => {
-            items.iter_mut().for_each(|item| expand_strings(item, variables, failures));
+            items.iter_mut().for_each(|item| expand_strings(item, failures));
         }
         DeValue::Table(table) => {
-            table.iter_mut().for_each(|(_, value)| expand_strings(value, variables, failures));
+            table.iter_mut().for_each(|(_, value)| expand_strings(value, failures));
         }
         _ => {}
     }

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use model::support::{litter, places, text};
+use anyhow::{Context, Result, ensure};
+use model::Tolerances;
+use model::support::{litter, text};
 
+use super::case::Case;
 use super::diagnostic::{Diagnostic, Source, Span};
-use super::file::{CaseFile, KubernetesTable, SuiteFile};
+use super::engine::Engine;
+use super::file::{CaseFile, KubernetesTable, SlurmTable, SuiteFile};
 use super::merge::SuiteDefaults;
 use super::parse::parse;
-use super::{Case, Suite, Variant};
+use super::variant::Variant;
 
 pub const SUITE_FILE: &str = "warmcheck.toml";
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// These files belong to other tools, and may come with a plugin or a crate inside the suite.
 pub const NEVER_CASES: [&str; 10] = [
@@ -30,16 +33,22 @@ pub const NEVER_CASES: [&str; 10] = [
     "rust-toolchain.toml",
 ];
 
+#[derive(Debug)]
+pub struct Suite {
+    /// The cases are sorted by name.
+    pub cases: Vec<Case>,
+    pub engines: BTreeMap<String, Engine>,
+    pub variants: BTreeMap<String, Variant>,
+    pub tolerances: Tolerances,
+    pub slurm: SlurmTable,
+    pub kubernetes: KubernetesTable,
+}
+
 /// Returns the cases that could be read, and the diagnostics of all files.
 pub fn load(root: &Path) -> Result<(Suite, Vec<Diagnostic>)> {
     require_folder(root)?;
     let mut diagnostics = Vec::new();
-    let suite_path = root.join(SUITE_FILE);
-    let source = match suite_path.symlink_metadata().is_ok() {
-        true => read(suite_path, &mut diagnostics),
-        false => Source::new(suite_path, String::new()),
-    };
-    let settings: SuiteFile = parse(&source, &variable, &mut diagnostics).unwrap_or_default();
+    let (settings, source) = read_settings(root, &mut diagnostics);
     // What follows from a faulty file would only repeat its mistakes in other words.
     let mut follow_on = Vec::new();
     let settings_are_valid = diagnostics.is_empty();
@@ -50,12 +59,12 @@ pub fn load(root: &Path) -> Result<(Suite, Vec<Diagnostic>)> {
     for (name, table) in &settings.variants {
         variants.extend(shared.variant(name, table, &engines, sink).map(|it| (name.clone(), it)));
     }
-    let settings_are_valid = diagnostics.is_empty() && settings_are_valid;
+    let settings_are_valid = diagnostics.is_empty();
     let mut cases = Vec::new();
     for (name, path) in case_files(root)? {
         let before = diagnostics.len();
         let source = read(path, &mut diagnostics);
-        let Some(file) = parse::<CaseFile>(&source, &variable, &mut diagnostics) else { continue };
+        let Some(file) = parse::<CaseFile>(&source, &mut diagnostics) else { continue };
         let is_valid = settings_are_valid && diagnostics.len() == before;
         let sink = if is_valid { &mut diagnostics } else { &mut follow_on };
         let wanted =
@@ -78,16 +87,19 @@ pub fn load(root: &Path) -> Result<(Suite, Vec<Diagnostic>)> {
 
 /// Returns `[kubernetes]`, for a command that works without a suite and whatever its cases say.
 pub fn kubernetes_settings(root: &Path) -> Result<KubernetesTable> {
-    let (path, mut diagnostics) = (root.join(SUITE_FILE), Vec::new());
-    if !path.exists() {
-        return Ok(KubernetesTable::default());
-    }
-    let settings =
-        parse::<SuiteFile>(&read(path.clone(), &mut diagnostics), &variable, &mut diagnostics);
-    match settings {
-        Some(settings) if diagnostics.is_empty() => Ok(settings.kubernetes),
-        _ => bail!("{} has mistakes; `warmcheck list` shows them", path.display()),
-    }
+    let mut diagnostics = Vec::new();
+    let (settings, source) = read_settings(root, &mut diagnostics);
+    let path = source.path.display();
+    ensure!(diagnostics.is_empty(), "{path} has mistakes; `warmcheck list` shows them");
+    Ok(settings.kubernetes)
+}
+
+/// A suite needs no `warmcheck.toml`, but a link that leads nowhere is a mistake.
+fn read_settings(root: &Path, diagnostics: &mut Vec<Diagnostic>) -> (SuiteFile, Arc<Source>) {
+    let path = root.join(SUITE_FILE);
+    let exists = path.symlink_metadata().is_ok();
+    let source = if exists { read(path, diagnostics) } else { Source::new(path, String::new()) };
+    (parse(&source, diagnostics).unwrap_or_default(), source)
 }
 
 /// Makes one case of each of the `wanted` variants.
@@ -110,10 +122,7 @@ fn in_variants(
             Some(Err(error)) => diagnostics.push(refuse(format!("the variant `{name}`: {error}"))),
             None => {
                 let known: Vec<&str> = variants.keys().map(String::as_str).collect();
-                let diagnostic = refuse(format!("warmcheck.toml has no variant `{name}`"));
-                diagnostics.push(
-                    diagnostic.help(format!("add [variants.{name}] to it")).suggest(name, &known),
-                );
+                diagnostics.push(case.span.key("variants").undefined("variant", name, &known));
             }
         }
     }
@@ -121,24 +130,13 @@ fn in_variants(
 }
 
 pub fn require_folder(root: &Path) -> Result<()> {
-    if !root.is_dir() {
-        bail!(
-            "there is no suite at {}; `warmcheck init` writes one, and --suite names another folder",
-            root.display()
-        );
-    }
+    let fix = "`warmcheck init` writes one, and --suite names another folder";
+    ensure!(root.is_dir(), "there is no suite at {}; {fix}", root.display());
     Ok(())
 }
 
-fn variable(name: &str) -> Option<String> {
-    match name {
-        "WARMCHECK_CACHE" => Some(places::cache().display().to_string()),
-        _ => std::env::var(name).ok(),
-    }
-}
-
 fn read(path: PathBuf, diagnostics: &mut Vec<Diagnostic>) -> Arc<Source> {
-    match text::read_text(&path, LARGEST_FILE) {
+    match text::read_text(&path, MAX_FILE_BYTES) {
         Ok(text) => Source::new(path, text),
         Err(error) => {
             let source = Source::new(path, String::new());

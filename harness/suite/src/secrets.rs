@@ -13,7 +13,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::args::ServeArgs;
 use super::engine::Engine;
-use super::expand::{expand, is_variable_name};
+use super::expand::{expand, is_variable_name, variable};
 
 /// Returns the secrets in a model's name, in flags and in variables.
 pub fn in_launch(
@@ -80,7 +80,6 @@ pub fn in_file(text: &str) -> Vec<String> {
         }
     }
     // A message quotes a value as it is after its variables were filled in.
-    let variable = |name: &str| std::env::var(name).ok();
     let expanded: Vec<String> =
         secrets.iter().filter_map(|secret| expand(secret, &variable).ok()).collect();
     secrets.extend(expanded);

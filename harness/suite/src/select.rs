@@ -27,7 +27,7 @@ impl Selection {
         if self.exact { name == filter } else { name.contains(filter) }
     }
 
-    fn names(&self, filter: &str, case: &Case) -> bool {
+    fn fits_case(&self, filter: &str, case: &Case) -> bool {
         let by_path = || absolute(case.span.path()).starts_with(absolute(filter.as_ref()));
         self.fits(filter, &case.name) || (!self.exact && filter.contains(['/', '.']) && by_path())
     }
@@ -39,46 +39,42 @@ impl Selection {
 
     /// Fails for a filter that fits none of `names`, where only the names of cases are known.
     pub fn verify_names(&self, names: &[&str]) -> Result<()> {
-        for filter in &self.filters {
-            if !names.iter().any(|name| self.fits(filter, name)) {
-                let parts = names.iter().flat_map(|name| name.split('/'));
-                let nearest = closest(filter, names.iter().copied().chain(parts));
-                let hint = nearest.map(|nearest| format!("; did you mean `{nearest}`?"));
-                bail!("no case matches `{filter}`{}", hint.unwrap_or_default());
-            }
-        }
-        Ok(())
+        let fits_none = |filter: &&String| !names.iter().any(|name| self.fits(filter, name));
+        self.filters.iter().find(fits_none).map_or(Ok(()), |filter| refuse_filter(filter, names))
     }
 
     pub fn admits(&self, case: &Case) -> bool {
         let has = |tag: &String| case.tags.iter().any(|own| own.eq_ignore_ascii_case(tag));
-        (self.filters.is_empty() || self.filters.iter().any(|filter| self.names(filter, case)))
+        (self.filters.is_empty() || self.filters.iter().any(|filter| self.fits_case(filter, case)))
             && (self.tags.is_empty() || self.tags.iter().any(has))
             && !self.skipped_tags.iter().any(has)
     }
 
     /// Fails for a filter or a tag that fits no case at all, which is likely a typo.
     pub fn verify(&self, cases: &[Case]) -> Result<()> {
-        let hint = |nearest: Option<&str>| match nearest {
-            Some(nearest) => format!("did you mean `{nearest}`?"),
-            None => "`warmcheck list` shows the cases".to_owned(),
-        };
-        for filter in &self.filters {
-            if !cases.iter().any(|case| self.names(filter, case)) {
-                let names = cases.iter().map(|case| case.name.as_str());
-                let parts = names.clone().flat_map(|name| name.split('/'));
-                bail!("no case matches `{filter}`; {}", hint(closest(filter, names.chain(parts))));
-            }
+        let fits_none = |filter: &&String| !cases.iter().any(|case| self.fits_case(filter, case));
+        if let Some(filter) = self.filters.iter().find(fits_none) {
+            return refuse_filter(filter, &Vec::from_iter(cases.iter().map(|it| it.name.as_str())));
         }
         let known = || cases.iter().flat_map(|case| &case.tags).map(String::as_str);
-        if let Some(tag) = self
-            .tags
-            .iter()
-            .chain(&self.skipped_tags)
-            .find(|tag| !known().any(|own| own.eq_ignore_ascii_case(tag)))
-        {
-            bail!("no case has the tag `{tag}`; {}", hint(closest(tag, known())));
+        for tag in self.tags.iter().chain(&self.skipped_tags) {
+            if !known().any(|own| own.eq_ignore_ascii_case(tag)) {
+                bail!("no case has the tag `{tag}`; {}", hint(closest(tag, known())));
+            }
         }
         Ok(())
     }
+}
+
+fn refuse_filter(filter: &str, names: &[&str]) -> Result<()> {
+    let parts = names.iter().flat_map(|name| name.split('/'));
+    bail!(
+        "no case matches `{filter}`; {}",
+        hint(closest(filter, names.iter().copied().chain(parts)))
+    )
+}
+
+fn hint(nearest: Option<&str>) -> String {
+    nearest
+        .map_or("`warmcheck list` shows the cases".to_owned(), |it| format!("did you mean `{it}`?"))
 }

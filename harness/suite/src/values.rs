@@ -9,8 +9,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// This is text, or else a list or a table. Unlike serde's `untagged`, it keeps the span of an
-/// error.
+/// Text, or else a list or a table. Unlike serde's `untagged`, it keeps the span of an error.
 #[derive(Debug, Clone, PartialEq)]
 pub enum TextOr<T> {
     Text(String),
@@ -179,12 +178,12 @@ impl TryFrom<Scalar> for Pause {
 }
 
 pub fn parse_period(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    const MAX_PERIOD: Duration = Duration::from_secs(365 * 24 * 3600);
     let period = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(&text.trim().to_lowercase()).ok(),
     };
-    period.map(|period| period.min(LONGEST)).ok_or_else(|| {
+    period.map(|period| period.min(MAX_PERIOD)).ok_or_else(|| {
         format!("`{text}` is not a length of time; write it like \"90s\" or \"30m\"")
     })
 }

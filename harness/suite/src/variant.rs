@@ -35,16 +35,12 @@ impl Variant {
             "a server at `url` is running already, so its flags and variables cannot be changed"
         );
         // A launcher that places the port is given nothing more, so the change could have no effect.
-        for (placeholder, is_needed) in
-            [("{model}", self.model.is_some()), ("{args}", !self.set_args.0.is_empty())]
-        {
-            let is_placed =
-                case.engine.command.iter().flatten().any(|word| word.contains(placeholder));
-            if is_needed && case.engine.places_port() && !is_placed {
-                bail!(
-                    "the change would not reach the server; place {placeholder} in the engine's `command`"
-                );
-            }
+        let needed = [("{model}", self.model.is_some()), ("{args}", !self.set_args.0.is_empty())];
+        for (placeholder, is_needed) in needed {
+            ensure!(
+                !is_needed || !case.engine.places_port() || case.engine.places(placeholder),
+                "the change would not reach the server; place {placeholder} in the engine's `command`"
+            );
         }
         let changed = |args: &ServeArgs| args.without(&self.remove_args).with(&self.set_args);
         case.args = ServeArgs::default();

@@ -30,9 +30,10 @@ const OPERATOR_KINDS: [&str; 4] = ["Ray", "Helm", "VLLM", "Dynamo"];
 pub fn read(documents: &[Value], input: &Input, host_env: &dyn HostEnv) -> Import {
     let mut all = Vec::new();
     for document in documents {
-        match text(&document["kind"]).ends_with("List") {
-            true => all.extend(items(&document["items"])),
-            false => all.push(document),
+        if text(&document["kind"]).ends_with("List") {
+            all.extend(items(&document["items"]))
+        } else {
+            all.push(document)
         }
     }
     let mut import = Import::default();

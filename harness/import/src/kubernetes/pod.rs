@@ -64,15 +64,14 @@ impl Pod<'_> {
             let words = draft.model.iter().chain(&draft.args).chain(&draft.engine.command);
             let paths: Vec<&str> =
                 words.flat_map(|word| word.split('=')).filter(lies_there).collect();
-            match paths.is_empty() {
-                true => {
-                    draft.dropped.add(format!("the volume at {folder}"), "only the cluster has it")
-                }
-                false => draft.notes.push(format!(
+            if paths.is_empty() {
+                draft.dropped.add(format!("the volume at {folder}"), "only the cluster has it")
+            } else {
+                draft.notes.push(format!(
                     "{} is on {volume}, which only the cluster has. Add a copy to `mounts`, or \
                      change the path, and list that key in `keep` of [source].",
                     paths.join(", ")
-                )),
+                ))
             }
         }
         Ok(Some(draft))

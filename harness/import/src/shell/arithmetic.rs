@@ -12,16 +12,17 @@ use super::words::ExpandAs;
 use crate::placeholders::{self, first_in};
 
 /// The parser recurses at each operator, and tries each bracket in several ways.
-const LONGEST: usize = 200;
-const MOST_BRACKETS: usize = 8;
+const MAX_EXPRESSION_BYTES: usize = 200;
+const MAX_BRACKETS: usize = 8;
 
-/// This is a number, or the placeholder that stands for it.
+/// A number, or the placeholder that stands for it.
 type Number = std::result::Result<i64, String>;
 
 impl Shell<'_> {
     pub(super) fn arithmetic(&mut self, written: &str) -> Result<Number> {
         let text = self.deeper(|shell| shell.expand(written, ExpandAs::Text, true))?;
-        let is_short = text.len() <= LONGEST && text.matches(['(', '[']).count() <= MOST_BRACKETS;
+        let is_short =
+            text.len() <= MAX_EXPRESSION_BYTES && text.matches(['(', '[']).count() <= MAX_BRACKETS;
         let cause = first_in(&text);
         if cause.is_none()
             && is_short

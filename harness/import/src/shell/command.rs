@@ -82,9 +82,10 @@ impl Shell<'_> {
                     value.insert_str(0, &before.unwrap_or_default());
                 }
                 self.count_variable_bytes(name, value.len())?;
-                match is_known(&key) {
-                    true => self.state.variable(name).set(&key, value),
-                    false => self.state.make_unknown(name, key),
+                if is_known(&key) {
+                    self.state.variable(name).set(&key, value)
+                } else {
+                    self.state.make_unknown(name, key)
                 }
             }
             ast::AssignmentValue::Array(items) => {
@@ -311,9 +312,10 @@ impl Shell<'_> {
         }
         let text = folders.iter().find_map(|folder| self.read_file(&resolve(folder, word)))?;
         let first_line = text.lines().next().unwrap_or_default();
-        let is_script = match first_line.starts_with("#!") {
-            true => first_line.split([' ', '/']).any(|part| SHELLS.contains(&part)),
-            false => word.ends_with(".sh"),
+        let is_script = if first_line.starts_with("#!") {
+            first_line.split([' ', '/']).any(|part| SHELLS.contains(&part))
+        } else {
+            word.ends_with(".sh")
         };
         (is_shell || is_script).then(|| (text, &words[at..]))
     }

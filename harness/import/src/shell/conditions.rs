@@ -12,7 +12,7 @@ use super::words::ExpandAs;
 use crate::placeholders::{is_known, is_reserved, is_writable, resolve, without_unset};
 
 /// The parser of `[` recurses at each word.
-const LONGEST_TEST: usize = 32;
+const MAX_TEST_WORDS: usize = 32;
 
 /// Turns a shell pattern into a regular expression between two anchors.
 pub fn glob(before: &str, pattern: &str, after: &str) -> Option<Regex> {
@@ -48,7 +48,7 @@ impl Shell<'_> {
     }
 
     pub(super) fn test(&mut self, words: &[&str]) -> Result<Option<bool>> {
-        if words.len() > LONGEST_TEST {
+        if words.len() > MAX_TEST_WORDS {
             return Ok(None);
         }
         let words: Vec<String> = words.iter().map(|it| self.assume_unset_is_empty(it)).collect();

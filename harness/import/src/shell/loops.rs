@@ -5,7 +5,7 @@ use brush_parser::ast::{self, CompoundList};
 
 use super::Shell;
 use super::flow::{CommandStatus, Flow};
-use super::tools::MOST_ROUNDS;
+use super::tools::MAX_ROUNDS;
 use crate::placeholders::first_in;
 
 impl Shell<'_> {
@@ -21,7 +21,7 @@ impl Shell<'_> {
                 }
             }
         }
-        let is_unlisted = has_wildcard || values.len() > MOST_ROUNDS;
+        let is_unlisted = has_wildcard || values.len() > MAX_ROUNDS;
         let stand_in = first_in(&values.concat()).or(is_unlisted.then(|| self.unknown("the loop")));
         let next_value = |shell: &mut Self, round: usize| {
             let Some(value) = stand_in.as_ref().or(values.get(round)) else {
@@ -79,7 +79,7 @@ impl Shell<'_> {
             if truth == Some(false) || undecided_rounds == 2 {
                 break;
             }
-            flow = if truth == Some(true) && round < MOST_ROUNDS {
+            flow = if truth == Some(true) && round < MAX_ROUNDS {
                 round_of(self)?
             } else {
                 undecided_rounds += 1;

@@ -34,8 +34,8 @@ use super::placeholders::unknown;
 use super::variables::ExpandedBytes;
 
 pub const SHELLS: [&str; 5] = ["bash", "sh", "zsh", "dash", "ash"];
-const DEEPEST: usize = 64;
-const MOST_COMMANDS: usize = 50_000;
+const MAX_DEPTH: usize = 64;
+const MAX_COMMANDS: usize = 50_000;
 
 /// A step is one program that a script starts.
 #[derive(Debug, Clone)]
@@ -46,10 +46,10 @@ pub struct Step {
     /// The script exports these variables to the program.
     pub env: BTreeMap<String, String>,
     pub folder: PathBuf,
-    /// This is the `bin` folder of the active virtual environment.
+    /// The `bin` folder of the active virtual environment.
     pub venv: Option<PathBuf>,
     pub files: Files,
-    /// These are the options of the `srun` that starts it.
+    /// The options of the `srun` that starts it.
     pub srun: Vec<String>,
     /// An undecided condition on this line says whether it runs.
     pub condition: Option<usize>,
@@ -71,7 +71,7 @@ pub struct Start<'a> {
     /// Where it reads the variables of whoever imports it. A container or a service reads none.
     pub host_variables: Option<&'a dyn HostEnv>,
     pub folder: PathBuf,
-    /// This is the value of `$0`.
+    /// The value of `$0`.
     pub name: String,
     /// These variables reach every step's `env`.
     pub exported: BTreeMap<String, String>,
@@ -84,7 +84,7 @@ pub struct Start<'a> {
     pub follows_scripts: bool,
 }
 
-/// This is what a script would do.
+/// What a script would do.
 #[derive(Debug, Default)]
 pub struct Trace {
     pub steps: Vec<Step>,
@@ -121,7 +121,7 @@ struct Shell<'a> {
     line: usize,
     /// Lines of nested text, such as that after `-c`, are not lines of the input.
     is_nested_text: bool,
-    /// This is the standard input of the current command, if it has one.
+    /// The standard input of the current command, if it has one.
     input: Option<String>,
     /// True if the latest condition rests on the lack of a variable or an argument.
     is_assumed: bool,
@@ -187,12 +187,12 @@ impl<'a> Shell<'a> {
     fn deeper<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.commands += 1;
         ensure!(
-            self.commands <= MOST_COMMANDS,
-            "it runs more than the limit of {MOST_COMMANDS} commands; import a part of it"
+            self.commands <= MAX_COMMANDS,
+            "it runs more than the limit of {MAX_COMMANDS} commands; import a part of it"
         );
         ensure!(
-            self.depth < DEEPEST,
-            "it is nested deeper than the limit of {DEEPEST}; import a part of it"
+            self.depth < MAX_DEPTH,
+            "it is nested deeper than the limit of {MAX_DEPTH}; import a part of it"
         );
         self.depth += 1;
         let result = body(self);

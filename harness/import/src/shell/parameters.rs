@@ -18,7 +18,7 @@ use crate::placeholders::{self, first_in, unknown};
 use crate::variables::from_host;
 
 /// Patterns are tried on each part of a value, so a longer one is left unknown.
-const LONGEST_EDITED: usize = 4096;
+const MAX_EDITED_BYTES: usize = 4096;
 
 impl Shell<'_> {
     pub(super) fn lookup(&self, name: &str) -> Option<Rc<Variable>> {
@@ -164,9 +164,10 @@ impl Shell<'_> {
                 }
             }
             Expr::UseDefaultValues { parameter, indirect: false, test_type, default_value } => {
-                match secret_name(parameter).is_some() || self.is_set(parameter, test_type)? {
-                    true => self.value_for_case(parameter),
-                    false => Ok(Expansion::Word(word(default_value))),
+                if secret_name(parameter).is_some() || self.is_set(parameter, test_type)? {
+                    self.value_for_case(parameter)
+                } else {
+                    Ok(Expansion::Word(word(default_value)))
                 }
             }
             Expr::AssignDefaultValues { parameter, indirect: false, test_type, default_value } => {
@@ -191,10 +192,12 @@ impl Shell<'_> {
                 {
                     return Ok(Expansion::Text(first_in(&text).unwrap_or_default()));
                 }
-                Ok(match self.is_set(parameter, test_type)? {
-                    true => Expansion::Word(word(alternative_value)),
-                    false if matches!(parameter, Parameter::Named(_)) => Expansion::Word(""),
-                    false => Expansion::Items(Vec::new()),
+                Ok(match parameter {
+                    _ if self.is_set(parameter, test_type)? => {
+                        Expansion::Word(word(alternative_value))
+                    }
+                    Parameter::Named(_) => Expansion::Word(""),
+                    _ => Expansion::Items(Vec::new()),
                 })
             }
             Expr::ParameterLength { parameter, indirect: false } => {
@@ -338,7 +341,7 @@ impl Shell<'_> {
         let mut change = |text: &String| -> Result<String> {
             self.expanded.add(text.len() * 64)?;
             Ok(match first_in(text) {
-                None if text.len() <= LONGEST_EDITED => change(text),
+                None if text.len() <= MAX_EDITED_BYTES => change(text),
                 cause => cause.unwrap_or(unknown("an edit of a very long value")),
             })
         };

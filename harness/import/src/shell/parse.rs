@@ -10,9 +10,9 @@ use regex::Regex;
 
 use crate::placeholders::unknown;
 
-const DEEPEST_BRACKETS: usize = 32;
+const MAX_BRACKET_DEPTH: usize = 32;
 /// The parser recurses at each of these, so their number bounds its stack.
-const MOST_BLOCKS: usize = 10_000;
+const MAX_BLOCKS: usize = 10_000;
 
 static BLOCK: LazyLock<Regex> = pattern!(r"[({\[`!]|\b(if|case|do|coproc)\b");
 static PROMPT: LazyLock<Regex> = pattern!(r"(?m)^[ \t]*\$ ");
@@ -60,14 +60,14 @@ fn require_within_limits(text: &str) -> Result<()> {
                 _ => {}
             }
             ensure!(
-                depth <= DEEPEST_BRACKETS,
-                "line {number}: brackets are nested deeper than the limit of {DEEPEST_BRACKETS}"
+                depth <= MAX_BRACKET_DEPTH,
+                "line {number}: brackets are nested deeper than the limit of {MAX_BRACKET_DEPTH}"
             );
         }
     }
     ensure!(
-        BLOCK.find_iter(text).count() <= MOST_BLOCKS,
-        "it has more than the limit of {MOST_BLOCKS} brackets and blocks; import a part of it"
+        BLOCK.find_iter(text).count() <= MAX_BLOCKS,
+        "it has more than the limit of {MAX_BLOCKS} brackets and blocks; import a part of it"
     );
     Ok(())
 }

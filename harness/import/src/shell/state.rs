@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use brush_parser::ast::FunctionBody;
 
-/// This holds the text of files that the input itself supplies, by the path at which they appear.
+/// The text of files that the input itself supplies, by the path at which they appear.
 pub type Files = BTreeMap<PathBuf, Arc<str>>;
 
 /// A plain variable is an array whose only key is `0`. An unset one has no items.
@@ -46,9 +46,9 @@ pub struct State {
     pub variables: BTreeMap<String, Rc<Variable>>,
     /// The body is `None` if an undecided condition chooses between two definitions.
     pub functions: BTreeMap<String, Option<Rc<FunctionBody>>>,
-    /// This is the value of `$0`.
+    /// The value of `$0`.
     pub name: String,
-    /// This is `None` for the input's own arguments, which nobody has given.
+    /// `None` for the input's own arguments, which nobody has given.
     pub arguments: Option<Vec<String>>,
     pub folder: PathBuf,
     pub venv: Option<PathBuf>,

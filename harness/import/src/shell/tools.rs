@@ -9,8 +9,8 @@ use super::base_name;
 use crate::placeholders::{first_in, is_known, resolve, unknown};
 
 /// A longer loop is treated as one whose condition is undecided.
-pub const MOST_ROUNDS: usize = 64;
-const LONGEST_INPUT: usize = 64 << 10;
+pub const MAX_ROUNDS: usize = 64;
+const MAX_INPUT_BYTES: usize = 64 << 10;
 
 /// Returns what the command prints, or `None` if only a run could tell.
 pub fn output(
@@ -67,12 +67,12 @@ pub fn output(
 
 fn sequence(first: &str, last: &str, separator: &str) -> Option<String> {
     let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
-    let numbers = (last.saturating_sub(first) < MOST_ROUNDS).then_some(first..=last)?;
+    let numbers = (last.saturating_sub(first) < MAX_ROUNDS).then_some(first..=last)?;
     Some(numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(separator))
 }
 
 fn filter(tool: &str, options: &[&str], input: &str) -> Option<String> {
-    if !is_known(input) || !is_known(&options.concat()) || input.len() > LONGEST_INPUT {
+    if !is_known(input) || !is_known(&options.concat()) || input.len() > MAX_INPUT_BYTES {
         return None;
     }
     let each_line = |change: &dyn Fn(&str) -> String| -> String {
@@ -174,7 +174,7 @@ fn sed(script: &str, is_extended: bool, input: &str) -> Option<String> {
         let most = usize::from(flags.is_empty());
         let edited = text.lines().map(|line| pattern.replacen(line, most, regex::NoExpand(with)));
         text = edited.map(|line| line.into_owned() + "\n").collect();
-        if text.len() > LONGEST_INPUT {
+        if text.len() > MAX_INPUT_BYTES {
             return None;
         }
     }
@@ -199,9 +199,10 @@ fn grep(options: &[&str], pattern: &str, input: &str) -> Option<String> {
 /// Accepts only the patterns that mean the same to sed, to grep and to the regex crate.
 fn portable_regex(pattern: &str, is_extended: bool) -> Option<Regex> {
     let bare = if pattern.contains('[') { pattern.to_owned() } else { pattern.replace("\\.", "") };
-    let differs = match is_extended {
-        true => ["\\", "(?", "*?", "+?", "??"].iter().any(|it| bare.contains(it)),
-        false => bare.contains(['\\', '(', ')', '{', '}', '+', '?', '|']),
+    let differs = if is_extended {
+        ["\\", "(?", "*?", "+?", "??"].iter().any(|it| bare.contains(it))
+    } else {
+        bare.contains(['\\', '(', ')', '{', '}', '+', '?', '|'])
     };
     if differs || pattern.is_empty() { None } else { Regex::new(pattern).ok() }
 }
@@ -229,7 +230,7 @@ fn characters(set: &str) -> Option<Vec<char>> {
 pub fn printf(words: &[&str]) -> Option<String> {
     let (format, mut values) = words.split_first()?;
     let (format, mut text) = (unescape(format), String::new());
-    while text.len() <= LONGEST_INPUT {
+    while text.len() <= MAX_INPUT_BYTES {
         let left = values.len();
         let mut characters = format.chars();
         while let Some(character) = characters.next() {

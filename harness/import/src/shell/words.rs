@@ -9,7 +9,7 @@ use model::pattern;
 use regex::Regex;
 
 use super::Shell;
-use super::tools::{self, MOST_ROUNDS};
+use super::tools::{self, MAX_ROUNDS};
 use super::wrappers::CONTAINER_PROGRAMS;
 use crate::placeholders::{QUOTED, SPLIT, unknown};
 
@@ -177,10 +177,10 @@ fn expand_braces(word: &str) -> Vec<String> {
     let Some(found) = BRACES.captures(word) else { return vec![word.to_owned()] };
     let number = |at| found.get(at).and_then(|it| it.as_str().parse::<usize>().ok());
     let items: Vec<String> = match number(2).zip(number(3)) {
-        Some((from, to)) if from <= to && to - from < MOST_ROUNDS => {
+        Some((from, to)) if from <= to && to - from < MAX_ROUNDS => {
             (from..=to).map(|number| number.to_string()).collect()
         }
-        None if found[4].matches(',').count() < MOST_ROUNDS => {
+        None if found[4].matches(',').count() < MAX_ROUNDS => {
             found[4].split(',').map(str::to_owned).collect()
         }
         _ => vec![unknown("a long list in braces")],

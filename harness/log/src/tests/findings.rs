@@ -1,7 +1,7 @@
 use model::{KV_CACHE_TOKENS, LogOutcome, Phase};
 
 use super::*;
-use crate::findings::FINDING_LIMIT;
+use crate::findings::MAX_FINDINGS;
 use crate::{Digest, describe, ignored_fields};
 
 #[test]
@@ -82,10 +82,10 @@ fn neighbours_from_one_logging_call_stay_apart_and_repeats_are_counted() {
 #[test]
 fn a_flood_of_warnings_is_capped_and_hides_no_error() {
     let warnings =
-        (0..FINDING_LIMIT + 7).map(|n| logged("WARNING", "a.py", &format!("Odd shape {n}")));
+        (0..MAX_FINDINGS + 7).map(|n| logged("WARNING", "a.py", &format!("Odd shape {n}")));
     let report =
         booted_with(&(warnings.collect::<String>().repeat(2) + &logged("ERROR", "b.py", "Bad")));
-    assert_eq!((report.findings.len(), report.findings_omitted), (FINDING_LIMIT + 1, 7));
+    assert_eq!((report.findings.len(), report.findings_omitted), (MAX_FINDINGS + 1, 7));
     assert_eq!(errors(&report), ["Bad"]);
     assert!(describe(&report, "log").lines().count() <= 24);
 }

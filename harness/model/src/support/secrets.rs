@@ -16,14 +16,14 @@ pub use shapes::MASK;
 use shapes::TextKind;
 
 /// Shorter values would also hit ordinary text, so they are masked only beside their name.
-const SHORTEST_ANYWHERE: usize = 8;
-const SHORTEST_AS_A_WORD: usize = 4;
+const MIN_BYTES_ANYWHERE: usize = 8;
+const MIN_BYTES_AS_A_WORD: usize = 4;
 /// From this length on, the start of a secret is masked even if it reads like an ordinary word.
-const SHORTEST_PLAIN_START: usize = 12;
+const MIN_WORDLIKE_START_BYTES: usize = 12;
 /// These fields hold paths that warmcheck opens again.
 const PATH_FIELDS: [&str; 4] = ["path", "file", "folder", "media"];
 
-/// This holds the secret values of a run. The default knows none, and still masks by shape.
+/// The secret values of a run. The default knows none, and still masks by shape.
 #[derive(Clone, Default)]
 pub struct Secrets {
     values: BTreeSet<String>,
@@ -194,7 +194,7 @@ fn is_url(value: &str) -> bool {
 /// Returns how many of the first bytes of `secret` stand at the end of `text`.
 fn cut_length(secret: &str, text: &[u8]) -> Option<usize> {
     // The start of a path or a URL is shared with ordinary ones.
-    if secret.len() < SHORTEST_ANYWHERE
+    if secret.len() < MIN_BYTES_ANYWHERE
         || secret.starts_with('/')
         || is_url(secret)
         || is_version(secret)
@@ -202,13 +202,14 @@ fn cut_length(secret: &str, text: &[u8]) -> Option<usize> {
         return None;
     }
     let secret = secret.as_bytes();
-    let mut lengths = (SHORTEST_AS_A_WORD..secret.len().min(text.len() + 1)).rev();
+    let mut lengths = (MIN_BYTES_AS_A_WORD..secret.len().min(text.len() + 1)).rev();
     let length = lengths.find(|&length| text.ends_with(&secret[..length]))?;
     // A key such as "vllm-0123456789" must not take away the word "vllm".
     let start = &secret[..length];
     let is_word = start[0].is_ascii_alphabetic() && start[1..].iter().all(u8::is_ascii_lowercase);
-    let is_plain = is_word || start.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
-    (!is_plain || length >= SHORTEST_PLAIN_START).then_some(length)
+    let is_word_or_number =
+        is_word || start.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    (!is_word_or_number || length >= MIN_WORDLIKE_START_BYTES).then_some(length)
 }
 
 /// Puts [`MASK`] in place of each range. Returns `None` if there is none.
@@ -234,7 +235,7 @@ pub struct LineMasker {
 }
 
 impl LineMasker {
-    const LONGEST_LINE: usize = 1 << 20;
+    const MAX_LINE_BYTES: usize = 1 << 20;
 
     pub fn new(secrets: Secrets) -> Self {
         Self { secrets, unfinished: Vec::new() }
@@ -243,7 +244,7 @@ impl LineMasker {
     /// Returns the lines that `piece` completes. A progress bar's carriage return ends a line too.
     pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
         let mut end = memchr::memrchr2(b'\n', b'\r', piece);
-        if end.is_none() && self.unfinished.len() > Self::LONGEST_LINE {
+        if end.is_none() && self.unfinished.len() > Self::MAX_LINE_BYTES {
             end = memchr::memrchr(b' ', piece).or(piece.len().checked_sub(1));
         }
         let (complete, rest) = piece.split_at(end.map_or(0, |at| at + 1));
@@ -283,9 +284,12 @@ fn spellings(value: &str) -> Vec<String> {
 }
 
 fn percent_encoded(text: &str) -> String {
-    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
+    let encode = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
     };
     text.bytes().map(encode).collect()
 }
@@ -298,16 +302,16 @@ fn is_version(value: &str) -> bool {
 
 fn pattern(value: &str) -> Option<String> {
     let escaped = regex::escape(value);
-    let is_plain = value.chars().all(char::is_alphabetic) || value.parse::<f64>().is_ok();
+    let is_word_or_number = value.chars().all(char::is_alphabetic) || value.parse::<f64>().is_ok();
     let edge = |c: Option<char>| match c {
         Some(c) if c.is_ascii_alphanumeric() => r"(?-u:\b)",
         _ => "",
     };
     if is_version(value) {
         None
-    } else if value.len() >= SHORTEST_ANYWHERE {
+    } else if value.len() >= MIN_BYTES_ANYWHERE {
         Some(escaped)
-    } else if value.len() >= SHORTEST_AS_A_WORD && !is_plain {
+    } else if value.len() >= MIN_BYTES_AS_A_WORD && !is_word_or_number {
         Some(format!("{}{escaped}{}", edge(value.chars().next()), edge(value.chars().last())))
     } else {
         None

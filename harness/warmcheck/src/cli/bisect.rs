@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use model::support::hash;
 use model::support::text::{one_line, read_text};
 use model::{Exit, MachineFault};
@@ -42,11 +42,14 @@ pub fn run(args: BisectArgs, suite: &Path) -> Result<Exit> {
     let workspace = Workspace::open(suite, args.site.machine.gpus.as_deref())?;
     let planned = one_case(&workspace, &args.case)?;
     // A variant can change whether the case runs here.
-    let at_start = match workspace.suite.variants.contains_key(&args.good) {
-        true => workspace.on_engine(vec![planned.clone()], Some(&args.good))?.remove(0),
-        false => planned.clone(),
+    let at_start = if workspace.suite.variants.contains_key(&args.good) {
+        workspace.on_engine(vec![planned.clone()], Some(&args.good))?.remove(0)
+    } else {
+        planned.clone()
     };
-    if let Some(reason) = at_start.skip_reason.as_ref().filter(|_| !args.site.is_cluster()) {
+    if !args.site.is_cluster()
+        && let Some(reason) = &at_start.skip_reason
+    {
         out(one_line(&format!("skipped {}: {reason}", planned.name()), 500));
         return Ok(Exit::NothingRan);
     }
@@ -71,11 +74,11 @@ pub fn run(args: BisectArgs, suite: &Path) -> Result<Exit> {
             builds,
             folder: &folder,
         };
-        Ok(print(bisect.run().await?))
+        Ok(print_outcome(bisect.run().await?))
     })
 }
 
-fn print(outcome: BisectOutcome) -> Exit {
+fn print_outcome(outcome: BisectOutcome) -> Exit {
     match outcome {
         BisectOutcome::Found { suspects, last_good, cause, packages, bad_run } => {
             out(match &suspects[..] {
@@ -127,14 +130,14 @@ async fn build_names(args: &BisectArgs) -> Result<Vec<String>> {
         let releases = pypi::releases().await.map_err(MachineFault::of)?;
         releases.iter().filter(|it| range.contains(it)).map(Version::to_string).collect()
     } else {
-        listed(args)?
+        listed_builds(args)?
     };
-    between.retain(|name| !is_same(name, &args.good) && !is_same(name, &args.bad));
+    between.retain(|name| !is_same_build(name, &args.good) && !is_same_build(name, &args.bad));
     Ok([vec![args.good.clone()], between, vec![args.bad.clone()]].concat())
 }
 
 /// Returns true for two names of one build, such as `v0.9.2` and `0.9.2`.
-fn is_same(a: &str, b: &str) -> bool {
+fn is_same_build(a: &str, b: &str) -> bool {
     a == b || a.parse::<Version>().is_ok_and(|a| b.parse::<Version>().is_ok_and(|b| a == b))
 }
 
@@ -150,21 +153,20 @@ fn release_range(args: &BisectArgs) -> Result<std::ops::Range<Version>> {
 }
 
 /// Returns the builds of `--engines` from GOOD to BAD, where it lists those.
-fn listed(args: &BisectArgs) -> Result<Vec<String>> {
+fn listed_builds(args: &BisectArgs) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for given in &args.engines {
-        let text = match Path::new(given).is_file() {
-            true => read_text(Path::new(given), 1 << 20)?,
-            false => given.replace(',', "\n"),
+        let text = if Path::new(given).is_file() {
+            read_text(Path::new(given), 1 << 20)?
+        } else {
+            given.replace(',', "\n")
         };
         let lines =
             text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         names.extend(lines.map(str::to_owned));
     }
-    let first = names.iter().position(|name| is_same(name, &args.good)).unwrap_or(0);
-    let last = names.iter().position(|name| is_same(name, &args.bad)).unwrap_or(names.len());
-    if first > last {
-        bail!("--engines lists BAD before GOOD; put the oldest build first");
-    }
+    let first = names.iter().position(|name| is_same_build(name, &args.good)).unwrap_or(0);
+    let last = names.iter().position(|name| is_same_build(name, &args.bad)).unwrap_or(names.len());
+    ensure!(first <= last, "--engines lists BAD before GOOD; put the oldest build first");
     Ok(names[first..last].to_vec())
 }

@@ -1,6 +1,6 @@
 //! `warmcheck explain`.
 
-use std::io::{IsTerminal, Read};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -25,15 +25,13 @@ pub fn run(args: ExplainArgs) -> Result<Exit> {
         bail!("nothing is piped in; try `docker logs CONTAINER 2>&1 | warmcheck explain -`");
     }
     let name = if is_piped { "standard input".to_owned() } else { args.log.display().to_string() };
-    let read = || {
-        let source: Box<dyn Read> = match is_piped {
-            true => Box::new(std::io::stdin().lock()),
-            false => Box::new(std::fs::File::open(&args.log)?),
-        };
-        log::read(source)
+    let report = if is_piped {
+        log::read(std::io::stdin().lock())
+    } else {
+        std::fs::File::open(&args.log).and_then(log::read)
     };
     // As text, so that a log which cannot be read exits as bad usage whatever the reason.
-    let report = read().map_err(|error| anyhow::anyhow!("cannot read {name}: {error}"))?;
+    let report = report.map_err(|error| anyhow::anyhow!("cannot read {name}: {error}"))?;
     let report = Secrets::from_env().mask_all(&report).context("cannot mask the log's secrets")?;
     out(if args.json {
         serde_json::to_string_pretty(&report)?

@@ -65,8 +65,9 @@ pub fn print_written((path, is_new): &starter::Written) {
 
 /// The command that runs `suite`.
 pub fn run_command(suite: &Path) -> String {
-    match suite == Path::new("cases") {
-        true => "warmcheck run".to_owned(),
-        false => format!("warmcheck run --suite {}", shell_words::quote(&suite.to_string_lossy())),
+    if suite == Path::new("cases") {
+        "warmcheck run".to_owned()
+    } else {
+        format!("warmcheck run --suite {}", shell_words::quote(&suite.to_string_lossy()))
     }
 }

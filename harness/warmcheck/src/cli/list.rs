@@ -111,8 +111,9 @@ fn aligned(table: &[Vec<String>]) -> String {
 /// Other engines' pins stay, so that both sides of a comparison fit in one file.
 fn write_pins(workspace: &Workspace, plan: &[PlannedCase], file: &Path) -> Result<()> {
     let mut pins = if file.exists() { Pins::load(file)? } else { Pins::default() };
-    let loose = runtime()?.block_on(pin_all(&mut pins, &Cache::open(false), &Vec::from_iter(plan)));
-    for why in loose {
+    let unpinned =
+        runtime()?.block_on(pin_all(&mut pins, &Cache::open(false), &Vec::from_iter(plan)));
+    for why in unpinned {
         err(sanitize(&workspace.secrets.mask(&format!("note: {why}"))));
     }
     pins.save(file)

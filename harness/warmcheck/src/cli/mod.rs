@@ -176,7 +176,7 @@ fn print(text: impl std::fmt::Display) -> Result<Exit> {
     Ok(Exit::Green)
 }
 
-fn complain(error: &anyhow::Error) {
+fn print_error(error: &anyhow::Error) {
     let text = match error.downcast_ref::<Diagnostics>() {
         Some(diagnostics) => diagnostics.to_string(),
         None => format!("error: {error:#}"),
@@ -189,7 +189,7 @@ fn complain(error: &anyhow::Error) {
 pub fn conclude(ended: Result<Exit>) -> ExitCode {
     use std::io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     let exit = ended.unwrap_or_else(|error| {
-        complain(&error);
+        print_error(&error);
         match error.root_cause().downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
             Some(StorageFull | QuotaExceeded | ReadOnlyFilesystem | PermissionDenied) => {
                 Exit::MachineFault

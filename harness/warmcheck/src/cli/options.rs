@@ -55,7 +55,7 @@ pub struct CacheLimit {
     cache_limit: Option<u64>,
 }
 
-/// An empty value means this. GitHub Actions gives one for a variable that is not set.
+/// An empty value means no limit, since GitHub Actions gives one for a variable that is not set.
 const NO_LIMIT: u64 = u64::MAX;
 
 impl CacheLimit {
@@ -154,9 +154,10 @@ impl SiteOptions {
         plan: Vec<PlannedCase>,
         choice: Option<&str>,
     ) -> Result<Vec<PlannedCase>> {
-        match self.is_cluster() {
-            true => workspace.on_any_machine(plan, choice),
-            false => workspace.on_engine(plan, choice),
+        if self.is_cluster() {
+            workspace.on_any_machine(plan, choice)
+        } else {
+            workspace.on_engine(plan, choice)
         }
     }
 }
@@ -178,10 +179,8 @@ pub fn select(
         shard.narrow(&mut plan);
         if plan.is_empty() && selected > 0 {
             let (k, n) = shard.numbers();
-            err(format_args!(
-                "shard {k}/{n} is empty, because the selection has only {}",
-                count(selected, "case")
-            ));
+            let cases = count(selected, "case");
+            err(format_args!("shard {k}/{n} is empty, because the selection has only {cases}"));
         }
     }
     Ok(plan)

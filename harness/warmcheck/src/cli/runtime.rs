@@ -34,23 +34,20 @@ pub fn with_executor<T>(
     done
 }
 
-/// Makes an executor that signals interrupt. It must be called inside a runtime.
+/// Makes an executor that a signal can interrupt. It must be called inside a runtime.
 pub fn executor(
     workspace: &Workspace,
     settings: ExecutorSettings,
     events: Events,
 ) -> Result<Arc<Executor>> {
     // This machine's GPUs say nothing about a server in a Pod.
-    let inventory = if settings.kubernetes.is_some() {
-        Inventory::default()
-    } else {
-        workspace.inventory.clone()
-    };
+    let is_in_pod = settings.kubernetes.is_some();
+    let inventory = if is_in_pod { Inventory::default() } else { workspace.inventory.clone() };
     Executor::new(settings, inventory, workspace.secrets.clone(), events, interrupt_signal()?)
 }
 
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
-    // The work is waiting; a thread per core of a GPU server would only cost memory.
+    // Most of the work is waiting, so a thread per core of a GPU server would only cost memory.
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(4).enable_all().build().context("cannot start threads")
 }
@@ -74,7 +71,6 @@ fn interrupt_signal() -> Result<CancellationToken> {
 fn ignores_hangup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    ignored
-        .and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .is_some_and(|mask| mask & 1 == 1)
+    let mask = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 == 1)
 }

@@ -10,10 +10,10 @@ use super::names::{Secrecy, secrecy};
 
 pub const MASK: &str = "***";
 
-const LONGEST_NAME: usize = 64;
-const LONGEST_VALUE: usize = 8 << 10;
+const MAX_NAME_BYTES: usize = 64;
+const MAX_VALUE_BYTES: usize = 8 << 10;
 /// A private key that has not ended within this many bytes was cut off.
-const LONGEST_PRIVATE_KEY: usize = 16 << 10;
+const MAX_PRIVATE_KEY_BYTES: usize = 16 << 10;
 
 /// In a sentence such as "--api-key is not set", one of these follows the flag, and is not its value.
 const SENTENCE_WORDS: &str = "a an and are as at but by can cannot depends does for from has holds \
@@ -78,21 +78,22 @@ pub fn find(text: &[u8], kind: TextKind) -> Vec<Range<usize>> {
 /// Adds the value that follows a name, as in `NAME=value`, `"name": "value"` or `--name value`.
 fn find_named(text: &[u8], name_end: Range<usize>, kind: TextKind, found: &mut Vec<Range<usize>>) {
     let in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
-    let before = text[..name_end.start].iter().rev().take(LONGEST_NAME).take_while(in_name).count();
+    let before =
+        text[..name_end.start].iter().rev().take(MAX_NAME_BYTES).take_while(in_name).count();
     let name = &text[name_end.start - before..name_end.end];
     let mut cursor =
-        Cursor { text: &text[..text.len().min(name_end.end + LONGEST_VALUE)], at: name_end.end };
+        Cursor { text: &text[..text.len().min(name_end.end + MAX_VALUE_BYTES)], at: name_end.end };
 
     let is_flag = name.starts_with(b"--");
     cursor.skip(b"\\'\"]");
     cursor.skip(b" \t");
-    let is_assigned = cursor.eat("=") || cursor.eat(":");
+    let is_assigned = cursor.accept("=") || cursor.accept(":");
     let is_variable = cursor.at == name_end.end + 1
         && text[name_end.end] == b'='
         && !name.iter().any(u8::is_ascii_lowercase);
     // A flag's value is the next word, or the next item of a list.
     let is_flag_value =
-        is_flag && (is_assigned || cursor.eat(",") || text.get(name_end.end) == Some(&b' '));
+        is_flag && (is_assigned || cursor.accept(",") || text.get(name_end.end) == Some(&b' '));
     if !is_assigned && !is_flag_value {
         return;
     }
@@ -100,7 +101,7 @@ fn find_named(text: &[u8], name_end: Range<usize>, kind: TextKind, found: &mut V
     if !is_variable {
         cursor.skip(b" \t");
     }
-    let is_list = cursor.eat("[");
+    let is_list = cursor.accept("[");
     while let Some(value) = cursor.value(is_variable).filter(|value| value.is_quoted || !is_list) {
         let bytes = &text[value.range.clone()];
         let is_secret = match secrecy {
@@ -120,7 +121,7 @@ fn find_named(text: &[u8], name_end: Range<usize>, kind: TextKind, found: &mut V
         if is_secret {
             found.push(value.range);
         }
-        if !(is_list && cursor.eat(",")) {
+        if !(is_list && cursor.accept(",")) {
             break;
         }
         cursor.skip(b" ");
@@ -174,7 +175,7 @@ impl Cursor<'_> {
     }
 
     /// Steps over `word` if it comes next, in any letter case.
-    fn eat(&mut self, word: &str) -> bool {
+    fn accept(&mut self, word: &str) -> bool {
         let next = self.text.get(self.at..self.at + word.len());
         let is_next = next.is_some_and(|next| next.eq_ignore_ascii_case(word.as_bytes()));
         if is_next {
@@ -185,9 +186,10 @@ impl Cursor<'_> {
 
     /// Reads a quoted or a bare value. A quote that is never closed runs to the end of the line.
     fn value(&mut self, is_variable: bool) -> Option<NamedValue> {
-        let quote = ["\"\"\"", "'''", "\\\"", "\"", "'"].into_iter().find(|quote| self.eat(quote));
+        let quote =
+            ["\"\"\"", "'''", "\\\"", "\"", "'"].into_iter().find(|quote| self.accept(quote));
         let schemes = ["Bearer ", "Basic ", "Token ", "Bearer%20", "Basic%20"];
-        let has_scheme = schemes.into_iter().any(|scheme| self.eat(scheme));
+        let has_scheme = schemes.into_iter().any(|scheme| self.accept(scheme));
         let ends: &[u8] = match quote {
             Some(_) => b"\r\n",
             None if is_variable => b" \t\r\n'\"`",
@@ -196,10 +198,10 @@ impl Cursor<'_> {
         let start = self.at;
         let mut end = start;
         while let Some(byte) = self.text.get(self.at) {
-            if ends.contains(byte) || quote.is_some_and(|quote| self.eat(quote)) {
+            if ends.contains(byte) || quote.is_some_and(|quote| self.accept(quote)) {
                 break;
             }
-            if !(self.eat("\\\"") || self.eat("\\'") || self.eat("\\\\")) {
+            if !(self.accept("\\\"") || self.accept("\\'") || self.accept("\\\\")) {
                 self.at += 1;
             }
             end = self.at;
@@ -228,7 +230,7 @@ fn private_key_bodies(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         // The longest opening is `-----BEGIN ENCRYPTED `.
         memmem::find(&text[at.saturating_sub(24)..at], b"-BEGIN ")?;
         let start = at + MARK.len();
-        let rest = &text[start..text.len().min(start + LONGEST_PRIVATE_KEY)];
+        let rest = &text[start..text.len().min(start + MAX_PRIVATE_KEY_BYTES)];
         Some(start..start + memmem::find(rest, b"-----").unwrap_or(rest.len()))
     })
 }

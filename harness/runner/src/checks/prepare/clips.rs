@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use model::support::files::folder_of;
 use model::support::litter;
-use model::support::text::{count, read_text};
+use model::support::text::count;
 use suite::checks::{AnswerDefect, Speech};
 
 use super::manifest::{self, ManifestRow};
@@ -20,7 +20,7 @@ const ERRORS_EXPLAINED: usize = 20;
 /// A folder with one of these files is a Hugging Face audio folder.
 const FOLDER_MANIFESTS: [&str; 2] = ["metadata.csv", "metadata.jsonl"];
 
-/// This is a short label for a clip, and the clip or what is wrong with it.
+/// A short label for a clip, and the clip or what is wrong with it.
 type FoundClip = (String, Result<Clip, InputError>);
 
 pub fn gather(validator: &mut Validator, spec: &Speech, task: SpeechTask) -> Vec<Clip> {
@@ -44,11 +44,8 @@ pub fn gather(validator: &mut Validator, spec: &Speech, task: SpeechTask) -> Vec
         }
     }
     if !others.is_empty() {
-        let message = format!(
-            "{} cannot be used either: {}",
-            count(others.len(), "more clip"),
-            others.join(", ")
-        );
+        let more = count(others.len(), "more clip");
+        let message = format!("{more} cannot be used either: {}", others.join(", "));
         validator.reject(key, message, "correct the others, and run `warmcheck list` again");
     }
     clips
@@ -94,17 +91,14 @@ impl ClipFinder<'_> {
                     let is_other_file =
                         path.extension().is_some() && !media::has_audio_extension(&path);
                     if !(is_other_file && path.is_symlink() && !path.exists()) {
-                        found
-                            .push((name(&path), Err(InputError::unreadable(&path, &error.into()))));
+                        let error = InputError::unreadable(&path, &error.into());
+                        found.push((name(&path), Err(error)));
                     }
                 }
             }
         }
         if found.is_empty() {
-            let error = InputError::new(
-                format!("{} holds no audio files", path.display()),
-                "name a folder of clips",
-            );
+            let error = InputError::of(path, "holds no audio files", "name a folder of clips");
             found.push((name(path), Err(error)));
         }
         found
@@ -112,29 +106,22 @@ impl ClipFinder<'_> {
 
     fn manifest(&self, path: &Path) -> Vec<FoundClip> {
         let shown = path.display().to_string();
-        let text = read_text(path, MAX_MANIFEST_BYTES)
-            .map_err(|error| InputError::unreadable(path, &error));
-        let rows =
-            match text.and_then(|text| manifest::parse(&text).map_err(|error| error.at(&shown))) {
-                Ok(rows) => rows,
-                Err(error) => return vec![(shown, Err(error))],
-            };
+        let parse = |text: String| manifest::parse(&text).map_err(|error| error.at(&shown));
+        let rows = match media::read_input(path, MAX_MANIFEST_BYTES).and_then(parse) {
+            Ok(rows) => rows,
+            Err(error) => return vec![(shown, Err(error))],
+        };
         let folder = folder_of(path);
         let clip = |row: ManifestRow| {
             // Common Voice keeps its clips in a folder that its lists leave out.
-            let places = || {
-                [folder.to_owned(), folder.join("clips")]
-                    .into_iter()
-                    .map(|folder| media::locate(&folder, &row.audio))
-            };
-            let path = places().find(|path| path.exists()).or_else(|| places().next());
-            self.clip(path.unwrap_or_default(), row)
+            let beside = media::locate(folder, &row.audio);
+            let in_clips = || media::locate(&folder.join("clips"), &row.audio);
+            let path = if !beside.exists() && in_clips().exists() { in_clips() } else { beside };
+            self.clip(path, row)
         };
         let found = |(line, row): (usize, Result<ManifestRow, InputError>)| {
-            (
-                format!("line {line}"),
-                row.and_then(clip).map_err(|error| error.at(&format!("{shown}:{line}"))),
-            )
+            let clip = row.and_then(clip).map_err(|error| error.at(&format!("{shown}:{line}")));
+            (format!("line {line}"), clip)
         };
         rows.into_iter().map(found).collect()
     }
@@ -143,11 +130,8 @@ impl ClipFinder<'_> {
         media::check_clip(&path)?;
         if self.task == SpeechTask::Realtime || self.spec.repeat.is_some_and(|times| times > 1) {
             audio::check_decodable(&path).map_err(|error| {
-                let message = format!("{} cannot be decoded here: {error}", path.display());
-                InputError::new(
-                    message,
-                    "`repeat` and [[realtime]] need WAV, FLAC, MP3 or Ogg Vorbis; convert it",
-                )
+                let fix = "`repeat` and [[realtime]] need WAV, FLAC, MP3 or Ogg Vorbis; convert it";
+                InputError::of(&path, &format!("cannot be decoded here: {error}"), fix)
             })?;
         }
         let code = |written: &Option<String>| language_code(written.as_ref()?);
@@ -165,14 +149,8 @@ impl ClipFinder<'_> {
         let is_needed =
             spec.max_wer.is_some() || spec.max_clip_wer.is_some() || !has_other_expectations;
         let beside = || {
-            ["txt", "TXT"]
-                .into_iter()
-                .map(|kind| clip.with_extension(kind))
-                .find(|file| file.exists())
-        };
-        let read = |file: PathBuf| {
-            read_text(&file, MAX_TRANSCRIPT_BYTES)
-                .map_err(|error| InputError::unreadable(&file, &error))
+            let mut files = ["txt", "TXT"].into_iter().map(|kind| clip.with_extension(kind));
+            Some(media::read_input(&files.find(|file| file.exists())?, MAX_TRANSCRIPT_BYTES))
         };
         let (reference, fix) = match self.task {
             // The .txt beside a clip is in the clip's own language, and a `text` column may be.
@@ -181,14 +159,12 @@ impl ClipFinder<'_> {
                 "give the expected translation as `text` or in a `translation` column, or use `contains`",
             ),
             _ => (
-                row.text.clone().map(Ok).or_else(|| beside().map(read)).transpose()?,
+                row.text.clone().map(Ok).or_else(beside).transpose()?,
                 "write what is said in a .txt of the same name, in `text`, or in the manifest's `text` column",
             ),
         };
         match reference.as_deref().map(str::trim) {
-            None if is_needed => {
-                Err(InputError::new(format!("{} has no reference text", clip.display()), fix))
-            }
+            None if is_needed => Err(InputError::of(clip, "has no reference text", fix)),
             Some("") if !spec.allow.contains(&AnswerDefect::Empty) => Err(InputError::new(
                 format!("the reference text of {} is empty", clip.display()),
                 "fill it in; for clips of silence, write allow = [\"empty\"]",

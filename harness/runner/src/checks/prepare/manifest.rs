@@ -66,14 +66,10 @@ fn row(names: &[String], cells: &[String]) -> Result<ManifestRow, InputError> {
         let at = known.iter().find_map(|known| names.iter().position(|name| name == known))?;
         Some(cells.get(at).map_or("", |cell| cell.trim()).to_owned())
     };
-    if cell(OFFSET)
-        .and_then(|offset| offset.replace(',', ".").parse::<f64>().ok())
-        .is_some_and(|offset| offset > 0.0)
-    {
-        return Err(InputError::new(
-            "the row has an `offset`, but clips are sent whole",
-            "cut that part into a file of its own",
-        ));
+    let offset = cell(OFFSET).and_then(|offset| offset.replace(',', ".").parse::<f64>().ok());
+    if offset.is_some_and(|offset| offset > 0.0) {
+        let message = "the row has an `offset`, but clips are sent whole";
+        return Err(InputError::new(message, "cut that part into a file of its own"));
     }
     let audio = cell(AUDIO).filter(|audio| !audio.is_empty());
     let audio = audio

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 use model::support::places;
-use model::support::text::{RefusedText, closest};
+use model::support::text::{RefusedText, closest, read_text};
 
 const AUDIO_EXTENSIONS: [&str; 20] = [
     "wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "mp4", "webm", "mpeg", "mpga", "aac", "aif",
@@ -33,7 +33,7 @@ const IMAGE_MARKS: &[(usize, &[u8], &str)] = &[
     (4, b"jP  ", "image/jp2"), (0, b"P5", "image/x-portable-anymap"), (0, b"P6", "image/x-portable-anymap"),
 ];
 
-/// This says what is wrong with a file, and how to correct it.
+/// What is wrong with a file, and how to correct it.
 #[derive(Debug)]
 pub struct InputError {
     pub message: String,
@@ -53,7 +53,7 @@ impl InputError {
         Self { message: message.into(), fix: Fix::Advice(fix.into()) }
     }
 
-    fn of(path: &Path, what: &str, fix: &str) -> Self {
+    pub fn of(path: &Path, what: &str, fix: &str) -> Self {
         Self::new(format!("{} {what}", path.display()), fix)
     }
 
@@ -101,6 +101,10 @@ pub fn locate(folder: &Path, written: &str) -> PathBuf {
     }
 }
 
+pub fn read_input(path: &Path, max_bytes: u64) -> Result<String, InputError> {
+    read_text(path, max_bytes).map_err(|error| InputError::unreadable(path, &error))
+}
+
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
@@ -120,11 +124,8 @@ pub fn check_clip(path: &Path) -> Result<(), InputError> {
             || image_type(&head).is_some()
             || MARKED_EXTENSIONS.contains(&extension(path).as_str()))
     {
-        return Err(InputError::of(
-            path,
-            "is not audio",
-            "replace it with a WAV, FLAC, MP3 or other audio file",
-        ));
+        let fix = "replace it with a WAV, FLAC, MP3 or other audio file";
+        return Err(InputError::of(path, "is not audio", fix));
     }
     let samples_start = memmem::find(&head, b"data").map_or(44, |at| at as u64 + 8);
     if size <= if head.starts_with(b"RIFF") { samples_start } else { 16 } {

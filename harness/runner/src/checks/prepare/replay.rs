@@ -20,11 +20,8 @@ fn row(line: usize, json: Value) -> Result<ReplayRow, InputError> {
     let mut route = None;
     // This is the form of OpenAI's batch files, and of `vllm run-batch`.
     if let Some(body) = fields.remove("body") {
-        if fields
-            .get("method")
-            .and_then(Value::as_str)
-            .is_some_and(|it| !it.eq_ignore_ascii_case("POST"))
-        {
+        let method = fields.get("method").and_then(Value::as_str).unwrap_or("POST");
+        if !method.eq_ignore_ascii_case("POST") {
             return Err(InputError::new("only POST requests can be replayed", "remove the row"));
         }
         route =
@@ -34,14 +31,9 @@ fn row(line: usize, json: Value) -> Result<ReplayRow, InputError> {
     let implied = TextApi::ALL.into_iter().find(|api| fields.contains_key(api.text_field()));
     let Some(route) = route.or(implied.map(|api| api.route().to_owned())) else {
         let known = TextApi::ALL.map(TextApi::text_field);
-        let fix = fields
-            .keys()
-            .find_map(|key| closest(key, known))
-            .map(|key| format!("did you mean `{key}`?"));
-        return Err(InputError::new(
-            "the row has no `messages`, `prompt` or `input`",
-            fix.unwrap_or(ROW_FIX.to_owned()),
-        ));
+        let nearest = fields.keys().find_map(|key| closest(key, known));
+        let fix = nearest.map_or(ROW_FIX.to_owned(), |key| format!("did you mean `{key}`?"));
+        return Err(InputError::new("the row has no `messages`, `prompt` or `input`", fix));
     };
     if let Some(api) = TextApi::of_route(&route) {
         verify_text(api, &fields)?;
@@ -52,14 +44,10 @@ fn row(line: usize, json: Value) -> Result<ReplayRow, InputError> {
         fields.insert("ignore_eos".into(), true.into());
     }
     for key in ["max_tokens", "max_completion_tokens"] {
-        if fields
-            .get(key)
-            .is_some_and(|it| !it.is_null() && it.as_u64().is_none_or(|tokens| tokens == 0))
-        {
-            return Err(InputError::new(
-                "the answer's length is not a count of tokens",
-                "write a whole number above zero",
-            ));
+        let tokens = fields.get(key).filter(|tokens| !tokens.is_null());
+        if tokens.is_some_and(|tokens| tokens.as_u64().unwrap_or(0) == 0) {
+            let message = "the answer's length is not a count of tokens";
+            return Err(InputError::new(message, "write a whole number above zero"));
         }
     }
     Ok(ReplayRow { line, route, body: Value::Object(fields).to_string() })
@@ -79,10 +67,8 @@ fn route_of(url: &Value) -> Result<String, InputError> {
     let parsed = reqwest::Url::parse(written).ok();
     let route = parsed.as_ref().map_or(written, |url| url.path());
     if !route.starts_with('/') || !route.chars().all(|c| c.is_ascii_graphic()) {
-        return Err(InputError::new(
-            "the row's `url` is not a route",
-            r#"write it like "/v1/chat/completions""#,
-        ));
+        let fix = r#"write it like "/v1/chat/completions""#;
+        return Err(InputError::new("the row's `url` is not a route", fix));
     }
     Ok(route.trim_end_matches('/').to_owned())
 }

@@ -33,7 +33,7 @@ const LIST_COLUMNS: [&str; 3] = ["contains", "notcontains", MESSAGES];
 /// One text, with whatever else its row holds. The columns have [`plain`] names.
 #[derive(Debug, Default, PartialEq)]
 pub struct TextRow {
-    /// This is empty if the row has `messages` in its place.
+    /// Empty if the row has `messages` in its place.
     pub text: String,
     pub columns: Map<String, Value>,
 }
@@ -111,10 +111,8 @@ fn row(json: Value) -> Result<TextRow, InputError> {
         Value::String(text) => Map::from_iter([(TEXT_COLUMNS[0].to_owned(), text.into())]),
         Value::Object(fields) => fields,
         _ => {
-            return Err(InputError::new(
-                "the row is neither text nor an object",
-                r#"write it like {"prompt": "Hello"}"#,
-            ));
+            let fix = r#"write it like {"prompt": "Hello"}"#;
+            return Err(InputError::new("the row is neither text nor an object", fix));
         }
     };
     let mut columns: Map<String, Value> =
