@@ -37,9 +37,7 @@ pub fn add_servers(
             return;
         }
         let place = format!("line {}", line.unwrap_or(step.line));
-        let mut draft = CaseDraft::default();
-        job.with(&step.srun).give_gpus_to(&mut draft);
-        match read_step(step, &trace.steps[..at], draft, job, host_env) {
+        match read_step(step, &trace.steps[..at], job, host_env) {
             Ok(None) => {
                 let why = if step.words.join(" ").contains("vllm serve") {
                     "import cannot follow it; if it starts vLLM, import that command alone"
@@ -74,14 +72,14 @@ fn take_installed_version(draft: &mut CaseDraft, server: &Step, earlier: &[Step]
     }
 }
 
-/// `draft` holds what Slurm gives the step.
 fn read_step(
     step: &Step,
     earlier: &[Step],
-    mut draft: CaseDraft,
     job: &Job,
     host_env: &dyn HostEnv,
 ) -> Result<Option<CaseDraft>> {
+    let mut draft = CaseDraft::default();
+    job.with(&step.srun).give_gpus_to(&mut draft);
     if let Some(launch) = serve::recognise(step)? {
         draft.env = step.env.clone();
         draft.files = step.files.clone();

@@ -1,16 +1,17 @@
 //! Values that a case may write in more than one way.
 
-use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// Text, or else a list or a table. Unlike serde's `untagged`, it keeps the span of an error.
-#[derive(Debug, Clone, PartialEq)]
+// Unlike serde's `untagged`, this keeps the span of an error.
+/// Write text, or else a list or a table.
+#[derive(Debug, Clone, PartialEq, JsonSchema)]
+#[schemars(inline, untagged)]
 pub enum TextOr<T> {
     Text(String),
     Other(T),
@@ -41,20 +42,6 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for TextOrVisitor<T> {
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
         T::deserialize(MapAccessDeserializer::new(table)).map(TextOr::Other)
-    }
-}
-
-impl<T: JsonSchema> JsonSchema for TextOr<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        format!("TextOr{}", T::schema_name()).into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<T>()] })
     }
 }
 

@@ -12,8 +12,8 @@ macro_rules! embedded {
     };
 }
 
-const CLIP: &str = "audio-samples/austen-0880.wav";
-const PICTURE: &str = "images/red-circle.png";
+pub const CLIP: &str = "audio-samples/austen-0880.wav";
+pub const PICTURE: &str = "images/red-circle.png";
 
 const AUDIO: &[(&str, &[u8])] = &embedded!("":
     "audio-samples/README.md",
@@ -37,33 +37,21 @@ pub type Written = (PathBuf, bool);
 
 /// Writes the starter suite, replacing nothing.
 pub fn write_suite(suite: &Path) -> Result<Vec<Written>> {
-    let mut written = write_all(suite, AUDIO.iter().chain(PICTURES))?;
+    let mut written = write_samples(suite)?;
     for (name, content) in CASES {
         // In this project the clips lie beside the suite; a new suite keeps them inside.
         let text =
             String::from_utf8_lossy(content).replace("../../audio-samples", "../audio-samples");
-        written.push((suite.join(name), write_new(&suite.join(name), text)?));
+        written.push(write(suite.join(name), text)?);
     }
     Ok(written)
 }
 
-/// These are the paths of a suite's sample clip and picture.
-pub struct SampleFiles {
-    pub clip: PathBuf,
-    pub picture: PathBuf,
+/// Makes sure that a suite has the clips and the pictures that starter checks use.
+pub fn write_samples(suite: &Path) -> Result<Vec<Written>> {
+    AUDIO.iter().chain(PICTURES).map(|(name, content)| write(suite.join(name), content)).collect()
 }
 
-/// Makes sure that a suite has a clip and a picture for starter checks.
-pub fn write_samples(suite: &Path) -> Result<SampleFiles> {
-    write_all(suite, AUDIO.iter().chain(PICTURES))?;
-    Ok(SampleFiles { clip: suite.join(CLIP), picture: suite.join(PICTURE) })
-}
-
-fn write_all<'a>(
-    suite: &Path,
-    files: impl Iterator<Item = &'a (&'a str, &'a [u8])>,
-) -> Result<Vec<Written>> {
-    files
-        .map(|(name, content)| Ok((suite.join(name), write_new(&suite.join(name), content)?)))
-        .collect()
+pub fn write(path: PathBuf, content: impl AsRef<[u8]>) -> Result<Written> {
+    write_new(&path, content).map(|is_new| (path, is_new))
 }

@@ -1,14 +1,14 @@
 //! The files of ci/ that `init` writes into a project.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use model::support::files::{write_durably, write_new};
+use model::support::files::write_durably;
 use model::support::places::absolute;
 use model::support::text::read_text;
 use suite::SUITE_FILE;
 
-use crate::starter::Written;
+use crate::starter::{Written, write};
 
 pub const NEXTEST: &str = include_str!("../../../ci/nextest.toml");
 const ROLE: &str = include_str!("../../../ci/kubernetes/role.yaml");
@@ -55,8 +55,4 @@ pub fn name_pod_template(suite: &Path) -> Result<bool> {
     let gap = if before.is_empty() { "" } else { "\n" };
     write_durably(&path, format!("{before}{gap}[kubernetes]\ntemplate = \"pod.yaml\"\n"))?;
     Ok(true)
-}
-
-fn write(path: PathBuf, text: &str) -> Result<Written> {
-    write_new(&path, text).map(|is_new| (path, is_new))
 }

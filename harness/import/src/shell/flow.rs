@@ -29,8 +29,9 @@ pub enum Flow {
     Exit,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum CommandStatus {
+    #[default]
     True,
     False,
     /// A program ran. It is expected to succeed, but a condition on it is undecided.

@@ -64,7 +64,7 @@ impl Step {
 }
 
 /// The surroundings in which a script starts.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Start<'a> {
     /// Where the script reads this machine's files. A container reads none.
     pub host_files: Option<&'a dyn HostEnv>,
@@ -113,8 +113,9 @@ impl Start<'_> {
     }
 }
 
+#[derive(Default)]
 struct Shell<'a> {
-    start: &'a Start<'a>,
+    start: Start<'a>,
     state: State,
     trace: Trace,
     status: CommandStatus,
@@ -137,7 +138,7 @@ struct Shell<'a> {
 }
 
 impl<'a> Shell<'a> {
-    fn new(start: &'a Start<'a>) -> Self {
+    fn new(start: &Start<'a>) -> Self {
         let mut state = State {
             name: start.name.clone(),
             folder: start.folder.clone(),
@@ -147,23 +148,7 @@ impl<'a> Shell<'a> {
         for (name, value) in &start.exported {
             state.export(name, value.clone());
         }
-        Self {
-            start,
-            state,
-            trace: Trace::default(),
-            status: CommandStatus::True,
-            line: 1,
-            is_nested_text: false,
-            input: None,
-            is_assumed: false,
-            assumed_empty: BTreeSet::new(),
-            locals: Vec::new(),
-            left_early: Vec::new(),
-            srun: Vec::new(),
-            depth: 0,
-            commands: 0,
-            expanded: ExpandedBytes::default(),
-        }
+        Self { start: start.clone(), state, line: 1, ..Self::default() }
     }
 
     fn finish(mut self) -> Trace {

@@ -74,8 +74,8 @@ fn write_cases(file: &Path, args: ImportArgs, suite: &Path) -> Result<Exit> {
     }
     engines.share(&mut new)?;
     if new.iter().flat_map(|case| StarterCheck::fitting(case)).any(StarterCheck::needs_samples) {
-        let samples = starter::write_samples(&to.folder)?;
-        (to.clip, to.picture) = (samples.clip, samples.picture);
+        starter::write_samples(&to.folder)?;
+        (to.clip, to.picture) = (to.folder.join(starter::CLIP), to.folder.join(starter::PICTURE));
     }
     files::write_engines(suite, &engines)?;
     let inventory = Inventory::discover(None)?;
