@@ -6,19 +6,18 @@ use suite::{Mount, SourceTable};
 use toml_edit::{Array, DocumentMut, Item, Value};
 
 use super::check::StarterCheck;
-use super::draft::{CaseDraft, safe_line};
+use super::draft::CaseDraft;
+use super::dropped::safe_line;
 use super::placeholders::{self, for_case};
 
-const LONGEST_LIST_LINE: usize = 80;
+const MAX_LIST_LINE_BYTES: usize = 80;
 
-/// This says where a case is written, so that its paths are right from there. All paths are
-/// absolute.
+/// Where a case is written, so that its paths are right from there. All paths are absolute.
 #[derive(Debug, Default)]
 pub struct Destination {
     /// The case's file lies in this folder.
     pub folder: PathBuf,
-    /// This is the folder above the suite. Paths within it are written relative, so that they move
-    /// with it.
+    /// The folder above the suite. Paths within it are written relative, so that they move with it.
     pub project: Option<PathBuf>,
     pub home: Option<PathBuf>,
     pub clip: PathBuf,
@@ -46,7 +45,7 @@ impl Destination {
     }
 }
 
-/// This is the value of one key, spelled as in a case file.
+/// The value of one key, spelled as in a case file.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Setting {
     Text(String),
@@ -71,8 +70,8 @@ impl Setting {
 /// are no flags.
 fn list(items: &[String]) -> Array {
     let mut array: Array = items.iter().collect();
-    if array.to_string().len() > LONGEST_LIST_LINE {
-        for (value, lead) in array.iter_mut().zip(leads(items)) {
+    if array.to_string().len() > MAX_LIST_LINE_BYTES {
+        for (value, lead) in array.iter_mut().zip(item_prefixes(items)) {
             value.decor_mut().set_prefix(lead);
         }
         array.set_trailing_comma(true);
@@ -82,7 +81,7 @@ fn list(items: &[String]) -> Array {
 }
 
 /// Returns the space before each item of a list that takes several lines.
-pub fn leads(items: &[String]) -> Vec<&'static str> {
+pub fn item_prefixes(items: &[String]) -> Vec<&'static str> {
     let has_flags = items.iter().any(|item| item.starts_with('-'));
     let is_value = |at, item: &String| at > 0 && has_flags && !item.starts_with('-');
     items.iter().enumerate().map(|(at, it)| if is_value(at, it) { " " } else { "\n    " }).collect()
@@ -97,11 +96,9 @@ impl CaseDraft {
             let words = name.split(|c: char| !c.is_alphanumeric() && !"._".contains(c));
             let words: Vec<&str> =
                 words.map(|it| it.trim_matches('.')).filter(|it| !it.is_empty()).collect();
-            Some(words.join("-").to_lowercase().chars().take(60).collect())
-                .filter(|_| !words.is_empty())
+            (!words.is_empty()).then(|| words.join("-").to_lowercase().chars().take(60).collect())
         };
-        let name = self.name.as_deref().filter(|name| placeholders::is_known(name));
-        name.and_then(stem).or(model.and_then(stem)).unwrap_or("imported".to_owned())
+        self.service().and_then(stem).or(model.and_then(stem)).unwrap_or("imported".to_owned())
     }
 
     /// Returns what the user has to know or do before the case is of use.
@@ -135,9 +132,12 @@ impl CaseDraft {
     pub(super) fn settings(&self, to: &Destination) -> Settings {
         let engine = &self.engine;
         // A container's paths are its own, and a process's are this machine's.
-        let path = |text: &String| match text.starts_with('/') && !engine.is_container() {
-            true => to.path(text),
-            false => text.clone(),
+        let path = |text: &String| {
+            if text.starts_with('/') && !engine.is_container() {
+                to.path(text)
+            } else {
+                text.clone()
+            }
         };
         let mount = |mount: &Mount| {
             let host = if mount.is_volume() { mount.host.clone() } else { to.path(&mount.host) };

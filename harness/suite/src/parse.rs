@@ -7,37 +7,35 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::diagnostic::{Diagnostic, Source, Span};
-use super::expand::{ExpandError, Variables, expand};
-
-const MOST_DIAGNOSTICS: usize = 50;
+use super::diagnostic::{Diagnostic, MAX_DIAGNOSTICS, Source, Span};
+use super::expand::{ExpandError, expand, variable};
 
 /// Reads as much of `source` as it can. A faulty key is reported and left out, so that the keys
 /// after it are still checked.
 pub fn parse<T: DeserializeOwned>(
     source: &Arc<Source>,
-    variables: Variables,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<T> {
     let (tree, errors) = DeTable::parse_recoverable(&source.text);
     if !errors.is_empty() {
-        let mut found: Vec<Diagnostic> =
-            errors.iter().map(|error| explain(source, error)).collect();
+        // One slip often gives several errors, so each line has only its first reported.
+        let first_errors = errors.iter().take(20 * MAX_DIAGNOSTICS);
+        let mut found: Vec<Diagnostic> = first_errors.map(|error| explain(source, error)).collect();
         found.dedup_by_key(|diagnostic| diagnostic.span.line());
-        diagnostics.extend(found.into_iter().take(MOST_DIAGNOSTICS));
+        diagnostics.extend(found);
         return None;
     }
     let mut tree = tree.into_inner();
     let mut unexpanded = Vec::new();
     for (_, value) in tree.iter_mut() {
-        expand_strings(value, variables, &mut unexpanded);
+        expand_strings(value, &mut unexpanded);
     }
     let mut pruned: Vec<Range<usize>> = Vec::new();
-    for (span, error) in unexpanded {
+    for (span, error) in unexpanded.into_iter().take(MAX_DIAGNOSTICS) {
         pruned.extend(prune(&mut tree, 0..0, &span));
         diagnostics.push(explain_variable(Span::new(source, span), error));
     }
-    for _ in 0..MOST_DIAGNOSTICS {
+    for _ in pruned.len()..MAX_DIAGNOSTICS {
         let error = match T::deserialize(Deserializer::from(Spanned::new(0..0, tree.clone()))) {
             Ok(file) => return Some(file),
             Err(error) => error,
@@ -52,24 +50,20 @@ pub fn parse<T: DeserializeOwned>(
     None
 }
 
-fn expand_strings(
-    node: &mut Spanned<DeValue>,
-    variables: Variables,
-    failures: &mut Vec<(Range<usize>, ExpandError)>,
-) {
+fn expand_strings(node: &mut Spanned<DeValue>, failures: &mut Vec<(Range<usize>, ExpandError)>) {
     let span = node.span();
     match node.get_mut() {
-        DeValue::String(text) if text.contains("${") => match expand(text, variables) {
+        DeValue::String(text) if text.contains("${") => match expand(text, &variable) {
             Ok(expanded) => *text = expanded.into(),
             Err(error) => failures.push((span, error)),
         },
         // A bare date means the same as a quoted one.
         DeValue::Datetime(date) => *node.get_mut() = DeValue::String(date.to_string().into()),
         DeValue::Array(items) => {
-            items.iter_mut().for_each(|item| expand_strings(item, variables, failures));
+            items.iter_mut().for_each(|item| expand_strings(item, failures));
         }
         DeValue::Table(table) => {
-            table.iter_mut().for_each(|(_, value)| expand_strings(value, variables, failures));
+            table.iter_mut().for_each(|(_, value)| expand_strings(value, failures));
         }
         _ => {}
     }

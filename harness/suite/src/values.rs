@@ -1,17 +1,17 @@
 //! Values that a case may write in more than one way.
 
-use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// This is text, or else a list or a table. Unlike serde's `untagged`, it keeps the span of an
-/// error.
-#[derive(Debug, Clone, PartialEq)]
+// Unlike serde's `untagged`, this keeps the span of an error.
+/// Write text, or else a list or a table.
+#[derive(Debug, Clone, PartialEq, JsonSchema)]
+#[schemars(inline, untagged)]
 pub enum TextOr<T> {
     Text(String),
     Other(T),
@@ -42,20 +42,6 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for TextOrVisitor<T> {
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
         T::deserialize(MapAccessDeserializer::new(table)).map(TextOr::Other)
-    }
-}
-
-impl<T: JsonSchema> JsonSchema for TextOr<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        format!("TextOr{}", T::schema_name()).into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<T>()] })
     }
 }
 
@@ -179,12 +165,12 @@ impl TryFrom<Scalar> for Pause {
 }
 
 pub fn parse_period(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    const MAX_PERIOD: Duration = Duration::from_secs(365 * 24 * 3600);
     let period = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(&text.trim().to_lowercase()).ok(),
     };
-    period.map(|period| period.min(LONGEST)).ok_or_else(|| {
+    period.map(|period| period.min(MAX_PERIOD)).ok_or_else(|| {
         format!("`{text}` is not a length of time; write it like \"90s\" or \"30m\"")
     })
 }

@@ -1,6 +1,7 @@
 //! `warmcheck import`, and what `list` and `run` make of its cases.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -130,6 +131,12 @@ fn a_refusal_names_the_place_and_writes_nothing() {
     assert!(!project.has("cases"));
 }
 
+#[test]
+fn a_script_with_too_many_servers_is_refused_for_that_and_not_for_its_time() {
+    let script: String = (0..8000).map(|at| format!("vllm serve o/m{at}\n")).collect();
+    import_piped(&empty_project(), &script, "").exits(2).says("more than 500 servers");
+}
+
 const TWO_SERVICES: &str = "\
 services:
   a: { image: 'vllm/vllm-openai:v1', gpus: all, command: 'o/a --seed 1 --dtype half' }
@@ -175,6 +182,56 @@ fn drift_is_named_and_an_update_keeps_checks_and_comments() {
         .exits(1)
         .says("no longer has")
         .says("service c has no case");
+}
+
+#[test]
+fn every_rewrite_keeps_a_files_mode_line_ends_and_link() {
+    let project = empty_project();
+    project.write("compose.yaml", TWO_SERVICES).warmcheck("import compose.yaml").exits(0);
+    project.warmcheck("list --write-pins cases/pins.json --shard 3/3").exits(0);
+    let names = ["a.toml", "warmcheck.toml", "pins.json"];
+    for name in names {
+        let (link, file) = (format!("cases/{name}"), format!("private/{name}"));
+        project.write(&file, project.read(&link).replace('\n', "\r\n"));
+        std::fs::set_permissions(project.path(&file), PermissionsExt::from_mode(0o600)).unwrap();
+        std::fs::remove_file(project.path(&link)).unwrap();
+        std::os::unix::fs::symlink(format!("../{file}"), project.path(link)).unwrap();
+    }
+    project.write("compose.yaml", TWO_SERVICES.replace(":v1", ":v2").replace("seed 1", "seed 2"));
+    project.warmcheck("import --update").exits(0).says("2 updated");
+    project.warmcheck("init --kubernetes").exits(0).says("added [kubernetes]");
+    project.warmcheck("list --write-pins cases/pins.json --shard 3/3").exits(0);
+    for name in names {
+        let path = project.path(format!("cases/{name}"));
+        let (text, mode) = (project.read(&path), path.metadata().unwrap().permissions().mode());
+        assert!(path.is_symlink() && mode & 0o777 == 0o600, "{name}");
+        assert_eq!(text.matches('\n').count(), text.matches("\r\n").count(), "{name}");
+    }
+}
+
+#[test]
+fn a_when_table_hides_no_change_of_the_source() {
+    let (old, new) = ("X=1 vllm serve o/m --seed 1 -q awq", "X=2 vllm serve o/m --seed 2 --x");
+    let table = [
+        ("args = '--seed 1 --quantization awq'", 1, "1, args: the case has `--quantization awq`"),
+        ("args = '--seed 1 -q awq --no-x'", 0, "`--seed 1`, `--no-x`, the source has `--seed 2`"),
+        ("env.X = 1", 0, "1, env.X: the case has `1`, the source has `2`"),
+    ];
+    for (key, exit, message) in table {
+        for (file, heading) in [("m", "when"), ("warmcheck", "defaults.when")] {
+            let project = Project::new();
+            project.write("s.sh", old).warmcheck("import s.sh").exits(0);
+            let path = format!("cases/{file}.toml");
+            let when = format!("\n[[{heading}]]\nvllm = '<0.17'\n{key}\n");
+            project.write(&path, project.read(&path) + &when).warmcheck("import --check").exits(0);
+            project.write("s.sh", new);
+            for line in ["import --update", "import --check"] {
+                project.warmcheck(line).exits(exit).says(&format!("[[{heading}]] 1")).says(message);
+            }
+            let case = project.read("cases/m.toml").replace("file =", "keep = ['when']\nfile =");
+            project.write("cases/m.toml", case).warmcheck("import --check").exits(0).says(message);
+        }
+    }
 }
 
 #[test]

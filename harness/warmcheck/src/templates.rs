@@ -1,15 +1,14 @@
 //! The files that `init` writes into a project.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use model::support::files::write_new;
+use anyhow::{Result, bail, ensure};
+use model::support::files::write_durably;
 use model::support::places::absolute;
 use model::support::text::read_text;
 use suite::SUITE_FILE;
 
-use crate::starter::Written;
+use crate::starter::{Written, write};
 
 pub const NEXTEST: &str = include_str!("../templates/nextest.toml");
 const ROLE: &str = include_str!("../templates/kubernetes/role.yaml");
@@ -54,13 +53,6 @@ pub fn name_pod_template(suite: &Path) -> Result<bool> {
         return Ok(false);
     }
     let gap = if before.is_empty() { "" } else { "\n" };
-    let table = format!("{gap}[kubernetes]\ntemplate = \"pod.yaml\"\n");
-    let file = std::fs::OpenOptions::new().create(true).append(true).open(&path);
-    file.and_then(|mut file| file.write_all(table.as_bytes()))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    write_durably(&path, format!("{before}{gap}[kubernetes]\ntemplate = \"pod.yaml\"\n"))?;
     Ok(true)
-}
-
-fn write(path: PathBuf, text: &str) -> Result<Written> {
-    write_new(&path, text).map(|is_new| (path, is_new))
 }

@@ -9,19 +9,20 @@ use model::support::secrets::is_secret_name;
 
 use super::Shell;
 use super::words::ExpandAs;
-use crate::placeholders::{self, first_in, unknown};
+use crate::placeholders::{self, first_in};
 
 /// The parser recurses at each operator, and tries each bracket in several ways.
-const LONGEST: usize = 200;
-const MOST_BRACKETS: usize = 8;
+const MAX_EXPRESSION_BYTES: usize = 200;
+const MAX_BRACKETS: usize = 8;
 
-/// This is a number, or the placeholder that stands for it.
+/// A number, or the placeholder that stands for it.
 type Number = std::result::Result<i64, String>;
 
 impl Shell<'_> {
     pub(super) fn arithmetic(&mut self, written: &str) -> Result<Number> {
         let text = self.deeper(|shell| shell.expand(written, ExpandAs::Text, true))?;
-        let is_short = text.len() <= LONGEST && text.matches(['(', '[']).count() <= MOST_BRACKETS;
+        let is_short =
+            text.len() <= MAX_EXPRESSION_BYTES && text.matches(['(', '[']).count() <= MAX_BRACKETS;
         let cause = first_in(&text);
         if cause.is_none()
             && is_short
@@ -32,13 +33,10 @@ impl Shell<'_> {
         let cause = cause.unwrap_or_else(|| self.unknown_sum());
         // It may have assigned to the variable that it starts with.
         let name = text.trim_start().split(|c: char| c != '_' && !c.is_alphanumeric()).next();
-        if let Some(name) = name.filter(|it| suite::is_variable_name(it))
-            && text
-                .replace("==", "")
-                .replace("<=", "")
-                .replace(">=", "")
-                .replace("!=", "")
-                .contains('=')
+        let without_comparisons =
+            ["==", "<=", ">=", "!="].iter().fold(text.clone(), |text, it| text.replace(it, ""));
+        if without_comparisons.contains('=')
+            && let Some(name) = name.filter(|it| suite::is_variable_name(it))
         {
             self.state.set(name, cause.clone());
         }
@@ -54,7 +52,7 @@ impl Shell<'_> {
     }
 
     fn unknown_sum(&self) -> String {
-        unknown(&format!("the arithmetic on line {}", self.line))
+        self.unknown("the arithmetic")
     }
 
     fn evaluate(&mut self, expr: &Expr) -> Number {
@@ -98,11 +96,8 @@ impl Shell<'_> {
                 let rises = matches!(step, Step::PrefixIncrement | Step::PostfixIncrement);
                 let new = old.clone().map(|old| old.wrapping_add(if rises { 1 } else { -1 }));
                 let new = self.store(target, new);
-                if matches!(step, Step::PrefixIncrement | Step::PrefixDecrement) {
-                    new
-                } else {
-                    old
-                }
+                let is_prefix = matches!(step, Step::PrefixIncrement | Step::PrefixDecrement);
+                if is_prefix { new } else { old }
             }
         }
     }
@@ -116,8 +111,10 @@ impl Shell<'_> {
         match variable.get("0").map_or("", |text| text.trim()) {
             "" | "0" => Ok(0),
             // A leading zero would mean base 8.
-            text => (text.parse().ok().filter(|_| !text.starts_with('0')))
-                .ok_or_else(|| first_in(text).unwrap_or_else(|| self.unknown_sum())),
+            text => match text.parse() {
+                Ok(number) if !text.starts_with('0') => Ok(number),
+                _ => Err(first_in(text).unwrap_or_else(|| self.unknown_sum())),
+            },
         }
     }
 
@@ -127,7 +124,7 @@ impl Shell<'_> {
                 self.state.set(name, value.clone().map_or_else(|cause| cause, |it| it.to_string()));
             }
             ArithmeticTarget::ArrayElement(name, _) => {
-                self.state.variable(name).items = vec![("0".to_owned(), self.unknown_sum())];
+                self.state.make_unknown(name, self.unknown_sum());
             }
         }
         value
