@@ -3,28 +3,21 @@
 use anyhow::{Context, Result, bail};
 use suite::is_variable_name;
 
-use super::container::{ContainerConfig, OWN_CONTAINER, UNSUPPORTED};
-use super::draft::OWN_PORT;
+use super::container::ContainerConfig;
+use super::dropped::{ADDS_NOTHING, OWN_CONTAINER, OWN_PORT, UNSUPPORTED};
+use super::flags::names_options;
 use super::gpus::count_listed;
-use super::host_env::HostEnv;
+use super::input::HostEnv;
 use super::placeholders::{only_unset, resolve};
-use super::serve::{ADDS_NOTHING, names_options};
-use super::shell::Step;
+use super::shell::{CONTAINER_PROGRAMS, Step};
 
-pub const CONTAINER_PROGRAMS: [&str; 4] = ["docker", "podman", "nerdctl", "nvidia-docker"];
-
-/// These options take no value.
-const SWITCHES: [&str; 21] = [
-    "-d",
-    "-i",
-    "-t",
+/// These options only say how the container is run, which warmcheck decides itself.
+const LIFE_CYCLE_SWITCHES: [&str; 9] =
+    ["-d", "-i", "-t", "--detach", "--interactive", "--tty", "--rm", "--init", "--replace"];
+const LIFE_CYCLE_OPTIONS: [&str; 4] = ["--restart", "--ipc", "--shm-size", "--pull"];
+const OTHER_SWITCHES: [&str; 12] = [
     "-P",
     "-q",
-    "--detach",
-    "--interactive",
-    "--tty",
-    "--rm",
-    "--init",
     "--privileged",
     "--publish-all",
     "--read-only",
@@ -33,25 +26,13 @@ const SWITCHES: [&str; 21] = [
     "--sig-proxy",
     "--quiet",
     "--disable-content-trust",
-    "--replace",
     "--use-api-socket",
     "--tls-verify",
 ];
-const LIFE_CYCLE: [&str; 13] = [
-    "-d",
-    "-i",
-    "-t",
-    "--detach",
-    "--interactive",
-    "--tty",
-    "--rm",
-    "--init",
-    "--restart",
-    "--ipc",
-    "--shm-size",
-    "--pull",
-    "--replace",
-];
+
+fn takes_value(option: &str) -> bool {
+    !LIFE_CYCLE_SWITCHES.contains(&option) && !OTHER_SWITCHES.contains(&option)
+}
 
 /// Reads a `docker run` command. Returns `None` for any other command.
 pub fn recognise(step: &Step, host_env: &dyn HostEnv) -> Result<Option<ContainerConfig>> {
@@ -78,7 +59,7 @@ pub fn recognise(step: &Step, host_env: &dyn HostEnv) -> Result<Option<Container
         for (option, joined) in options(word) {
             let value = match joined {
                 Some(value) => value,
-                None if SWITCHES.contains(&option.as_str()) => "",
+                None if !takes_value(&option) => "",
                 None => match words.next() {
                     Some(value) if !value.starts_with("--") => value,
                     _ => bail!("{option} has no value, or is not an option of `docker run`"),
@@ -95,16 +76,14 @@ pub fn recognise(step: &Step, host_env: &dyn HostEnv) -> Result<Option<Container
 /// Splits a word such as `-itp8000:8000` into its options, each with the value joined to it.
 fn options(word: &str) -> Vec<(String, Option<&str>)> {
     if word.starts_with("--") {
-        return vec![
-            word.split_once('=')
-                .map_or((word.into(), None), |(it, value)| (it.into(), Some(value))),
-        ];
+        let (option, value) = word.split_once('=').unzip();
+        return vec![(option.unwrap_or(word).to_owned(), value)];
     }
     let mut options = Vec::new();
     for (at, letter) in word.char_indices().skip(1) {
         let (option, rest) = (format!("-{letter}"), &word[at + letter.len_utf8()..]);
-        if !SWITCHES.contains(&option.as_str()) || rest.starts_with('=') {
-            options.push((option, Some(rest.trim_start_matches('=')).filter(|_| !rest.is_empty())));
+        if takes_value(&option) || rest.starts_with('=') {
+            options.push((option, (!rest.is_empty()).then(|| rest.trim_start_matches('='))));
             break;
         }
         options.push((option, None));
@@ -142,7 +121,9 @@ fn apply(
         "-p" | "-P" | "--publish" | "--publish-all" | "--expose" | "--network" | "--net" => {
             draft.dropped.add(option, OWN_PORT);
         }
-        _ if LIFE_CYCLE.contains(&option) => draft.dropped.add(option, OWN_CONTAINER),
+        _ if LIFE_CYCLE_SWITCHES.contains(&option) || LIFE_CYCLE_OPTIONS.contains(&option) => {
+            draft.dropped.add(option, OWN_CONTAINER)
+        }
         _ => draft.dropped.add(option, UNSUPPORTED),
     }
 }

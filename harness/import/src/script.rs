@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 
-use super::draft::{CaseDraft, EngineDraft, Import, NO_SERVER};
-use super::host_env::HostEnv;
+use super::draft::{CaseDraft, EngineDraft, Import};
+use super::dropped::NO_SERVER;
+use super::input::{HostEnv, Input};
 use super::shell::{Start, Step, Trace};
 use super::slurm::{self, Job};
-use super::{Input, apptainer, docker_run, serve};
+use super::{apptainer, docker_run, serve};
 
 pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
     let job = Job::of_script(&input.text);
     let start = Start {
-        host: Some(host_env),
+        host_files: Some(host_env),
+        host_variables: Some(host_env),
         folder: input.folder().to_owned(),
         name: input.path.display().to_string(),
         inherited: job.variables(input.folder()),
@@ -31,14 +33,16 @@ pub fn add_servers(
     host_env: &dyn HostEnv,
 ) {
     for (at, step) in trace.steps.iter().enumerate() {
+        if import.is_over_limit() {
+            return;
+        }
         let place = format!("line {}", line.unwrap_or(step.line));
-        let mut draft = CaseDraft::default();
-        job.with(&step.srun).describe(&mut draft);
-        match read_step(step, &trace.steps[..at], draft, job, host_env) {
+        match read_step(step, &trace.steps[..at], job, host_env) {
             Ok(None) => {
-                let why = match step.words.join(" ").contains("vllm serve") {
-                    true => "import cannot follow it; if it starts vLLM, import that command alone",
-                    false => NO_SERVER,
+                let why = if step.words.join(" ").contains("vllm serve") {
+                    "import cannot follow it; if it starts vLLM, import that command alone"
+                } else {
+                    NO_SERVER
                 };
                 import.dropped.add(format!("`{}` on {place}", step.program()), why);
             }
@@ -59,7 +63,7 @@ fn take_installed_version(draft: &mut CaseDraft, server: &Step, earlier: &[Step]
     for step in
         earlier.iter().filter(|it| it.venv == server.venv && !it.program().starts_with("apt"))
     {
-        installed.absorb(step);
+        installed.take_over_install(step);
     }
     // A runner such as `uv run` chooses an environment of its own.
     let has_runner = draft.engine.command.len() > 2;
@@ -68,20 +72,20 @@ fn take_installed_version(draft: &mut CaseDraft, server: &Step, earlier: &[Step]
     }
 }
 
-/// `draft` holds what Slurm gives the step.
 fn read_step(
     step: &Step,
     earlier: &[Step],
-    mut draft: CaseDraft,
     job: &Job,
     host_env: &dyn HostEnv,
 ) -> Result<Option<CaseDraft>> {
+    let mut draft = CaseDraft::default();
+    job.with(&step.srun).give_gpus_to(&mut draft);
     if let Some(launch) = serve::recognise(step)? {
         draft.env = step.env.clone();
         draft.files = step.files.clone();
         let mut draft = draft.into_process(launch, &step.folder, host_env)?;
         take_installed_version(&mut draft, step, earlier);
-        return draft.settle().map(Some);
+        return draft.finish().map(Some);
     }
     let found = match step.program() {
         "apptainer" | "singularity" => apptainer::read(step, earlier, draft, host_env)?,

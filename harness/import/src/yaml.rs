@@ -6,14 +6,14 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-const DEEPEST: usize = 32;
-/// This limit is counted after aliases are expanded.
-const MOST_NODES: usize = 100_000;
+const MAX_DEPTH: usize = 32;
+/// Values are counted after aliases are expanded.
+const MAX_NODES: usize = 100_000;
 
 fn options() -> serde_saphyr::Options {
     let budget = serde_saphyr::budget! {
-        max_depth: DEEPEST,
-        max_nodes: MOST_NODES,
+        max_depth: MAX_DEPTH,
+        max_nodes: MAX_NODES,
         max_total_scalar_bytes: 16 << 20,
         enforce_alias_anchor_ratio: false,
     };
@@ -24,7 +24,7 @@ fn options() -> serde_saphyr::Options {
 fn explain(error: serde_saphyr::Error) -> anyhow::Error {
     match error.budget_breach() {
         Some(_) => anyhow!(
-            "it is beyond the limits for YAML ({DEEPEST} levels, and {MOST_NODES} values or 16 MB \
+            "it is beyond the limits for YAML ({MAX_DEPTH} levels, and {MAX_NODES} values or 16 MB \
              once aliases are expanded); import a part of it"
         ),
         None => anyhow!("it is not valid YAML: {error}"),
@@ -40,7 +40,11 @@ pub fn typed<T: DeserializeOwned>(text: &str) -> Result<T> {
 pub fn documents(text: &str) -> Result<Vec<Value>> {
     let roots: Vec<Spanned<Node>> =
         serde_saphyr::from_multiple_with_options(text, options()).map_err(explain)?;
-    Ok(roots.into_iter().map(|root| spelled(root, text)).filter(|it| !it.is_null()).collect())
+    Ok(roots
+        .into_iter()
+        .map(|root| with_written_scalars(root, text))
+        .filter(|it| !it.is_null())
+        .collect())
 }
 
 pub fn text(value: &Value) -> &str {
@@ -60,6 +64,16 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
+/// Returns every text within `value`, at any depth.
+pub fn texts_in(value: &mut Value) -> Vec<&mut String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter_mut().flat_map(texts_in).collect(),
+        Value::Object(pairs) => pairs.values_mut().flat_map(texts_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// Returns the words of a list.
 pub fn words(value: &Value) -> Result<Vec<String>> {
     let word = |item: &Value| {
@@ -75,7 +89,7 @@ pub fn is_true(value: &Value) -> bool {
 /// Parses YAML with every scalar as the text that was written, so that `0.90` and `no` stay as they
 /// are.
 pub fn as_written(text: &str) -> Result<Value> {
-    typed(text).map(|root| spelled(root, text))
+    typed(text).map(|root| with_written_scalars(root, text))
 }
 
 enum Node {
@@ -87,7 +101,7 @@ enum Node {
     Map(Vec<(String, Spanned<Node>)>),
 }
 
-fn spelled(node: Spanned<Node>, source: &str) -> Value {
+fn with_written_scalars(node: Spanned<Node>, source: &str) -> Value {
     match node.value {
         Node::Null => Value::Null,
         Node::Text(text) => text.into(),
@@ -98,9 +112,11 @@ fn spelled(node: Spanned<Node>, source: &str) -> Value {
                 range.and_then(|(at, length)| source.get(at as usize..(at + length) as usize));
             written.unwrap_or(&parsed).into()
         }
-        Node::List(items) => items.into_iter().map(|item| spelled(item, source)).collect(),
+        Node::List(items) => {
+            items.into_iter().map(|item| with_written_scalars(item, source)).collect()
+        }
         Node::Map(pairs) => {
-            pairs.into_iter().map(|(key, item)| (key, spelled(item, source))).collect()
+            pairs.into_iter().map(|(key, item)| (key, with_written_scalars(item, source))).collect()
         }
     }
 }

@@ -45,6 +45,34 @@ fn keys_that_contradict_each_other_are_mistakes() {
 }
 
 #[test]
+fn a_rule_on_args_or_env_holds_wherever_they_are_written() {
+    let table = [
+        ("args = '--port 1'", "chooses --port itself"),
+        ("args = '--uds=/a'", "chooses --uds itself"),
+        ("args = '-tp 2'", "need 2 GPUs"),
+        ("args = '--api-key clé'", "cannot be sent in a header"),
+        ("env.CUDA_VISIBLE_DEVICES = 0", "warmcheck sets CUDA_VISIBLE_DEVICES"),
+        ("env.'A B' = 1", "not a variable's name"),
+        ("env.VLLM_API_KEY = 'clé'", "cannot be sent in a header"),
+    ];
+    for (key, message) in table {
+        let when = format!("vllm = '>0.1'\n{key}");
+        let variant = format!("[variants.v]\n{}", key.replace("args", "set_args"));
+        let places = [
+            (format!("{key}\n[[when]]\ngpu = 'L4'"), String::new(), "a.toml:"),
+            (format!("[[when]]\n{when}"), String::new(), "a.toml:"),
+            (String::new(), format!("[[defaults.when]]\n{when}"), "warmcheck.toml:"),
+            ("variants = 'v'".to_owned(), variant, "the variant `v`"),
+        ];
+        for (case, settings, place) in places {
+            let project = Project::new();
+            project.settings(&settings).case("a", format!("gpu.count = 1\n{case}"));
+            project.warmcheck("list").exits(2).says(message).says(place).says("1 mistake ");
+        }
+    }
+}
+
+#[test]
 fn defaults_named_engines_and_variables_reach_the_server() {
     let mut project = Project::new();
     project.env("SHARE", "0.4").settings("[defaults.env]\nVLLM_A = 1\nVLLM_B = 'shared'");
@@ -104,6 +132,29 @@ fn files_beyond_the_limits_are_refused() {
     project.case("deep", format!("env = {}{}", "[".repeat(10_000), "]".repeat(10_000)));
     project.case("huge", "#".repeat(2 << 20));
     project.warmcheck("list").exits(2).says("deep.toml:1").says("larger than the limit of 1 MB");
+}
+
+#[test]
+fn only_fifty_mistakes_of_a_file_are_looked_up() {
+    let floods = ["A# = '${WARMCHECK_TEST_UNSET}'\n", "'-#' = 1\n", "= #\n"];
+    for line in floods {
+        let lines: String = (0..2000).map(|at| line.replace('#', &at.to_string())).collect();
+        let project = Project::new();
+        project.case("a", format!("[env]\n{lines}")).warmcheck("list").exits(2).says("50 mistakes");
+    }
+}
+
+#[test]
+fn a_file_of_texts_that_cannot_be_used_is_refused_with_the_fix_for_its_fault() {
+    let project = Project::new();
+    project.case("a", "[[chat]]\nprompts = 'p.txt'");
+    let list = || project.warmcheck("list").exits(2);
+    project.write("cases/p.txt", "a\n".repeat(200_000));
+    list().says("has more than 100000 texts");
+    project.write("cases/p.txt", b"H\0i\0\n\0");
+    list().says("p.txt cannot be read").says("no byte order mark").says("help: save it as UTF-8");
+    std::fs::File::create(project.path("cases/p.txt")).unwrap().set_len(65 << 20).unwrap();
+    list().says("larger than the limit of 64 MB").says("help: split it");
 }
 
 #[test]
