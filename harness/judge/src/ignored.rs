@@ -33,6 +33,12 @@ pub const IGNORED_ROUTES: &[(&str, &str)] =
 /// Figures of a result, by the end of their path in its JSON.
 pub const IGNORED_FIGURES: &[(&str, &str)] = &[
     ("line", "It is a place in a file."),
+    ("cause", "It is a place in the list of faults."),
+    ("schema", "It is the version of a format."),
+    ("findings.count", "A warning counts once, however often it is logged."),
+    ("findings_omitted", "Before any is omitted, hundreds of others have been compared."),
+    ("concurrency", "The case sets it, and steps are paired by it."),
+    ("asked_output_tokens", "The case sets it, and the traffic must be the same."),
     ("seconds", "It is the sum of times that are compared one by one."),
     ("timings.prepare", "Installs and downloads are not the server's work."),
     ("timings.wait", "It is the wait for a free GPU."),

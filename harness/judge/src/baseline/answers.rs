@@ -38,7 +38,7 @@ pub fn compare(
     let (stored, mut compared) = (&baseline.answers, AnswerComparison::default());
     let mut kept = Vec::new();
     for check in checks {
-        let new = tonight.checks.iter().find(|it| it.name == check.name);
+        let new = check.recorded.as_deref();
         let mut earlier = stored.checks.iter().map(Arc::as_ref);
         let old = match new {
             Some(new) => answers::counterpart(earlier, new),

@@ -36,7 +36,7 @@ pub fn gather_claims(
         claims.extend(loads.claims());
         case.load = loads.changes;
         claims.extend(measurements::time_claims(old, new, tolerances));
-        claims.extend(measurements::memory_claims(before, after));
+        claims.extend(measurements::memory_claims(old, new));
         claims.extend(answer_claims(old, new, tolerances.wer, case));
     }
     if after.flaky && !before.flaky {

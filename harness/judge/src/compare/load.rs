@@ -90,7 +90,7 @@ fn runs_of<'a>(boots: &[&'a CaseResult], check: &str, label: &str) -> Vec<&'a Lo
 
 impl LoadComparison {
     fn add(&mut self, pair: &StepPair, tolerances: &Tolerances) {
-        if let Some(claim) = pair.cut_answers() {
+        if let Some(claim) = pair.new.iter().find_map(|new| pair.cut_answers(new)) {
             return self.plain_claims.push(claim);
         }
         match pair.with_comparable_times() {
@@ -202,8 +202,8 @@ impl<'a> StepPair<'a> {
     }
 
     /// Finds synthetic answers that NEW ends sooner than OLD, although both were told their length.
-    fn cut_answers(&self) -> Option<Claim> {
-        let (old, new) = (self.old[0], self.new[0]);
+    fn cut_answers(&self, new: &LoadStep) -> Option<Claim> {
+        let old = self.old[0];
         let (before, after, asked) =
             (old.output_tokens?, new.output_tokens?, old.asked_output_tokens?);
         let is_cut = new.asked_output_tokens == Some(asked)
@@ -224,7 +224,13 @@ impl<'a> StepPair<'a> {
             ("media cache hit rate", |it| it.engine.media_cache_hit_rate, -1.0),
         ];
         let claim = |(what, share, sign): (&str, Share, f64)| {
-            let (before, after) = (share(self.old[0])?, share(self.new[0])?);
+            let worst = |steps: &[&LoadStep]| {
+                steps
+                    .iter()
+                    .filter_map(|it| share(it))
+                    .max_by(|a, b| (sign * a).total_cmp(&(sign * b)))
+            };
+            let (before, after) = (worst(&self.old)?, worst(&self.new)?);
             let is_changed = sign * (after - before) > MAX_SHARE_CHANGE * before.max(1.0);
             let outcome = if is_changed { Outcome::Changed } else { Outcome::Same };
             Some(self.claim(what, outcome, (format!("{before:.2}"), format!("{after:.2}"))))
@@ -256,26 +262,30 @@ impl<'a> StepPair<'a> {
             }
         };
         let pair = Self { check: self.check, old: timed(&self.old)?, new: timed(&self.new)? };
-        let (old, new) = (pair.old[0], pair.new[0]);
-        // Under a duration a slower side gets less far into a file, so its mean lengths differ by themselves.
-        let sent_the_same = old.requests == new.requests
-            || old.asked_output_tokens.and(new.asked_output_tokens).is_some();
-        for (what, lengths) in [
-            ("prompts", old.input_tokens.zip(new.input_tokens).filter(|_| sent_the_same)),
-            ("answers", old.output_tokens.zip(new.output_tokens).filter(|_| sent_the_same)),
-            ("answers", lengths_that_moved(old, new)),
-        ] {
-            if let Some((before, after)) = lengths
-                && !is_same_length(before, after)
-            {
-                let check = self.check;
-                return Err(format!(
-                    "the {what} of {check} had {before:.0} tokens on OLD and {after:.0} on NEW"
-                ));
-            }
-        }
-        Ok(pair)
+        let Some((what, before, after)) =
+            pair.new.iter().find_map(|new| other_lengths(pair.old[0], new))
+        else {
+            return Ok(pair);
+        };
+        Err(format!(
+            "the {what} of {} had {before:.0} tokens on OLD and {after:.0} on NEW",
+            self.check
+        ))
     }
+}
+
+/// Returns what is not as long in the two steps, and its mean length in each.
+fn other_lengths(old: &LoadStep, new: &LoadStep) -> Option<(&'static str, f64, f64)> {
+    // Under a duration a slower side gets less far into a file, so its mean lengths differ by themselves.
+    let sent_the_same = old.requests == new.requests
+        || old.asked_output_tokens.and(new.asked_output_tokens).is_some();
+    let lengths = [
+        ("prompts", old.input_tokens.zip(new.input_tokens).filter(|_| sent_the_same)),
+        ("answers", old.output_tokens.zip(new.output_tokens).filter(|_| sent_the_same)),
+        ("answers", lengths_that_moved(old, new)),
+    ];
+    let mut known = lengths.into_iter().filter_map(|(what, it)| Some((what, it?.0, it?.1)));
+    known.find(|(_, before, after)| !is_same_length(*before, *after))
 }
 
 /// Returns the mean lengths of the answers to the requests that both steps sent, unless they differ

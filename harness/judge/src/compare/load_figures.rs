@@ -19,12 +19,9 @@ pub fn speed(pair: &StepPair, tolerance: f64) -> Vec<FigureChange> {
     let mut figures = Vec::new();
     // At a rate, the throughput is that rate, and a slower server shows in its times.
     if pair.old[0].concurrency.is_some() {
-        let figure = pair.old[0].throughput_figure();
-        figures.push(if figure == pair.new[0].throughput_figure() {
-            figure
-        } else {
-            RequestsPerSecond
-        });
+        figures.extend([OutputTokensPerSecond, AudioSecondsPerSecond]);
+        let [old, new] = [pair.old[0], pair.new[0]].map(LoadStep::throughput_figure);
+        figures.extend((old != new || old == RequestsPerSecond).then_some(RequestsPerSecond));
     }
     figures.extend([LatencyP50, TtftP50, TpotP50, MeanRequest, LatencyP95, TtftP95, TpotP95]);
     figures.extend([LatencyP99, TtftP99, TpotP99]);

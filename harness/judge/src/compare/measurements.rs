@@ -104,12 +104,14 @@ pub fn word_error_claims(
         let (old, new) = (Samples::of(old, wer)?, Samples::of(new, wer)?);
         let outcome = if new.least - old.most > tolerances.wer + ROUNDING {
             Outcome::Worse
+        } else if new.most - old.most > tolerances.wer + ROUNDING {
+            Outcome::Changed
         } else if old.least - new.most > tolerances.wer + ROUNDING {
             Outcome::Better
         } else {
             Outcome::Same
         };
-        let [before, after] = [old, new].map(|it| format!("{:.1}%", it.median * 100.0));
+        let [before, after] = [old, new].map(|it| format!("{:.1}%", it.most * 100.0));
         let name = format!("word errors in {check}");
         let why = format!("{name}: {before} -> {after}");
         Some(Claim::new(Subject::Figure, name, outcome, why).between(before, after))
@@ -118,21 +120,18 @@ pub fn word_error_claims(
 }
 
 /// Compares each amount of memory that both logs state, such as that of the weights.
-pub fn memory_claims(old: &CaseResult, new: &CaseResult) -> Vec<Claim> {
-    let (Some(old), Some(new)) = (&old.log, &new.log) else { return Vec::new() };
+pub fn memory_claims(old: &[&CaseResult], new: &[&CaseResult]) -> Vec<Claim> {
     let is_ignored = |name: &str| is_named(name, IGNORED_FIGURES.iter().map(|it| it.0));
-    let amounts =
-        new.measurements.iter().filter(|(name, _)| name.ends_with("_gib") && !is_ignored(name));
-    let claim = |(name, after): (&String, &f64)| {
-        let before = old.measurements.get(name)?;
+    let names = new[0].log.iter().flat_map(|log| log.measurements.keys());
+    let claim = |name: &String| {
+        let amount = |case: &CaseResult| case.log.as_ref()?.measurements.get(name).copied();
+        let (before, after) = (Samples::of(old, amount)?.most, Samples::of(new, amount)?.most);
         let outcome =
-            if exceeds(*before, *after, MORE_MEMORY) { Outcome::Changed } else { Outcome::Same };
-        Some(
-            Claim::new(Subject::Figure, name, outcome, format!("{name}: {before} -> {after}"))
-                .between(before, after),
-        )
+            if exceeds(before, after, MORE_MEMORY) { Outcome::Changed } else { Outcome::Same };
+        let why = format!("{name}: {before} -> {after}");
+        Some(Claim::new(Subject::Figure, name, outcome, why).between(before, after))
     };
-    amounts.filter_map(claim).collect()
+    names.filter(|name| name.ends_with("_gib") && !is_ignored(name)).filter_map(claim).collect()
 }
 
 struct Samples {

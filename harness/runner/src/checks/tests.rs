@@ -1,14 +1,16 @@
 //! Runs checks against a server whose replies each test writes.
 
 mod server;
+mod spoiled_figures;
+mod spoiled_replies;
 
 use std::time::Duration;
 
 use model::CheckFailure::{self, *};
 use model::{CaseAnswers, CheckResult};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use self::server::{Response, Server, ask, prepared};
+use self::server::{PATIENT, Response, Server, prepared};
 
 /// Gives the response to a POST's body.
 type Handler = fn(&str) -> Response;
@@ -19,10 +21,9 @@ async fn run(table: &str, request_timeout: Duration, handler: Handler) -> CheckR
     let prepared = prepared(table, &["a.wav", "b.wav", "gone.wav"]);
     std::fs::remove_file(prepared.folder.path().join("gone.wav")).unwrap();
     let server = Server::start(move |_, body| handler(body));
-    ask(&server.session(CaseAnswers::default(), request_timeout).await, &prepared.check).await
+    prepared.run(&server.session(CaseAnswers::default(), request_timeout).await).await.remove(0)
 }
 
-const PATIENT: Duration = Duration::from_secs(120);
 const CHAT: &str = "[[chat]]\nprompt = 'Capital?'\ncontains = 'Paris'\n";
 const TWO_CLIPS: &str = "[[transcribe]]\naudio = ['a.wav', 'b.wav']\ntext = 'Paris'\n";
 
@@ -112,4 +113,38 @@ async fn a_clip_that_vanished_is_the_machines_fault_and_hides_none_of_the_server
     assert!(result.machine_fault && result.problem.unwrap().contains("gone.wav"));
     let result = run(&check, PATIENT, |_| says("", "stop")).await;
     assert_eq!((result.machine_fault, result.failure_kind), (false, Some(Garbage)));
+}
+
+/// A value in some JSON that holds no other.
+#[derive(Clone)]
+struct Leaf {
+    /// The keys that lead to it, as `judge::ignored` names them.
+    path: String,
+    pointer: String,
+}
+
+fn leaves(json: &Value) -> Vec<Leaf> {
+    fn collect(json: &Value, Leaf { path, pointer }: Leaf, found: &mut Vec<Leaf>) {
+        match json {
+            Value::Array(items) => {
+                for (at, item) in items.iter().enumerate() {
+                    collect(
+                        item,
+                        Leaf { path: path.clone(), pointer: format!("{pointer}/{at}") },
+                        found,
+                    );
+                }
+            }
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    let path = format!("{path}.{key}").trim_start_matches('.').to_owned();
+                    collect(field, Leaf { path, pointer: format!("{pointer}/{key}") }, found);
+                }
+            }
+            _ => found.push(Leaf { path, pointer }),
+        }
+    }
+    let mut found = Vec::new();
+    collect(json, Leaf { path: String::new(), pointer: String::new() }, &mut found);
+    found
 }

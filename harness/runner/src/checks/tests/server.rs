@@ -6,10 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use judge::{JudgedCase, judge_case};
 use model::support::secrets::Secrets;
-use model::{CaseAnswers, CheckResult, Tolerances};
+use model::{
+    CapturedLog, CaseAnswers, CheckResult, CheckRun, Expectations, Latency, LoadStep, Observation,
+    ServerRun, Tolerances,
+};
+use suite::{Check, CheckSpec};
 
 use crate::checks::{Begun, PreparedCheck, Session, SessionConfig};
+
+pub const PATIENT: Duration = Duration::from_secs(120);
 
 /// The status and the body, or `None` to never reply.
 pub type Response = Option<(u16, String)>;
@@ -88,14 +95,15 @@ fn respond(mut socket: TcpStream, handler: &dyn Fn(&str, &str) -> Response) -> s
     socket.write_all(format!("{head}\r\n\r\n{text}").as_bytes())
 }
 
-/// A check that is ready to run, and the folder that its files are in.
+/// The checks of a case, and the folder that their files are in.
 pub struct Prepared {
-    pub check: PreparedCheck,
+    pub checks: Vec<PreparedCheck>,
+    specs: Vec<Check>,
     pub folder: tempfile::TempDir,
 }
 
-/// Prepares the check in `table`. Each of the `clips` lies beside it, with a sound of its own.
-pub fn prepared(table: &str, clips: &[&str]) -> Prepared {
+/// Prepares the checks in `tables`. Each of the `clips` lies beside them, with a sound of its own.
+pub fn prepared(tables: &str, clips: &[&str]) -> Prepared {
     let folder = tempfile::tempdir().unwrap();
     let format = hound::WavSpec {
         channels: 1,
@@ -105,20 +113,85 @@ pub fn prepared(table: &str, clips: &[&str]) -> Prepared {
     };
     for (sample, name) in (1_i16..).zip(clips) {
         let mut clip = hound::WavWriter::create(folder.path().join(name), format).unwrap();
-        (0..1600).for_each(|_| clip.write_sample(sample).unwrap());
+        (0..160).for_each(|_| clip.write_sample(sample).unwrap());
     }
-    let case = format!("engine.url = 'http://127.0.0.1:1'\n{table}");
+    let case = format!("engine.url = 'http://127.0.0.1:1'\n{tables}");
     std::fs::write(folder.path().join("a.toml"), case).unwrap();
-    let (suite, diagnostics) = suite::load(folder.path()).unwrap();
+    let (mut suite, diagnostics) = suite::load(folder.path()).unwrap();
     assert!(diagnostics.is_empty(), "{diagnostics:?}");
-    Prepared { check: crate::checks::prepare(&suite.cases[0].checks).unwrap().remove(0), folder }
+    let specs = suite.cases.remove(0).checks;
+    Prepared { checks: crate::checks::prepare(&specs).unwrap(), specs, folder }
 }
 
-/// Runs a check as the executor does.
-pub async fn ask(session: &Session, check: &PreparedCheck) -> CheckResult {
-    let Begun::Asking(mut asking) = session.begin(check) else { panic!("it is a load") };
-    if asking.ask().await {
-        asking.follow_up().await;
+impl Prepared {
+    /// Runs the checks as the executor does.
+    pub async fn run(&self, session: &Session) -> Vec<CheckResult> {
+        let mut results = Vec::new();
+        for (check, written) in self.checks.iter().zip(&self.specs) {
+            results.push(match (session.begin(check), &written.spec) {
+                (Begun::Asking(mut asking), _) => {
+                    if asking.ask().await {
+                        asking.follow_up().await;
+                    }
+                    asking.finish().await
+                }
+                (Begun::Load(mut load), CheckSpec::Load(spec)) => {
+                    while let Some(step) = load.next_step() {
+                        load.warm_up(&step).await;
+                        while !step.is_over() {
+                            load.measure(&step).await;
+                        }
+                        // How busy this machine is must decide no test.
+                        load.record(&step, LoadStep { speed_not_judged: None, ..step.figures() });
+                    }
+                    load.finish(&spec.limits, Vec::new()).await
+                }
+                (Begun::Load(_), _) => unreachable!(),
+            });
+        }
+        results
     }
-    asking.finish().await
+
+    /// Runs the checks on `server`, which is NEW if there is an `old`, and judges them without their times.
+    pub async fn judged_on(&self, server: &Server, old: Option<&JudgedCase>) -> JudgedCase {
+        let earlier_answers = old.map(|old| old.answers.clone()).unwrap_or_default();
+        let mut results = self.run(&server.session(earlier_answers, PATIENT).await).await;
+        results.iter_mut().for_each(|result| result.latency = Latency::default());
+        judged(results, None)
+    }
+}
+
+/// Judges one side of a comparison.
+pub fn judged(results: Vec<CheckResult>, log: Option<CapturedLog>) -> JudgedCase {
+    let mut judged = judge_case(&observed(results.clone(), log), None, &[], &Secrets::default());
+    // The store reads these from their own file.
+    for (check, result) in judged.result.checks.iter_mut().zip(results) {
+        check.recorded = result.recorded;
+    }
+    judged
+}
+
+fn observed(results: Vec<CheckResult>, log: Option<CapturedLog>) -> Observation {
+    let expectations = Expectations { check_count: results.len(), ..Expectations::default() };
+    let checks =
+        results.into_iter().map(|result| CheckRun { result, ..CheckRun::default() }).collect();
+    Observation {
+        name: "a".to_owned(),
+        file: "a.toml".into(),
+        expectations,
+        gpus: Vec::new(),
+        build: None,
+        setup: Default::default(),
+        seconds: 0.0,
+        timings: Default::default(),
+        notes: Vec::new(),
+        private_texts: Vec::new(),
+        run: Ok(ServerRun {
+            is_ours: true,
+            became_ready: true,
+            log,
+            checks,
+            ..ServerRun::default()
+        }),
+    }
 }

@@ -94,7 +94,7 @@ fn merge(key: &str, known: &mut Value, more: Value) {
         {
             known.push_str(&more);
         }
-        (known, more) if known.is_null() || key == "finish_reason" => *known = more,
+        (known, more) if known.is_null() => *known = more,
         // Any other field should be the same in every frame, so each value that it takes is kept.
         (Value::Array(values), more) => values.extend((!values.contains(&more)).then_some(more)),
         (known, more) if *known != more => *known = json!([known, more]),
