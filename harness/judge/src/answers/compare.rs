@@ -10,15 +10,13 @@ use model::{
 
 use super::fields::{self, FieldChange, follows_the_text};
 use super::likeness::{Attempt, Evidence, Likeness, describe, telling};
-use super::noise::{Noise, Shifts};
+use super::noise::{Noise, Shifts, TIMES_OWN_NOISE};
 use super::{shape, transcripts, vectors};
 use crate::ignored::is_named;
 use crate::rules::is_far;
 
 const MAX_EXAMPLES: usize = 10;
 const MAX_FIELDS_LISTED: usize = 8;
-/// NEW may be this many times as far from OLD as OLD's own attempts are from each other.
-const TIMES_OWN_NOISE: f64 = 3.0;
 
 #[derive(Debug, Default)]
 pub struct CheckDiff {

@@ -11,6 +11,13 @@ const GAP_IN_MEDIANS: f64 = 10.0;
 const MEAN_FLOOR: f64 = 0.5;
 /// This many tokens show a distribution, and its tail.
 const MANY_TOKENS: usize = 1000;
+/// Rare moves between two builds may be this many times those that one token in ten shows. Larger ones
+/// would hide a fault that strikes only now and then.
+const MAX_TAIL_IN_DECILES: f64 = 16.0;
+/// The tail is followed so far that noise goes beyond it in one check of this many.
+const CHECKS_PER_FALSE_ALARM: f64 = 10_000.0;
+/// NEW may be this many times as far from OLD as OLD's own attempts are from each other.
+pub const TIMES_OWN_NOISE: f64 = 3.0;
 /// A repetition penalty can make a token win that is this far behind in the logprobs.
 const MAX_PENALTY: f64 = 3.0;
 
@@ -18,7 +25,7 @@ const MAX_PENALTY: f64 = 3.0;
 pub struct Noise {
     /// The most by which the gap between two tokens, or one token's logprob, moves by chance.
     pub gap: f64,
-    /// The most by which the logprobs of one answer move on average.
+    /// The most by which the logprobs of a long answer move on average.
     pub mean: f64,
     /// How far behind the likeliest token a chosen one was on OLD.
     pub penalty: f64,
@@ -48,8 +55,12 @@ impl Shifts {
             for (before, after) in agreeing(old, new) {
                 self.chosen.push((before.1 - after.1).abs());
                 let runner_up = before.2.iter().find(|(token, _)| *token != before.0);
-                let leads = runner_up.and_then(|(it, _)| lead(before, it).zip(lead(after, it)));
-                self.gaps.extend(leads.map(|(before, after)| (before - after).abs()));
+                self.gaps.extend(runner_up.and_then(|(token, logprob)| {
+                    let was = before.1 - logprob;
+                    // A runner-up that is no longer listed has fallen behind the last one that is.
+                    let at_least = (after.1 - after.2.last()?.1).max(was);
+                    Some((lead(after, token).unwrap_or(at_least) - was).abs())
+                }));
             }
         }
     }
@@ -77,8 +88,13 @@ impl Shifts {
 
     /// Returns the largest move of a gap that these shifts make likely.
     fn likely_gap(&self) -> f64 {
-        let tail =
-            if self.gaps.len() >= MANY_TOKENS { 2.0 * self.gap_quantile(0.995) } else { 0.0 };
+        let mut tail = 0.0;
+        if self.gaps.len() >= MANY_TOKENS {
+            // Each further step like the one between these two makes a move ten times as rare.
+            let (rare, rarer) = (self.gap_quantile(0.95), self.gap_quantile(0.995));
+            let steps = (0.005 * self.gaps.len() as f64 * CHECKS_PER_FALSE_ALARM).log10();
+            tail = rarer + steps * (rarer - rare);
+        }
         (GAP_IN_MEDIANS * self.gap_quantile(0.5)).max(tail).max(GAP_FLOOR)
     }
 }
@@ -87,23 +103,25 @@ impl Noise {
     /// `own` is OLD against itself, alone and in a batch. `between` is OLD against NEW.
     pub fn measure(own: &Shifts, between: &Shifts) -> Self {
         let floor = if between.tokens() >= MANY_TOKENS { MEAN_FLOOR / 2.0 } else { MEAN_FLOOR };
-        let mean = floor.max(3.0 * own.mean());
-        let (own_gap, penalty) = (own.likely_gap(), own.penalty.min(MAX_PENALTY));
+        let mean = floor.max(TIMES_OWN_NOISE * own.mean());
+        let (gap, penalty) = (own.likely_gap(), own.penalty.min(MAX_PENALTY));
+        let (own_median, median) = (own.gap_quantile(0.5), between.gap_quantile(0.5));
+        if between.mean() > mean || median > GAP_FLOOR.max(TIMES_OWN_NOISE * own_median) {
+            return Self { gap, mean, penalty };
+        }
         // Two builds round differently even if each is exact by itself. While their logprobs agree on
         // the whole, the usual move between them says how large the rare ones get.
-        if between.mean() <= mean && between.gap_quantile(0.5) <= own_gap {
-            let gap = own_gap.max(between.likely_gap());
-            Self { gap, mean: gap / 2.0, penalty }
-        } else {
-            Self { gap: own_gap, mean, penalty }
-        }
+        let between_gap = between.likely_gap().min(MAX_TAIL_IN_DECILES * between.gap_quantile(0.9));
+        Self { gap: gap.max(between_gap), mean: MEAN_FLOOR.max(2.0 * median), penalty }
     }
 
     /// Says how the logprobs of one answer moved, if that is beyond noise.
     pub fn excess(&self, shifts: &[f64]) -> Option<String> {
-        let mean = shifts.iter().sum::<f64>() / shifts.len().max(1) as f64;
+        let tokens = shifts.len().max(1) as f64;
+        let mean = shifts.iter().sum::<f64>() / tokens;
         let largest = shifts.iter().copied().fold(0.0, f64::max);
-        if mean > self.mean {
+        // One rare move shows more in the mean of a short answer.
+        if mean > self.mean + (self.gap - GAP_FLOOR) / tokens.sqrt() {
             Some(format!("logprobs moved by {mean:.2}"))
         } else {
             (largest > self.gap).then(|| format!("a logprob moved by {largest:.2}"))
@@ -118,7 +136,8 @@ pub fn agreeing<'a>(
 ) -> impl Iterator<Item = (&'a ScoredToken, &'a ScoredToken)> {
     old.iter().zip(new).take_while(|(before, after)| {
         // A token that is hidden, or half a character, may be another one wherever there is a near tie.
-        let may_differ = is_unreadable(before) && is_near_tie(before, GAP_FLOOR);
+        let may_differ =
+            is_unreadable(before) && [before, after].iter().any(|it| is_near_tie(it, GAP_FLOOR));
         before.0 == after.0 && !may_differ
     })
 }

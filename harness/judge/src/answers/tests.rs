@@ -1,3 +1,4 @@
+mod gpu_noise;
 mod texts;
 
 use std::sync::Arc;

@@ -120,6 +120,11 @@ impl<'a> Asking<'a> {
         items.dedup();
         items.truncate(if outline.effect == Effect::Unknown { 0 } else { MAX_DOUBTS });
         let timed = self.timings.len();
+        // The few items that went alone show too little of the noise to blame a server for a rare flip.
+        if outline.has_logprobs && !self.doubts.own.is_empty() && outline.items > 1 {
+            let again = (0..outline.items).map(|item| Ask { logprobs: true, ..Ask::item(item) });
+            self.send(again, outline.concurrency).await;
+        }
         for streamed in [false, true].into_iter().take(1 + usize::from(outline.streams)) {
             let logprobs = outline.has_logprobs && !streamed;
             let again = items.iter().flat_map(|item| [*item; TIMES_ASKED_AGAIN]);
