@@ -7,6 +7,10 @@ use model::support::hash;
 
 use super::noise::Noise;
 
+/// A tokenizer may split a text otherwise than the model did, as "\n\n" into two. The model then sees an
+/// unusual prompt, so what follows may deviate this many times as far.
+const LEEWAY_AFTER_ANOTHER_SPLIT: f64 = 4.0;
+
 /// Returns the key under which the scores of `text`, as an answer to the request `id`, are recorded.
 pub fn scoring_key(id: &str, text: &str) -> String {
     hash::key([id, text])
@@ -25,19 +29,22 @@ pub fn deviations(
         logprobs.insert((start, token.as_str()), *logprob);
         start += token.len();
     }
-    let (mut deviations, mut rest) = (Vec::new(), text);
+    let (mut deviations, mut rest, mut leeway) = (Vec::new(), text, 1.0);
     for ScoredToken(token, logprob, top) in scored {
         let Some(after) = rest.strip_prefix(token) else { break };
-        // A tokenizer may split a text otherwise than the model did, so any choice that fits will do.
         let fitting = top.iter().filter(|(choice, _)| rest.starts_with(choice));
         let best_fitting = fitting.map(|choice| choice.1).fold(*logprob, f64::max);
         let best = top.iter().map(|choice| choice.1).fold(*logprob, f64::max);
         let known = logprobs.get(&(text.len() - rest.len(), token.as_str()));
-        deviations.push(match known {
+        let deviation = match known {
             // Halves of a character are empty, so several tokens can have this place.
             Some(known) if !token.is_empty() => (known - logprob).abs(),
             _ => (best - best_fitting - noise.penalty).max(0.0),
-        });
+        };
+        deviations.push(deviation / leeway);
+        if best_fitting > *logprob || known.is_none() && !generated.is_empty() {
+            leeway = LEEWAY_AFTER_ANOTHER_SPLIT;
+        }
         rest = after;
     }
     (deviations, rest.is_empty())
