@@ -1,75 +1,33 @@
 //! Runs checks against a server whose replies each test writes.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+mod server;
+mod spoiled_figures;
+mod spoiled_replies;
+
 use std::time::Duration;
 
 use model::CheckFailure::{self, *};
-use model::CheckResult;
-use model::support::secrets::Secrets;
-use serde_json::json;
+use model::{CaseAnswers, CheckResult};
+use serde_json::{Value, json};
 
-use super::*;
+use self::server::{PATIENT, Response, Server, prepared};
 
-/// Gives the status and the body for a POST's body, or `None` to never reply.
-type Handler = fn(&str) -> Option<(u16, String)>;
-
-fn respond(mut socket: TcpStream, handler: Handler) -> std::io::Result<()> {
-    let mut reader = BufReader::new(socket.try_clone()?);
-    let mut head = String::new();
-    while reader.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    reader.read_exact(&mut body)?;
-    let reply = match head.split(' ').nth(1) {
-        Some("/openapi.json") => Some((404, String::new())),
-        _ => handler(&String::from_utf8_lossy(&body)),
-    };
-    match reply {
-        Some((status, body)) => {
-            write!(socket, "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len())
-        }
-        None => reader.read_to_end(&mut body).map(drop),
-    }
-}
+/// Gives the response to a POST's body.
+type Handler = fn(&str) -> Response;
 
 /// Runs the check in `table`. The clips a.wav, b.wav and gone.wav lie beside it, the last only
 /// until the check is prepared.
 async fn run(table: &str, request_timeout: Duration, handler: Handler) -> CheckResult {
-    let folder = tempfile::tempdir().unwrap();
-    let clip = concat!(env!("CARGO_MANIFEST_DIR"), "/../../audio-samples/austen-0880.wav");
-    for name in ["a.wav", "b.wav", "gone.wav"] {
-        std::fs::copy(clip, folder.path().join(name)).unwrap();
-    }
-    let case = format!("engine.url = 'http://127.0.0.1:1'\n{table}");
-    std::fs::write(folder.path().join("a.toml"), case).unwrap();
-    let (suite, diagnostics) = suite::load(folder.path()).unwrap();
-    assert!(diagnostics.is_empty(), "{diagnostics:?}");
-    let checks = crate::checks::prepare(&suite.cases[0].checks).unwrap();
-    std::fs::remove_file(folder.path().join("gone.wav")).unwrap();
-
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let base_url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for socket in listener.incoming().flatten() {
-            std::thread::spawn(move || respond(socket, handler));
-        }
-    });
-    let server = Connection {
-        client: Client::new(&base_url, None, request_timeout).unwrap(),
-        model: "m".to_owned(),
-        logprobs: false,
-        secrets: Secrets::default(),
-        api: Default::default(),
-    };
-    Session { earlier_answers: Vec::new(), server }.run(&checks[0]).await
+    let prepared = prepared(table, &["a.wav", "b.wav", "gone.wav"]);
+    std::fs::remove_file(prepared.folder.path().join("gone.wav")).unwrap();
+    let server = Server::start(move |_, body| handler(body));
+    prepared.run(&server.session(CaseAnswers::default(), request_timeout).await).await.remove(0)
 }
 
-const PATIENT: Duration = Duration::from_secs(120);
 const CHAT: &str = "[[chat]]\nprompt = 'Capital?'\ncontains = 'Paris'\n";
 const TWO_CLIPS: &str = "[[transcribe]]\naudio = ['a.wav', 'b.wav']\ntext = 'Paris'\n";
 
-fn says(text: &str, finish_reason: &str) -> Option<(u16, String)> {
+fn says(text: &str, finish_reason: &str) -> Response {
     let choice = json!({"message": {"content": text}, "finish_reason": finish_reason});
     Some((200, json!({"choices": [choice], "usage": {"completion_tokens": 3}}).to_string()))
 }
@@ -121,7 +79,7 @@ async fn each_failure_has_its_kind_and_the_worst_one_counts() {
 async fn a_hang_is_a_time_out_and_leaves_the_other_clips_unchecked() {
     let result = run(TWO_CLIPS, Duration::from_millis(50), |_| None).await;
     assert_eq!(result.failure_kind, Some(TimedOut));
-    assert_eq!(result.not_checked[0].what, "the remaining clips");
+    assert_eq!(result.not_checked[0].name, "the remaining clips");
 }
 
 #[tokio::test]
@@ -155,4 +113,38 @@ async fn a_clip_that_vanished_is_the_machines_fault_and_hides_none_of_the_server
     assert!(result.machine_fault && result.problem.unwrap().contains("gone.wav"));
     let result = run(&check, PATIENT, |_| says("", "stop")).await;
     assert_eq!((result.machine_fault, result.failure_kind), (false, Some(Garbage)));
+}
+
+/// A value in some JSON that holds no other.
+#[derive(Clone)]
+struct Leaf {
+    /// The keys that lead to it, as `judge::ignored` names them.
+    path: String,
+    pointer: String,
+}
+
+fn leaves(json: &Value) -> Vec<Leaf> {
+    fn collect(json: &Value, Leaf { path, pointer }: Leaf, found: &mut Vec<Leaf>) {
+        match json {
+            Value::Array(items) => {
+                for (at, item) in items.iter().enumerate() {
+                    collect(
+                        item,
+                        Leaf { path: path.clone(), pointer: format!("{pointer}/{at}") },
+                        found,
+                    );
+                }
+            }
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    let path = format!("{path}.{key}").trim_start_matches('.').to_owned();
+                    collect(field, Leaf { path, pointer: format!("{pointer}/{key}") }, found);
+                }
+            }
+            _ => found.push(Leaf { path, pointer }),
+        }
+    }
+    let mut found = Vec::new();
+    collect(json, Leaf { path: String::new(), pointer: String::new() }, &mut found);
+    found
 }
