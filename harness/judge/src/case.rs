@@ -13,9 +13,10 @@ use model::{
 use super::baseline::{self, Baseline};
 use super::evidence::not_checked;
 use super::expected;
-use super::failures::{check_results, failures};
+use super::failures::{Failure, check_results, failures};
 use super::fault_claims::{MAX_REASON_CHARS, fault_claim, passing_claims};
 use super::masking::{masked_log, masked_result};
+use super::probes::{essential_faults, with_log};
 use super::status::StatusInput;
 use super::warmup::warnings;
 
@@ -28,8 +29,8 @@ pub struct JudgedCase {
     pub answers: CaseAnswers,
     /// The baseline of answers that `accept` may take.
     pub answers_candidate: Option<CaseAnswers>,
-    /// True if a time is in doubt, so that the case should be booted and judged once more.
-    pub wants_second_boot: bool,
+    /// Names a time that is in doubt, so that the case should be booted and judged once more.
+    pub slow_figure: Option<String>,
 }
 
 /// Judges one case. `baseline` is `None` in a comparison, where OLD is the baseline.
@@ -83,13 +84,18 @@ fn judge_run(
 ) -> JudgedCase {
     let expectations = &observation.expectations;
     let checks = check_results(run);
-    let failures = failures(run, &checks, expectations);
+    let probes: Vec<_> = run.probes.iter().map(|it| with_log(it, expectations, secrets)).collect();
+    let mut failures = failures(run, &checks, expectations);
+    // A comparison says these in its claims on the probes.
+    let essential = baseline.map(|_| essential_faults(&probes)).into_iter().flatten();
+    failures.extend(essential.map(|fault| Failure { fault, is_consequence: false }));
     let log = run.log.as_ref().map(|log| with_tolerated(&log.report, run, expectations));
     let masked = log.as_ref().map(|log| masked_log(log, secrets));
     let checks: Vec<_> = checks.into_iter().map(|it| without_spoiled_times(it, run)).collect();
     let earlier_warnings = run.earlier_warnings.iter().map(|it| fingerprint(&secrets.mask(it)));
     let answers = CaseAnswers {
         checks: checks.iter().filter_map(|check| check.recorded.clone()).collect(),
+        probes: probes.clone(),
         warnings: masked.as_ref().map(|log| {
             warnings(log, |it| it.phase == Phase::Serving)
                 .into_iter()
@@ -107,8 +113,9 @@ fn judge_run(
         snapshot = Some((baseline, candidate));
     }
     let all_checks_ran = checks.len() == expectations.check_count;
-    let has_answers =
-        |it: &&Baseline| expectations.check_count > 0 || !it.answers.checks.is_empty();
+    let has_answers = |it: &&Baseline| {
+        expectations.check_count > 0 || !probes.is_empty() || !it.answers.is_empty()
+    };
     let mut compared = baseline.filter(has_answers).map(|baseline| {
         (
             baseline,
@@ -143,7 +150,8 @@ fn judge_run(
         engine: observation.build.as_ref().map(|build| with_version(build, run)),
         faults: failures.iter().map(|failure| failure.fault.clone()).collect(),
         checks,
-        has_answers: !answers.checks.is_empty(),
+        probes,
+        has_answers: !answers.is_empty(),
         server_failed: run.became_ready && run.failure.is_some(),
         log: masked,
         surface: run.surface.clone(),
@@ -177,8 +185,9 @@ fn judge_run(
         });
         judged.result.notes.extend(compared.notes);
         judged.answers_candidate = input.trusts_answers().then_some(compared.candidate);
-        judged.wants_second_boot = compared.wants_second_boot
-            && matches!(judged.result.status, Status::Passed | Status::KnownFailure);
+        judged.slow_figure = compared
+            .slow_figure
+            .filter(|_| matches!(judged.result.status, Status::Passed | Status::KnownFailure));
     }
     judged
 }

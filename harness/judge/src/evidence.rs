@@ -2,7 +2,9 @@
 
 use log::unread_facts;
 use model::support::text::count;
-use model::{Claim, Expectations, Fault, FaultStage, SPEED, ServerRun, Subject, add_distinct};
+use model::{
+    Claim, Expectations, Fault, FaultStage, SPEED, SPEED_PROBE, ServerRun, Subject, add_distinct,
+};
 
 use super::expected::is_allowed;
 use super::warmup::WARM_UP;
@@ -73,14 +75,14 @@ pub fn not_checked(run: &ServerRun, expectations: &Expectations) -> Vec<Claim> {
     }
     add_distinct(&mut claims, run.checks.iter().flat_map(|it| it.result.not_checked.clone()));
     let mut leave_out = |subject, name, why| claims.push(Claim::left_out(subject, name, why));
-    if expectations.check_count == 0 {
+    if expectations.check_count == 0 && run.probes.is_empty() {
         leave_out(Subject::Setup, "answers", "the case has no checks");
     }
     if expectations.differs_from_source {
         let why = "the import replaced its image (--engine) or left out its GPU (--no-gpu)";
         leave_out(Subject::Setup, "production itself", why);
     }
-    if !expectations.has_load {
+    if !expectations.has_load && run.probes.iter().all(|it| it.result.name != SPEED_PROBE) {
         leave_out(Subject::Setup, SPEED, "the case has no [[load]]");
     } else if run.is_forwarded {
         let why =

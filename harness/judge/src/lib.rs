@@ -18,6 +18,7 @@ pub mod fleet;
 pub mod ignored;
 mod logged_errors;
 mod masking;
+mod probes;
 pub mod rules;
 mod status;
 #[cfg(test)]

@@ -8,6 +8,7 @@ use model::{Claim, Expectations, Fault, FaultStage, NotRun, Outcome, ServerRun, 
 use super::expected;
 use super::failures::Failure;
 use super::fault_claims::MAX_REASON_CHARS;
+use super::probes::what_was_sent;
 
 /// A status with its explanation.
 pub struct Ruling {
@@ -70,7 +71,8 @@ impl StatusInput<'_> {
             let reason = "there is no snapshot for this case on this hardware";
             return ruled(Status::Changed, reason.to_owned(), None);
         }
-        let mut checks = count(self.run.checks.len(), "check");
+        let mut checks =
+            what_was_sent(self.run.checks.len(), self.run.probes.iter().map(|it| &it.result));
         let mut steps = self.run.checks.iter().flat_map(|check| &check.result.load);
         if steps.any(|step| !step.shows_speed()) {
             checks += ", speed not judged";

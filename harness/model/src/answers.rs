@@ -7,14 +7,22 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::ProbeResult;
 use crate::support::json::Packed;
 
 /// What a server did once it was ready.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct CaseAnswers {
     pub checks: Vec<Arc<CheckAnswers>>,
+    pub probes: Vec<ProbeResult>,
     /// The fingerprints of the warnings that it logged meanwhile. Format 1 does not have them.
     pub warnings: Option<BTreeSet<String>>,
+}
+
+impl CaseAnswers {
+    pub fn is_empty(&self) -> bool {
+        self.checks.is_empty() && self.probes.is_empty()
+    }
 }
 
 /// The JSON types that were seen at each path of a reply, such as `choices[].index`.

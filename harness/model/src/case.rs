@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{AnswerBaselineResult, CheckResult, LogReport, ServerSetup, cause_text};
-use crate::{BaselineFile, Claim};
+use crate::{BaselineFile, Claim, ProbeResult};
 
 /// How a case ended. The status that needs most attention comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +68,7 @@ pub struct CaseResult {
     pub server_failed: bool,
     pub log: Option<LogReport>,
     pub checks: Vec<CheckResult>,
+    pub probes: Vec<ProbeResult>,
     pub snapshot: Option<SnapshotResult>,
     /// True if the case's folder holds its answers.
     pub has_answers: bool,
@@ -91,6 +92,8 @@ pub mod case_files {
     pub const ANSWERS: &str = "answers.jsonl";
     pub const PACKAGES: &str = "packages.txt";
     pub const REPRODUCE: &str = "reproduce.sh";
+    /// This folder has the clips and the large requests that a probe's `curl` names.
+    pub const PROBE_REQUESTS: &str = "probe-requests";
 }
 
 impl CaseResult {
@@ -135,7 +138,14 @@ impl CaseResult {
 
     /// Returns the time of the first request after boot.
     pub fn first_request_seconds(&self) -> Option<f64> {
-        self.checks.iter().find_map(|check| check.latency.first_request_seconds)
+        let of_probe = || self.probes.iter().find_map(|probe| probe.first_request_seconds);
+        self.checks.iter().find_map(|check| check.latency.first_request_seconds).or_else(of_probe)
+    }
+
+    /// Returns true if the model gave a good answer to any check or probe.
+    pub fn model_answered(&self) -> bool {
+        self.checks.iter().any(|it| it.model_answered)
+            || self.probes.iter().any(|it| it.model_answered)
     }
 }
 
@@ -222,5 +232,6 @@ pub struct Timings {
     /// The time from the server's start until it was ready, or `None` if the server never became ready.
     pub boot: Option<f64>,
     pub checks: f64,
+    pub probes: f64,
     pub stop: f64,
 }

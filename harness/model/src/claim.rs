@@ -21,6 +21,9 @@ pub struct Claim {
     /// The check that the claim is about, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
+    /// This shell command shows a probe's failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub curl: Option<String>,
     /// The file of the suite that a run was compared with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<BaselineFile>,
@@ -37,6 +40,8 @@ pub enum Subject {
     /// That the server logged no error and stayed alive once it was ready.
     Serving,
     Check,
+    /// A built-in probe. The claim's name begins with the probe's.
+    Probe,
     /// Routes, metrics and flags.
     Api,
     Setting,
@@ -83,6 +88,7 @@ impl Claim {
             owed: true,
             fails: false,
             check: None,
+            curl: None,
             baseline: None,
         }
     }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use crate::gpu::Gpu;
 use crate::{
-    ApiSurface, Build, CheckResult, Expectations, Finding, LogReport, MachineFault, ServerFailure,
-    ServerSetup, Timings,
+    ApiSurface, Build, CheckResult, Expectations, Finding, LogReport, MachineFault, ProbeResult,
+    ServerFailure, ServerSetup, Timings,
 };
 
 #[derive(Debug, Clone)]
@@ -54,6 +54,8 @@ pub struct ServerRun {
     /// Why no check could be sent, if none could.
     pub session_error: Option<String>,
     pub checks: Vec<CheckRun>,
+    /// These ran after the checks, and `log` ends before them.
+    pub probes: Vec<ProbeRun>,
     /// The version that /version gives.
     pub served_version: Option<String>,
     pub surface: ApiSurface,
@@ -92,6 +94,19 @@ pub struct CheckRun {
     pub follow_up_section: Option<usize>,
     /// True if the check fails when the server logs that it ignored a field of the request.
     pub rejects_ignored_fields: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ProbeRun {
+    pub result: ProbeResult,
+    /// What the server logged meanwhile, unmasked.
+    pub findings: Vec<Finding>,
+    /// True if a request was refused or failed, so that the server may rightly log an error.
+    pub has_errors: bool,
+    /// What became of the server, and the cause, if it did not survive.
+    pub death: Option<String>,
+    /// The name and the `curl` of the first request that failed, or never ended.
+    pub suspect: Option<(String, String)>,
 }
 
 impl ServerRun {

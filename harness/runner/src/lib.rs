@@ -8,4 +8,5 @@ pub mod engine;
 pub mod execute;
 pub mod gpu;
 pub mod plan;
+mod probes;
 pub mod support;

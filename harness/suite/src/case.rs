@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use model::support::secrets::values_in_settings;
-use model::{ExpectedError, NewWarnings};
+use model::{ExpectedError, NewWarnings, ProbeChoice};
 use pep440_rs::Version;
 
 use super::args::ServeArgs;
@@ -35,6 +35,8 @@ pub struct Case {
     pub known_failure: Option<ExpectedError>,
     pub when: Vec<When>,
     pub checks: Vec<Check>,
+    /// `None` leaves the choice to the command.
+    pub probes: Option<ProbeChoice>,
     /// True if an import replaced the deployment's engine or left out its GPU.
     pub differs_from_source: bool,
 }
@@ -51,6 +53,7 @@ pub struct Timeouts {
     pub stall: Duration,
     pub request: Duration,
     pub settle: Duration,
+    pub probes: Duration,
 }
 
 impl Default for Timeouts {
@@ -61,6 +64,7 @@ impl Default for Timeouts {
             stall: minutes(10),
             request: minutes(2),
             settle: Duration::from_millis(500),
+            probes: minutes(3),
         }
     }
 }
@@ -143,6 +147,10 @@ impl Case {
 
     pub fn has_load(&self) -> bool {
         self.checks.iter().any(|check| matches!(check.spec, CheckSpec::Load(_)))
+    }
+
+    pub fn is_probed(&self) -> bool {
+        self.probes.as_ref().is_some_and(|chosen| !chosen.0.is_empty())
     }
 
     pub fn depends_on_version(&self) -> bool {

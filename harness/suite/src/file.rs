@@ -13,7 +13,7 @@ use super::diagnostic::Span;
 use super::engine_table::EngineTable;
 use super::gpu::GpuNeed;
 use super::load_table::{Load, LoadLimits};
-use super::values::{OneOrMany, Pause, Period, Scalar, TextOr, Words};
+use super::values::{OneOrMany, Pause, Period, Probes, Scalar, TextOr, Words};
 
 /// This release reads case files up to this version of the format.
 const FORMAT: u32 = 1;
@@ -43,6 +43,9 @@ pub struct CaseFile {
     /// Says which GPUs the case needs. Without this table it needs none and sees none.
     pub gpu: Option<GpuNeed>,
     pub warmup: WarmupTable,
+    /// Runs the built-in probes after the checks: `true`, `false`, or some by name. Default: all in
+    /// `compare` and `bisect`, and none in `run`.
+    pub probes: Option<Probes>,
     /// The case is expected to fail in this way. Another failure is `failed`, and none is `fixed`.
     pub known_failure: Option<ExpectedError>,
     /// Overrides for some versions or GPUs; later ones win.
@@ -231,6 +234,8 @@ pub struct TimeoutsTable {
     pub request: Option<Period>,
     /// warmcheck waits this long for late errors after the last check. Default: 0.5s.
     pub settle: Option<Pause>,
+    /// The probes fit their requests into this time, on each boot. Default: 3m.
+    pub probes: Option<Period>,
 }
 
 /// Says how the log is judged.

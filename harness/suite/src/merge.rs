@@ -197,6 +197,7 @@ impl SuiteDefaults {
                 stall: period(own.stall, shared.stall).unwrap_or(usual.stall),
                 request: period(own.request, shared.request).unwrap_or(usual.request),
                 settle: own.settle.or(shared.settle).map_or(usual.settle, |pause| pause.0),
+                probes: period(own.probes, shared.probes).unwrap_or(usual.probes),
             },
             engine,
             gpu: file.gpu.or_else(|| defaults.gpu.clone()),
@@ -205,6 +206,7 @@ impl SuiteDefaults {
             known_failure: file.known_failure.or_else(|| defaults.known_failure.clone()),
             when: [when_tables_of(defaults, &self.source), own_when].concat(),
             checks,
+            probes: file.probes.or_else(|| defaults.probes.clone()).map(|it| it.0),
             differs_from_source: file.source.is_some_and(|it| it.engine.is_some() || it.no_gpu),
             span,
         };

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use model::ProbeChoice;
 use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
@@ -111,6 +112,20 @@ impl TryFrom<toml::Value> for Scalars {
             one => vec![one],
         };
         values.into_iter().map(Scalar::try_from).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// Write `true`, `false`, or a list of the names that `warmcheck list --probes` shows.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Scalars")]
+#[schemars(inline, with = "serde_json::Value", extend("type" = ["boolean", "string", "array"]))]
+pub struct Probes(pub ProbeChoice);
+
+impl TryFrom<Scalars> for Probes {
+    type Error = String;
+
+    fn try_from(Scalars(names): Scalars) -> Result<Self, String> {
+        ProbeChoice::of(names.iter().flat_map(|name| name.0.split(','))).map(Self)
     }
 }
 

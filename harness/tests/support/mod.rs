@@ -56,6 +56,8 @@ impl Project {
         project.env("HF_HOME", project.path("hub"));
         project.env("DOCKER_HOST", format!("unix://{}", project.path("no-docker.sock").display()));
         project.env("CUDA_VISIBLE_DEVICES", "");
+        // Most tests are about something else, and the probes would take most of their time.
+        project.env("WARMCHECK_PROBES", "none");
         project.env("STAND_IN_RECORD", project.path("records.jsonl"));
         project.settings("");
         project

@@ -23,8 +23,8 @@ pub struct AnswerComparison {
     /// These say how far answers moved that did not make the case `changed`.
     pub notes: Vec<String>,
     pub candidate: CaseAnswers,
-    /// True if the first request was too slow, which counts only if it is so on a second boot too.
-    pub wants_second_boot: bool,
+    /// Names a time that was too long, which counts only if it is so on a second boot too.
+    pub slow_figure: Option<String>,
 }
 
 /// `tonight` holds the records of `checks`. `all_checks_ran` is false if the server failed before some.
@@ -72,6 +72,7 @@ pub fn compare(
     // Some warnings come only now and then, so one that was accepted stays.
     let both = stored.warnings.iter().chain(&tonight.warnings).cloned();
     compared.candidate.warnings = both.reduce(|all, more| &all | &more);
+    compared.add_probes(baseline, &tonight.probes);
     for claim in &mut compared.claims {
         claim.baseline = Some(BaselineFile::Answers);
     }
@@ -131,7 +132,7 @@ impl AnswerComparison {
     }
 
     /// Judges the first request's time, and returns the one that the baseline is to have.
-    fn add_time(&mut self, baseline: &Baseline, before: f64, after: f64) -> f64 {
+    pub(super) fn add_time(&mut self, baseline: &Baseline, before: f64, after: f64) -> f64 {
         let (old, new) = (duration(before), duration(after));
         let times = format!("{old} -> {new}");
         let (outcome, why, kept) = if is_slower(after, before, &baseline.tolerances) {
@@ -141,7 +142,7 @@ impl AnswerComparison {
         } else if baseline.is_second_boot {
             (Outcome::Changed, format!("{FIRST_REQUEST}: {times}, on two boots in a row"), after)
         } else {
-            self.wants_second_boot = true;
+            self.slow_figure = Some(format!("the {FIRST_REQUEST}"));
             (Outcome::NotChecked, format!("{times}, measured too few times to judge"), before)
         };
         self.claims

@@ -1,6 +1,7 @@
 //! Compares a run with what its suite has stored, and makes the candidates that `accept` may take.
 
 pub mod answers;
+mod probes;
 pub mod snapshot;
 
 use std::path::PathBuf;
@@ -20,6 +21,6 @@ pub struct Baseline {
     /// This is empty if there is no such baseline yet.
     pub answers: CaseAnswers,
     pub tolerances: Tolerances,
-    /// True if the first request was too slow on the boot before this one.
+    /// True if a time was too long on the boot before this one.
     pub is_second_boot: bool,
 }

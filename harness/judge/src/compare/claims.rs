@@ -1,5 +1,7 @@
 //! Gathers every claim of one case's comparison.
 
+use std::collections::BTreeSet;
+
 use log::snapshot::{self, Snapshot};
 use log::unread_facts;
 use model::{
@@ -11,7 +13,7 @@ use super::answers::answer_claims;
 use super::faults::{Novelty, all_faults, booted, was_cut_short};
 use super::load::compare_loads;
 use super::surface::surface_claims;
-use super::{measurements, owed};
+use super::{measurements, owed, probes};
 use crate::fault_claims::{fault_claim, fault_text, passing_claims};
 use crate::warmup::{serving_claims, warmup_claims, warnings};
 
@@ -38,6 +40,7 @@ pub fn gather_claims(
         claims.extend(measurements::time_claims(old, new, tolerances));
         claims.extend(measurements::memory_claims(old, new));
         claims.extend(answer_claims(old, new, tolerances.wer, case));
+        claims.extend(probes::claims(old, new, tolerances));
     }
     if after.flaky && !before.flaky {
         let why =
@@ -110,7 +113,7 @@ fn log_claims(
     let (Some(old_log), Some(new_log)) = (old_logs.first(), new_logs.first()) else {
         return Vec::new();
     };
-    let known = old_logs.iter().flat_map(|log| warnings(log, |_| true)).collect();
+    let known = known_warnings(old);
     let mut claims = Vec::new();
     for (boot, (before, after)) in old_logs.iter().zip(&new_logs).enumerate() {
         let mut found = warmup_claims(&Snapshot::of(before), after, tolerances.kv_cache);
@@ -134,6 +137,12 @@ fn log_claims(
     );
     claims.extend(kv_capacity_doubt(&Snapshot::of(old_log), &Snapshot::of(new_log)));
     claims
+}
+
+/// Returns every warning that any of these boots logged.
+pub fn known_warnings(boots: &[&CaseResult]) -> BTreeSet<String> {
+    let of_probes = boots.iter().flat_map(|boot| &boot.probes).flat_map(|it| it.warnings.clone());
+    logs_of(boots).iter().flat_map(|log| warnings(log, |_| true)).chain(of_probes).collect()
 }
 
 fn logs_of<'a>(boots: &[&'a CaseResult]) -> Vec<&'a LogReport> {

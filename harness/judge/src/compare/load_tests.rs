@@ -3,7 +3,7 @@ use model::{
 };
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use super::{compare_case, needs_more_boots};
+use super::{compare_case, doubt};
 
 /// A step of 200 requests, of two seconds each.
 fn step() -> LoadStep {
@@ -62,7 +62,7 @@ fn compare(
     mut new: impl FnMut(usize) -> LoadStep,
 ) -> (CaseComparison, usize) {
     let (mut before, mut after, tolerances) = (Vec::new(), Vec::new(), Tolerances::default());
-    while before.is_empty() || needs_more_boots(&before, &after, &tolerances) {
+    while before.is_empty() || doubt(&before, &after, &tolerances).is_some() {
         before.push(boot(old(before.len())));
         after.push(boot(new(after.len())));
     }

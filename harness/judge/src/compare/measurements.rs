@@ -26,14 +26,16 @@ struct Timing {
     limit: (f64, f64),
 }
 
-/// Returns true if a time of NEW's looks so much longer that both sides should be booted again.
-pub fn timing_needs_repeats(
+/// Names a time of NEW's that looks so much longer that both sides should be booted again.
+pub fn slower_timing(
     old: &[&CaseResult],
     new: &[&CaseResult],
     tolerances: &Tolerances,
-) -> bool {
+) -> Option<String> {
     let mut timings = timings(&old[..1], &new[..1], tolerances).into_iter();
-    timings.any(|it| exceeds(it.old.median, it.new.median, it.limit))
+    timings
+        .find(|it| exceeds(it.old.median, it.new.median, it.limit))
+        .map(|it| format!("the {}", it.name))
 }
 
 /// Returns true if a request that took `before` seconds has become too slow at `after`.
@@ -53,7 +55,11 @@ fn timings(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances) ->
         }
     };
     let limit = (tolerances.first_request, JITTER_SECONDS);
-    add("first request".to_owned(), limit, &CaseResult::first_request_seconds);
+    // A boot that left out the checks began with another request.
+    let is_like_main = |it: &CaseResult| it.checks.is_empty() == new[0].checks.is_empty();
+    add("first request".to_owned(), limit, &|it| {
+        it.first_request_seconds().filter(|_| is_like_main(it))
+    });
     for name in new[0].checks.iter().map(|check| &check.name) {
         add(format!("requests of {name}"), limit, &|it| it.check(name)?.latency.steady_seconds);
         add(format!("first token of {name}"), limit, &|it| {

@@ -12,6 +12,7 @@ mod noise;
 mod owed;
 mod packages;
 mod pairing;
+mod probes;
 mod setup;
 mod surface;
 #[cfg(test)]
@@ -22,4 +23,4 @@ pub use faults::{cause_key, same_cause};
 pub use measurements::{BOOTS_NEEDED, is_slower};
 pub use noise::MAX_BOOTS;
 pub use pairing::{compare_runs, doubt_one_setup};
-pub use verdict::{compare_case, needs_more_boots};
+pub use verdict::{Doubt, compare_case, doubt};

@@ -211,12 +211,12 @@ fn a_timing_is_judged_only_on_repeated_measurements_that_stand_apart() {
             "{old:?} -> {new:?}"
         );
     }
-    let again = |old, new| needs_more_boots(&timed(&[old]), &timed(&[new]), &Tolerances::default());
+    let again = |old, new| doubt(&timed(&[old]), &timed(&[new]), &Tolerances::default()).is_some();
     assert!(again(1.0, 9.0) && !again(0.1, 0.9) && !again(9.0, 1.0));
     assert!(!again(2.0, 4.0) && !again(0.5, 1.5), "exactly the tolerance is within it");
     let (quick, slow) = (timed(&[1.0; 3]), timed(&[9.0; 3]));
-    assert!(needs_more_boots(&quick[..2], &slow[..2], &Tolerances::default()));
-    assert!(!needs_more_boots(&quick, &slow, &Tolerances::default()));
+    assert!(doubt(&quick[..2], &slow[..2], &Tolerances::default()).is_some());
+    assert!(doubt(&quick, &slow, &Tolerances::default()).is_none());
 }
 
 #[test]
@@ -226,7 +226,7 @@ fn steady_requests_are_judged_like_first_ones() {
     let slower = compare(steady(0.02), steady(1.5)).cases.remove(0);
     assert_eq!((slower.verdict, &slower.reason[..14]), (Regressed, "requests of b:"));
     assert_eq!(compare(steady(1.5), steady(0.02)).cases[0].verdict, Unchanged);
-    assert!(needs_more_boots(&steady(0.02)[..1], &steady(1.5)[..1], &Tolerances::default()));
+    assert!(doubt(&steady(0.02)[..1], &steady(1.5)[..1], &Tolerances::default()).is_some());
 }
 
 #[test]

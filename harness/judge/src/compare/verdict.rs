@@ -1,6 +1,6 @@
 //! The verdict on one case, and what it means for signing off.
 
-use model::support::text::{count, one_line};
+use model::support::text::one_line;
 use model::{
     CaseComparison, CaseResult, Claim, Conclusion, Fault, Outcome, Status, Tolerances, Verdict,
 };
@@ -8,10 +8,12 @@ use model::{
 use super::claims::gather_claims;
 use super::faults::{Novelty, all_faults, classify_boots};
 use super::load::compare_loads;
-use super::measurements::{BOOTS_NEEDED, timing_needs_repeats};
+use super::measurements::{BOOTS_NEEDED, slower_timing};
 use super::packages::package_diff;
+use super::probes;
 use super::setup::setup_changes;
 use crate::fault_claims::{MAX_REASON_CHARS, fault_text};
+use crate::probes::what_was_sent;
 
 /// Compares one case. Each slice holds one side's attempts: the main one, then any repeats.
 pub fn compare_case(
@@ -66,21 +68,41 @@ pub fn with_claim(mut case: CaseComparison, claim: Claim) -> CaseComparison {
     concluded(case)
 }
 
-/// Returns true if a time or a load is in doubt, so that both sides should be booted again. Each
-/// slice holds one side's attempts so far.
-pub fn needs_more_boots(old: &[CaseResult], new: &[CaseResult], tolerances: &Tolerances) -> bool {
-    let (Ok(before), Ok(after)) = (judged("OLD", old), judged("NEW", new)) else { return false };
-    let is_decided = classify_boots(&before, &after).iter().any(|(it, _)| *it == Novelty::Worse);
-    new.len() < BOOTS_NEEDED && timing_needs_repeats(&before, &after, tolerances)
-        || !is_decided && compare_loads(&before, &after, tolerances).needs_more_boots(new.len())
+/// What both sides should measure again, on another boot.
+#[derive(Debug, PartialEq)]
+pub struct Doubt {
+    /// Names one of the figures, for a reader.
+    pub figure: String,
+    pub checks: bool,
+    pub speed: bool,
+}
+
+/// Returns what another boot of both sides would tell. Each slice holds one side's attempts so far.
+pub fn doubt(old: &[CaseResult], new: &[CaseResult], tolerances: &Tolerances) -> Option<Doubt> {
+    let (before, after) = (judged("OLD", old).ok()?, judged("NEW", new).ok()?);
+    let faults = classify_boots(&before, &after);
+    let is_decided = faults.iter().any(|(it, _)| *it == Novelty::Worse)
+        || probes::claims(&before, &after, tolerances)
+            .iter()
+            .any(|it| it.owed && it.outcome == Outcome::Worse);
+    let may_boot = new.len() < BOOTS_NEEDED;
+    let time = slower_timing(&before, &after, tolerances).filter(|_| may_boot);
+    let load =
+        !is_decided && compare_loads(&before, &after, tolerances).needs_more_boots(new.len());
+    let speed =
+        probes::speed_in_doubt(&before, &after, tolerances).filter(|_| may_boot && !is_decided);
+    // Without its checks, a boot would seem to have lost or mended their faults.
+    let checks = time.is_some() || load || !faults.is_empty() || !all_faults(before[0]).is_empty();
+    let figure = time.or(load.then(|| "the speed under load".to_owned())).or(speed.clone())?;
+    Some(Doubt { figure, checks, speed: speed.is_some() })
 }
 
 /// SAFE is earned: the model has answered, and every owed claim is the same or better.
 fn concluded(mut case: CaseComparison) -> CaseComparison {
-    let new_checks = || case.new.iter().flat_map(|new| &new.checks);
     case.conclusion = if case.claims.iter().any(|it| it.owed && it.outcome == Outcome::Worse) {
         Conclusion::NotSafe
-    } else if case.verdict == Verdict::NotJudged || !new_checks().any(|check| check.model_answered)
+    } else if case.verdict == Verdict::NotJudged
+        || !case.new.as_ref().is_some_and(CaseResult::model_answered)
     {
         Conclusion::NotProven
     } else if case.claims.iter().any(Claim::needs_review) {
@@ -91,7 +113,8 @@ fn concluded(mut case: CaseComparison) -> CaseComparison {
     let fails = case.claims.iter().any(|claim| claim.fails);
     if case.conclusion == Conclusion::NotProven && case.verdict != Verdict::NotJudged && !fails {
         case.verdict = Verdict::NotJudged;
-        "the model was asked nothing; add a check that it must answer".clone_into(&mut case.reason);
+        "the model was asked nothing; turn the probes on, or add a check that it must answer"
+            .clone_into(&mut case.reason);
     }
     case
 }
@@ -136,9 +159,10 @@ fn decide(
             (Some(_), Some(text)) => (Verdict::Fixed, text),
             (Some(was), None) => (Verdict::Fixed, format!("no longer fails with {was}")),
             (None, Some(text)) => (Verdict::Changed, text),
-            (None, None) => {
-                (Verdict::Unchanged, format!("{} passed on both", count(new.checks.len(), "check")))
-            }
+            (None, None) => (
+                Verdict::Unchanged,
+                format!("{} passed on both", what_was_sent(new.checks.len(), &new.probes)),
+            ),
         };
     };
     case.cause = Some(cause.clone());

@@ -10,7 +10,7 @@ mod chat;
 mod embed;
 mod inputs;
 mod kind;
-mod load;
+pub(crate) mod load;
 mod output;
 mod prepared;
 mod request;
@@ -19,7 +19,7 @@ mod session;
 mod speech;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;

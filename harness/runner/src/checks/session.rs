@@ -67,6 +67,10 @@ impl Session {
         &self.server.model
     }
 
+    pub(crate) fn into_connection(self) -> Connection {
+        self.server
+    }
+
     /// Begins a check, which the caller then runs step by step. Dropping it closes its connections.
     pub fn begin<'a>(&'a self, check: &'a PreparedCheck) -> Begun<'a> {
         match &check.plan {

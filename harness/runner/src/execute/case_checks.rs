@@ -14,7 +14,7 @@ use crate::checks::{Begun, PreparedCheck, Session, SessionConfig};
 use crate::support::clock::{self, Stopwatch};
 
 /// vLLM logs some errors only after it has answered.
-const AFTER_AN_ERROR: Duration = Duration::from_millis(250);
+pub const AFTER_AN_ERROR: Duration = Duration::from_millis(250);
 
 /// What one case's requests brought.
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub struct CaseChecks {
     pub seconds: f64,
     pub was_suspended: bool,
     pub was_interrupted: bool,
+    /// The probes go on with it.
+    pub session: Option<Session>,
 }
 
 /// A case that is about to be checked on a ready server.
@@ -45,6 +47,23 @@ pub struct CaseToCheck<'a> {
     pub gpus: &'a [Gpu],
     pub earlier_answers: CaseAnswers,
     pub wer: f64,
+}
+
+impl CaseToCheck<'_> {
+    pub fn config(&self, server: &Server) -> SessionConfig {
+        let case = self.case;
+        SessionConfig {
+            base_url: server.base_url().to_owned(),
+            api_key: case.request_key(),
+            model: case.model.clone(),
+            required_aliases: (!server.is_ours()).then(|| served_names(case)),
+            request_timeout: case.timeouts.request,
+            has_dummy_weights: case.args.value(&["--load-format"]) == Some("dummy"),
+            wer: self.wer,
+            earlier_answers: self.earlier_answers.clone(),
+            secrets: self.executor.secrets.clone(),
+        }
+    }
 }
 
 /// Runs the checks, each in a section of the log of its own. It ends early if the server fails.
@@ -74,21 +93,12 @@ impl CaseChecks {
     ) -> Result<(), Stop> {
         let CaseToCheck { executor, case, checks, .. } = *to_check;
         // A server that someone else started may serve another model, even to a case with no checks.
-        let must_serve_model = !server.is_ours() && case.model.is_some();
-        if must_serve_model || !checks.is_empty() {
-            let config = SessionConfig {
-                base_url: server.base_url().to_owned(),
-                api_key: case.request_key(),
-                model: case.model.clone(),
-                required_aliases: must_serve_model.then(|| served_names(case)),
-                request_timeout: case.timeouts.request,
-                has_dummy_weights: case.args.value(&["--load-format"]) == Some("dummy"),
-                wer: to_check.wer,
-                earlier_answers: to_check.earlier_answers.clone(),
-                secrets: executor.secrets.clone(),
-            };
-            match unless_stopped(executor, server, Session::open(config)).await? {
-                Ok(session) => self.send(to_check, server, &session).await?,
+        if !server.is_ours() && case.model.is_some() || !checks.is_empty() || case.is_probed() {
+            match unless_stopped(executor, server, Session::open(to_check.config(server))).await? {
+                Ok(session) => {
+                    self.send(to_check, server, &session).await?;
+                    self.session = Some(session);
+                }
                 Err(error) => self.session_error = Some(format!("{error:#}")),
             }
         }

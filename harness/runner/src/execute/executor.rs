@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use model::support::secrets::Secrets;
-use model::{Activity, Event, Events, MachineFault, NotRun, Progress};
+use model::{Activity, Event, Events, MachineFault, NotRun, ProbeChoice, Progress};
 use pep440_rs::Version;
 use serde::{Deserialize, Serialize};
 use suite::{Case, Engine};
@@ -42,6 +42,8 @@ pub struct ExecutorSettings {
     /// True if each engine's compile cache is dropped before its first boot.
     pub cold: bool,
     pub pins: Option<PathBuf>,
+    /// The value of `--probes`, which overrides every case's.
+    pub probes: Option<ProbeChoice>,
     /// The cache is shrunk to this many bytes when the command ends. A Slurm job is not told, since
     /// it could remove what a later job needs.
     #[serde(skip)]

@@ -40,18 +40,26 @@ async fn run_rounds(executor: &Executor, job: &Job, purpose: Purpose, observer: 
     };
     let waited = stopwatch.seconds();
     let mut order: Vec<_> = prepared.iter().flatten().enumerate().collect();
+    let mut sides = job.sides.clone();
     loop {
         for &(side, (prepared, _)) in &order {
-            let cases = &job.sides[side];
+            let cases = &sides[side];
             let mut runner = SideRunner::new(executor, prepared, cases, side, purpose, waited);
             while !runner.is_done() {
                 runner.run_server(&mut allocation, observer).await;
             }
         }
-        if executor.interrupt.is_cancelled() || !observer.wants_another_round() {
+        let Some(doubt) = observer.doubt().filter(|_| !executor.interrupt.is_cancelled()) else {
             return;
-        }
-        executor.notice("both sides boot again, to tell a change of speed from noise");
+        };
+        executor.notice(&format!(
+            "both sides boot again, to tell noise from a change in {}",
+            doubt.figure
+        ));
+        let narrowed = |cases: &Vec<PlannedCase>| {
+            cases.iter().map(|it| it.for_further_boot(doubt.checks, doubt.speed)).collect()
+        };
+        sides = job.sides.iter().map(narrowed).collect();
         // A machine that warms up or gets busier must not always hold back the same side.
         order.reverse();
     }

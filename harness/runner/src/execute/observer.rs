@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use judge::compare::Doubt;
 use model::support::hash;
 use model::support::secrets::{MASK, is_secret_name};
 use model::{
@@ -37,8 +38,8 @@ pub trait Observer: Send {
 
     fn observe(&mut self, side: usize, observation: Observation);
 
-    /// Is asked after every side has run. If it returns true, all run again on the same hardware.
-    fn wants_another_round(&mut self) -> bool;
+    /// Is asked after every side has run. If anything is in doubt, all run again on the same hardware.
+    fn doubt(&mut self) -> Option<Doubt>;
 }
 
 /// Makes an observation that holds nothing yet but the case's expectations and `run`.

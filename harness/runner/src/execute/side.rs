@@ -13,10 +13,12 @@ use suite::Case;
 use super::case_checks::{CaseChecks, CaseToCheck, run_checks, served_names};
 use super::executor::{Executor, PreparedServer};
 use super::observer::{Observer, Purpose, observation_of};
+use super::probing::Probing;
 use super::reproduce;
 use super::server::Server;
 use super::shared_boot::SharedBoot;
 use crate::backend::{Discovered, Launch, NoSuchHardware};
+use crate::checks::Session;
 use crate::engine::weights;
 use crate::gpu::Allocation;
 use crate::plan::{self, PlannedCase};
@@ -34,6 +36,8 @@ pub struct SideRunner<'a> {
     expected_errors: Vec<String>,
     /// Why the current case gets a second boot, if it does.
     repeat_note: Option<String>,
+    /// The current case's probes, once they have begun. They may outlive a boot.
+    probing: Option<Probing>,
 }
 
 /// What all cases of one boot have in common.
@@ -58,6 +62,8 @@ enum StopReason {
     CaseEnded(CaseChecks),
     /// The current case has ended, and the next must not run on this server.
     NeedsNewBoot(Box<Observation>),
+    /// The probes have ended, or the server has failed under one.
+    Probed(Option<ServerFailure>),
 }
 
 impl<'a> SideRunner<'a> {
@@ -86,6 +92,7 @@ impl<'a> SideRunner<'a> {
             remaining: cases,
             expected_errors,
             repeat_note: None,
+            probing: None,
         }
     }
 
@@ -102,6 +109,11 @@ impl<'a> SideRunner<'a> {
         // The other side of a comparison may need more GPUs than this one.
         boot.gpus.truncate(self.current_case(&boot).gpu_count() as usize);
         if let Err(why) = self.start_serve_stop(&mut boot, allocation, observer).await {
+            // What has killed the server is news, even if no other can be started.
+            if let Some(probing) = self.probing.take().filter(|it| it.needs_boot_after().is_some())
+            {
+                self.end_case(probing.finish(), observer);
+            }
             while !self.is_done() {
                 let observation = self.observation(&boot, Err(why.clone()));
                 self.end_case(observation, observer);
@@ -135,18 +147,32 @@ impl<'a> SideRunner<'a> {
                     .stop(None, observation.run.as_ref().is_ok_and(|run| is_idle(&run.checks)))
                     .await
             }
+            Ok(StopReason::Probed(failure)) => server.stop(failure.as_ref(), true).await,
             Err(_) => server.stop(None, false).await,
         };
         let stop = stopping.seconds();
         let leak = executor.unless_interrupted(allocation.wait_for_memory()).await.unwrap_or(None);
         let (reason, log) = (served?, log.map_err(MachineFault::of)?);
 
-        let mut observation = match reason {
-            StopReason::BootFailed(ServerFailure::Exited(ServerExit::SetupFailed)) => {
+        let mut observation = match (reason, self.probing.take()) {
+            (StopReason::Probed(failure), Some(mut probing)) => {
+                probing.end_boot(log, failure);
+                if let Some(probe) = probing.needs_boot_after() {
+                    executor.notice(&format!(
+                        "{} boots again, since the {probe} probe killed its server",
+                        boot.first_case
+                    ));
+                    self.probing = Some(probing);
+                    return Ok(());
+                }
+                probing.finish()
+            }
+            (_, Some(probing)) => probing.finish(),
+            (StopReason::BootFailed(ServerFailure::Exited(ServerExit::SetupFailed)), _) => {
                 let said = log.and_then(|log| log.last_line).unwrap_or_default();
                 return Err(MachineFault(format!("a setup command failed: {said}")).into());
             }
-            StopReason::BootFailed(failure) => {
+            (StopReason::BootFailed(failure), _) => {
                 boot.notes.extend(self.prepared.fetch_error.clone());
                 boot.notes.extend(leak);
                 while !self.is_done() {
@@ -159,8 +185,9 @@ impl<'a> SideRunner<'a> {
                 }
                 return Ok(());
             }
-            StopReason::CaseEnded(seen) => self.observe_case(boot, seen, log),
-            StopReason::NeedsNewBoot(observation) => *observation,
+            (StopReason::CaseEnded(seen), _) => self.observe_case(boot, seen, log),
+            (StopReason::NeedsNewBoot(observation), _) => *observation,
+            (StopReason::Probed(_), None) => unreachable!("only probes end so"),
         };
         if boot.shared.is_used() && observer.finds_failures(&observation) {
             self.repeat_note = Some(format!(
@@ -229,7 +256,10 @@ impl<'a> SideRunner<'a> {
         boot.is_ours = started.instance.is_ours();
         boot.launch_script = std::mem::take(&mut started.script);
         boot.notes = std::mem::take(&mut started.notes);
-        let log_path = observer.log_path(self.side, &case.name);
+        let mut log_path = observer.log_path(self.side, &case.name);
+        if let Some(probe) = self.probing.as_ref().and_then(Probing::needs_boot_after) {
+            log_path.set_extension(format!("after-{probe}.log"));
+        }
         let expected = self.expected_errors.clone();
         let server =
             Server::watch(started, case.request_key(), &log_path, expected, &executor.secrets);
@@ -264,8 +294,20 @@ impl<'a> SideRunner<'a> {
                 wer: observer.tolerances().wer,
                 earlier_answers: observer.earlier_answers(self.side, &case.name, gpu),
             };
-            let seen = run_checks(&to_check, server).await;
+            if let Some(probing) = &mut self.probing {
+                let session =
+                    Session::open(to_check.config(server)).await.map_err(MachineFault::of)?;
+                return Ok(StopReason::Probed(probing.run(&to_check, server, session).await));
+            }
+            let mut seen = run_checks(&to_check, server).await;
             let may_go_on = seen.failure.is_none() && !seen.was_interrupted;
+            if let Some(session) = seen.session.take().filter(|_| may_go_on && case.is_probed()) {
+                let log = server.log_so_far().await.map_err(MachineFault::of)?;
+                let log_path = observer.log_path(self.side, &case.name);
+                let probing = Probing::new(&case, self.observe_case(boot, seen, log), &log_path);
+                let failure = self.probing.insert(probing).run(&to_check, server, session).await;
+                return Ok(StopReason::Probed(failure));
+            }
             let (Some(next), true) = (self.remaining.get(1), may_go_on) else {
                 return Ok(StopReason::CaseEnded(seen));
             };
@@ -332,6 +374,7 @@ impl<'a> SideRunner<'a> {
             log,
             session_error: seen.session_error,
             checks: seen.checks,
+            probes: Vec::new(),
             served_version: seen.version,
             surface: seen.surface,
             earlier_warnings,

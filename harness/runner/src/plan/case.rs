@@ -25,14 +25,28 @@ impl PlannedCase {
         self.skip_reason.is_none()
     }
 
-    /// Returns how long the checks can take before one of their own time-outs ends them.
+    /// Returns the case with only what a further boot is to measure again.
+    pub fn for_further_boot(&self, with_checks: bool, with_speed: bool) -> Self {
+        let mut narrow = self.clone();
+        narrow.case.probes = self.case.probes.as_ref().map(|it| it.for_further_boot(with_speed));
+        if !with_checks {
+            narrow.checks.clear();
+            narrow.case.checks.clear();
+        }
+        narrow
+    }
+
+    /// Returns how long the checks and the probes can take before one of their own time-outs ends them.
     pub fn longest_checks(&self) -> Duration {
         let timeouts = self.case.timeouts;
         let requests: usize = self.checks.iter().map(PreparedCheck::most_requests).sum();
         let answers = timeouts.request.saturating_mul(requests.try_into().unwrap_or(u32::MAX));
         // A large manifest would otherwise ask for weeks, which no cluster grants.
         let answers = answers.min(timeouts.request.max(Duration::from_secs(4 * 3600)));
-        let loads = self.checks.iter().map(PreparedCheck::sending_time);
+        // A slow server may overrun the probes' budget several times.
+        let probes =
+            self.case.is_probed().then(|| (timeouts.probes + timeouts.request).saturating_mul(5));
+        let loads = self.checks.iter().map(PreparedCheck::sending_time).chain(probes);
         loads.fold(
             answers.saturating_add(Duration::from_secs(timeouts.settle.as_secs())),
             Duration::saturating_add,

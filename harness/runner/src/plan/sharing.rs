@@ -72,7 +72,7 @@ pub fn server_key(planned: &PlannedCase) -> Option<String> {
 
 /// Returns the key under which the case may share a boot, or `None` if it needs one of its own.
 pub fn sharing_key(planned: &PlannedCase) -> Option<String> {
-    let is_timed = planned.checks.iter().any(PreparedCheck::is_timed);
+    let is_timed = planned.case.is_probed() || planned.checks.iter().any(PreparedCheck::is_timed);
     if is_remote(&planned.case) || !planned.runs_here() || is_timed {
         return None;
     }

@@ -4,6 +4,7 @@ pub mod cleanup;
 pub mod clock;
 pub mod http;
 pub mod lock;
+pub mod metrics;
 pub mod owner;
 pub mod process;
 pub mod scratch;

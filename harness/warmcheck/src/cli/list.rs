@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use console::style;
 use model::support::text::{count, sanitize};
-use model::{Exit, SCHEMA};
+use model::{Exit, PROBES, ProbeInfo, SCHEMA};
 use runner::engine::{Cache, Pins};
 use runner::gpu::Inventory;
 use runner::plan::{self, PlannedCase, Shard};
@@ -44,9 +44,16 @@ pub struct ListArgs {
     /// Record in FILE what each floating image and requirement stands for now, for --pins
     #[arg(long, value_name = "FILE")]
     write_pins: Option<PathBuf>,
+    /// Say what each built-in probe asks, and when it applies. This needs no suite
+    #[arg(long)]
+    probes: bool,
 }
 
 pub fn run(args: ListArgs, suite: &Path) -> Result<Exit> {
+    if args.probes {
+        out(probe_list(args.json));
+        return Ok(Exit::Green);
+    }
     let workspace = Workspace::open(suite, args.gpus.as_deref())?;
     args.selection.verify(&workspace.suite.cases)?;
     let plan = select(&workspace, &args.selection, args.shard)?;
@@ -94,6 +101,24 @@ pub fn run(args: ListArgs, suite: &Path) -> Result<Exit> {
         }
     }
     Ok(Exit::Green)
+}
+
+fn probe_list(as_json: bool) -> String {
+    if as_json {
+        return format!("{:#}", json!({ "schema": SCHEMA, "probes": PROBES[..] }));
+    }
+    let entry = |probe: ProbeInfo| {
+        let risk =
+            if probe.is_gentle { "" } else { " A running server gets it only with --probes." };
+        format!(
+            "{:12} {}\n{:12} Applies: {}.{risk}",
+            style(probe.name).bold(),
+            probe.asks,
+            "",
+            probe.applies
+        )
+    };
+    PROBES.map(entry).join("\n")
 }
 
 fn aligned(table: &[Vec<String>]) -> String {

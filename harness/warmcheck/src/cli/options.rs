@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use model::ProbeChoice;
 use model::support::places;
 use model::support::text::{count, sanitize};
 use runner::backend::ThisMachine;
@@ -46,6 +47,9 @@ pub struct MachineOptions {
     /// Take floating images and requirements as `list --write-pins` resolved them
     #[arg(long, value_name = "FILE", env = "WARMCHECK_PINS")]
     pins: Option<PathBuf>,
+    /// The built-in probes to run, whatever the cases say: all, none, or names separated by commas
+    #[arg(long, value_name = "LIST", env = "WARMCHECK_PROBES")]
+    probes: Option<ProbeList>,
     #[command(flatten)]
     limit: CacheLimit,
 }
@@ -63,6 +67,18 @@ const NO_LIMIT: u64 = u64::MAX;
 impl CacheLimit {
     pub fn bytes(&self) -> Option<u64> {
         self.cache_limit.filter(|bytes| *bytes != NO_LIMIT)
+    }
+}
+
+/// An empty value leaves the choice to the cases.
+#[derive(Debug, Clone)]
+struct ProbeList(Option<ProbeChoice>);
+
+impl std::str::FromStr for ProbeList {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        Ok(Self(if list.is_empty() { None } else { Some(ProbeChoice::of(list.split(','))?) }))
     }
 }
 
@@ -84,6 +100,7 @@ impl MachineOptions {
             offline: self.offline,
             cold: self.cold,
             pins: self.pins.clone(),
+            probes: self.probes.clone().and_then(|list| list.0),
             cache_limit: self.limit.bytes(),
             site: ThisMachine::site(),
         }

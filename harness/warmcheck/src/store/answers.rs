@@ -31,7 +31,7 @@ pub fn file_of(result: &CaseResult, run_folder: &Path) -> Option<PathBuf> {
     Some(run_folder.join(own).join(case_files::ANSWERS))
 }
 
-/// Gives each check of a stored result the answers that its case's folder holds. It fails if they are
+/// Gives each check and probe of a stored result the answers that its case's folder holds. It fails if they are
 /// gone, since two results without any would seem to have the same.
 pub fn attach(result: &mut CaseResult, run_folder: &Path) -> Result<()> {
     let Some(file) = file_of(result, run_folder).filter(|_| result.has_answers) else {
@@ -39,7 +39,7 @@ pub fn attach(result: &mut CaseResult, run_folder: &Path) -> Result<()> {
     };
     let answers = load(&file)?;
     anyhow::ensure!(
-        !answers.checks.is_empty(),
+        !answers.is_empty(),
         "{} is missing; keep a run's folder whole",
         file.display()
     );
@@ -47,5 +47,6 @@ pub fn attach(result: &mut CaseResult, run_folder: &Path) -> Result<()> {
         check.recorded =
             answers.checks.iter().find(|recorded| recorded.name == check.name).cloned();
     }
+    result.probes = answers.probes;
     Ok(())
 }

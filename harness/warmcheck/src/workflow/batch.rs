@@ -61,8 +61,11 @@ impl Batch {
 pub async fn run_batch<const SIDES: usize>(
     executor: &Arc<Executor>,
     batch: &Batch,
-    sides: [Side; SIDES],
+    mut sides: [Side; SIDES],
 ) -> Result<[RunReport; SIDES]> {
+    for PlannedCase { case, .. } in sides.iter_mut().flat_map(|side| &mut side.cases) {
+        case.probes = executor.settings.probes.clone().or(batch.mode.probes_of(case));
+    }
     let mut reports = sides.each_ref().map(|side| report_at_start(executor, batch, side));
     for (side, report) in sides.iter().zip(&reports) {
         side.folder.mark_started(report).map_err(MachineFault::of)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use judge::bisection::{Bisection, BuildState, build_state};
-use judge::compare::{compare_case, needs_more_boots};
+use judge::compare::{compare_case, doubt};
 use model::support::text::count;
 use model::support::{files, hash, places};
 use model::{CaseComparison, CaseResult, PackageChange, Status, Tolerances, Verdict};
@@ -136,7 +136,7 @@ impl Bisect<'_> {
         loop {
             let boots = results[&build].len();
             if self.executor.interrupt.is_cancelled()
-                || !needs_more_boots(&results[&0], &results[&build], self.tolerances)
+                || doubt(&results[&0], &results[&build], self.tolerances).is_none()
             {
                 return Ok(());
             }
@@ -186,11 +186,12 @@ impl Bisect<'_> {
         let (engine, planned) = self.builds[build].clone();
         let good = RunFolder::at(places::absolute(&self.step_folder(0, 0)?));
         let good_answers = (planned.name().to_owned(), good.answers_of(planned.name(), 0));
-        let other_answers = (build > 0).then_some(good_answers).into_iter().collect();
+        let other_answers = [good_answers].into();
         let mode = Mode::Compare {
             tolerances: *self.tolerances,
             other_answers,
             new_side: usize::from(build == 0),
+            unprobed: Default::default(),
         };
         let batch = Batch { mode, ..self.batch.clone() };
         let folder = RunFolder::open(Some(path.to_owned()))?;

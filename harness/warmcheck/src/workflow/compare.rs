@@ -81,8 +81,10 @@ pub async fn compare_with_stored(
     let is_control = earlier.engine.as_ref().map_or(is_own_engine, |stored| *stored == engine);
     let side = Side { cases, engine: Some(engine), folder: RunFolder::open(Some(own.clone()))? };
     let new_side = usize::from(stored_is_new);
-    let batch =
-        Batch { mode: Mode::Compare { tolerances: *tolerances, other_answers, new_side }, ..batch };
+    let unprobed =
+        earlier.cases.iter().filter(|it| it.probes.is_empty()).map(|it| it.name.clone()).collect();
+    let mode = Mode::Compare { tolerances: *tolerances, other_answers, new_side, unprobed };
+    let batch = Batch { mode, ..batch };
     let [booted] = run_batch(executor, &batch, [side]).await?;
     let (mut reports, mut paths) = ([earlier, booted], [stored.to_owned(), own]);
     if stored_is_new {

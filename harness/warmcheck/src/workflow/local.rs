@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use judge::compare::needs_more_boots;
+use judge::compare::{Doubt, doubt};
 use judge::{Baseline, JudgedCase};
 use model::{
-    CaseAnswers, CaseResult, Event, MachineFault, NotRun, Observation, Status, Tolerances,
+    CaseAnswers, CaseResult, Event, MachineFault, NotRun, Observation, ProbeRun, Status, Tolerances,
 };
 use runner::execute::{Executor, Observer, Purpose, execute, observation_of};
 use runner::plan::Job;
@@ -30,17 +30,18 @@ pub async fn run_job(
             recorder.store(0, judged, script);
             continue;
         };
-        recorder.is_second_boot = judged.wants_second_boot;
+        recorder.is_second_boot = judged.slow_figure.is_some();
         recorder.earlier_attempts.clone_from(earlier_attempts);
         folders[0].set_log_aside(name, earlier_attempts.len() + 1);
-        let purpose = if judged.wants_second_boot {
-            executor.notice(&format!("{name} boots again, since its first request was slow"));
-            Purpose::Run
+        let (purpose, planned) = if let Some(figure) = &judged.slow_figure {
+            executor
+                .notice(&format!("{name} boots again, to tell noise from a change in {figure}"));
+            (Purpose::Run, planned.for_further_boot(true, true))
         } else {
             recorder.earlier_attempts.push(reason.clone());
-            Purpose::Retry
+            (Purpose::Retry, planned.clone())
         };
-        let alone = Job { rank: job.rank, sides: vec![vec![planned.clone()]] };
+        let alone = Job { rank: job.rank, sides: vec![vec![planned]] };
         execute(executor, &alone, purpose, &mut recorder).await;
     }
     recorder.results
@@ -90,8 +91,10 @@ struct Recorder<'a> {
     round: usize,
     /// Why the case that runs now was tried again, if it was.
     earlier_attempts: Vec<String>,
-    /// True if that case boots again because its first request was slow.
+    /// True if that case boots again because it was slow.
     is_second_boot: bool,
+    /// The probes of the boot before this one.
+    probes: Vec<ProbeRun>,
     /// The results that are not final, each with its script.
     to_retry: Vec<(JudgedCase, Option<String>)>,
     results: Vec<Vec<CaseResult>>,
@@ -108,6 +111,11 @@ impl Observer for Recorder<'_> {
                 snapshots.answers(&snapshots::answers_path(&snapshots::path_of(case, gpu)))
             }
             Mode::Compare { .. } if side > 0 => answers::load(&self.folders[0].answers_of(case, 0)),
+            // A further boot of OLD sends what its first one did.
+            Mode::Compare { .. } if self.round > 0 => {
+                let first = answers::load(&self.folders[0].answers_of(case, 0));
+                first.map(|it| CaseAnswers { probes: it.probes, ..CaseAnswers::default() })
+            }
             Mode::Compare { other_answers, .. } => match other_answers.get(case) {
                 Some(file) => answers::load(file),
                 None => return CaseAnswers::default(),
@@ -134,6 +142,20 @@ impl Observer for Recorder<'_> {
     }
 
     fn observe(&mut self, side: usize, mut observation: Observation) {
+        if let Ok(run) = &mut observation.run {
+            if self.is_second_boot && !run.probes.is_empty() {
+                // A second boot runs only the probes that measure a time.
+                let latest = |first: &ProbeRun| {
+                    run.probes
+                        .iter()
+                        .find(|it| it.result.name == first.result.name)
+                        .unwrap_or(first)
+                        .clone()
+                };
+                run.probes = self.probes.iter().map(latest).collect();
+            }
+            self.probes.clone_from(&run.probes);
+        }
         let baseline =
             self.share_log(side, &observation).and_then(|()| self.load_baseline(&observation));
         let baseline = baseline.unwrap_or_else(|error| {
@@ -148,7 +170,7 @@ impl Observer for Recorder<'_> {
         );
         let script = observation.run.ok().map(|run| run.script);
         let may_retry = matches!(self.mode, Mode::Run { retries, .. } if self.earlier_attempts.len() < *retries);
-        if judged.wants_second_boot
+        if judged.slow_figure.is_some()
             || may_retry && matches!(judged.result.status, Status::Failed | Status::Error)
         {
             self.to_retry.push((judged, script));
@@ -157,12 +179,12 @@ impl Observer for Recorder<'_> {
         }
     }
 
-    fn wants_another_round(&mut self) -> bool {
+    fn doubt(&mut self) -> Option<Doubt> {
         let (Mode::Compare { tolerances, .. }, [old, new]) = (self.mode, &self.results[..]) else {
-            return false;
+            return None;
         };
         self.round += 1;
-        needs_more_boots(old, new, tolerances)
+        doubt(old, new, tolerances)
     }
 }
 
@@ -176,6 +198,7 @@ impl<'a> Recorder<'a> {
             round: 0,
             earlier_attempts: Vec::new(),
             is_second_boot: false,
+            probes: Vec::new(),
             to_retry: Vec::new(),
             results,
         }

@@ -1,12 +1,13 @@
 //! What a batch's results are compared with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use judge::compare::{BOOTS_NEEDED, MAX_BOOTS};
-use model::Tolerances;
-use runner::execute::Purpose;
+use model::{ProbeChoice, Tolerances};
+use runner::execute::{MAX_NEW_BOOTS, Purpose};
 use serde::{Deserialize, Serialize};
+use suite::Case;
 
 use crate::store::snapshots::SuiteSnapshots;
 
@@ -27,12 +28,19 @@ pub enum Mode {
         other_answers: BTreeMap<String, PathBuf>,
         /// The index of NEW among the sides that boot. It is 0 if OLD has run already.
         new_side: usize,
+        /// The cases whose stored side has no probes, so that theirs would be compared with nothing.
+        unprobed: BTreeSet<String>,
     },
 }
 
 impl Mode {
     pub fn compare(tolerances: Tolerances) -> Self {
-        Self::Compare { tolerances, other_answers: BTreeMap::new(), new_side: 1 }
+        Self::Compare {
+            tolerances,
+            other_answers: BTreeMap::new(),
+            new_side: 1,
+            unprobed: BTreeSet::new(),
+        }
     }
 
     pub fn purpose(&self) -> Purpose {
@@ -42,18 +50,29 @@ impl Mode {
         }
     }
 
+    /// Returns the probes that `case` gets unless `--probes` says otherwise.
+    pub fn probes_of(&self, case: &Case) -> Option<ProbeChoice> {
+        match self {
+            Self::Run { .. } => case.probes.clone(),
+            Self::Compare { unprobed, .. } if unprobed.contains(&case.name) => None,
+            Self::Compare { .. } => case.probes.clone().or_else(|| Some(ProbeChoice::all())),
+        }
+    }
+
     pub fn shares_boots(&self) -> bool {
         matches!(self, Self::Run { isolate: false, .. })
     }
 
     /// Returns how often a case can boot at most, on all of its `sides` together.
-    pub fn most_boots(&self, sides: usize, has_load: bool) -> usize {
-        match self {
-            // A slow first request gets one more boot.
-            Self::Run { retries, .. } => retries.saturating_add(2),
-            Self::Compare { .. } if sides == 1 => 1,
-            Self::Compare { .. } if has_load => sides * MAX_BOOTS,
-            Self::Compare { .. } => sides * BOOTS_NEEDED,
-        }
+    pub fn most_boots(&self, sides: usize, case: &Case) -> usize {
+        let after_deaths = if case.is_probed() { sides * MAX_NEW_BOOTS } else { 0 };
+        after_deaths
+            + match self {
+                // A slow first request gets one more boot.
+                Self::Run { retries, .. } => retries.min(&1000) + 2,
+                Self::Compare { .. } if sides == 1 => 1,
+                Self::Compare { .. } if case.has_load() => sides * MAX_BOOTS,
+                Self::Compare { .. } => sides * BOOTS_NEEDED,
+            }
     }
 }

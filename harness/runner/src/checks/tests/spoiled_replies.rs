@@ -1,7 +1,8 @@
 //! Spoils each leaf of the replies that a real vLLM gave. Only what `judge::ignored` names may stay SAFE.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

@@ -56,6 +56,12 @@ impl Call {
         Self::post(path, Body::Json(vec![JsonPart::Text(ours.to_string())]))
     }
 
+    /// Returns the body, if that is JSON with no file in it.
+    pub fn json_text(&self) -> Option<&str> {
+        let Body::Json(parts) = &self.body else { return None };
+        if let [JsonPart::Text(json)] = &parts[..] { Some(json) } else { None }
+    }
+
     /// Returns true if the request makes the model work, which `/version` and `/tokenize` do not.
     pub fn runs_the_model(&self) -> bool {
         const ROUTES: [&str; 11] = [

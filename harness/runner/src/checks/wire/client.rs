@@ -178,7 +178,7 @@ fn varied_wav(clip: &Path) -> Option<(Vec<u8>, f64)> {
 async fn receive(request: RequestBuilder, started: Stopwatch) -> Result<Reply, Problem> {
     let mut response = request.send().await.map_err(no_answer)?;
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    let is_json = kind.is_some_and(|kind| kind.contains("json"));
+    let content_type = kind.unwrap_or_default().to_owned();
     let (mut body, mut arrivals) = (Vec::new(), Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(no_answer)? {
         if body.len() + chunk.len() > MAX_REPLY_BYTES {
@@ -188,7 +188,7 @@ async fn receive(request: RequestBuilder, started: Stopwatch) -> Result<Reply, P
         arrivals.push((body.len(), started.seconds()));
     }
     let body = String::from_utf8_lossy(&body).into_owned();
-    Ok(Reply { status: response.status(), is_json, body, arrivals, timing: Timing::default() })
+    Ok(Reply { status: response.status(), content_type, body, arrivals, timing: Timing::default() })
 }
 
 pub fn no_answer(error: reqwest::Error) -> Problem {

@@ -22,7 +22,7 @@ pub struct Received {
 #[derive(Debug, Default)]
 pub struct Reply {
     pub status: StatusCode,
-    pub is_json: bool,
+    pub content_type: String,
     pub body: String,
     /// Each entry is the body's length so far, and the seconds since the request was sent.
     pub arrivals: Vec<(usize, f64)>,
@@ -50,7 +50,13 @@ impl Reply {
                 Err(Problem { refused: self.status.is_client_error(), ..problem })
             }
             Some(error) => {
-                Err(Problem::server_error(format!("an error under HTTP {status}")).quoting(error))
+                let problem = Problem::server_error(format!("an error under HTTP {status}"));
+                let body: Value = self.body.parse().unwrap_or_default();
+                let code = body["error"]["code"].as_u64().or(body["code"].as_u64());
+                Err(Problem {
+                    refused: code.is_some_and(|it| it / 100 == 4),
+                    ..problem.quoting(error)
+                })
             }
             None => Ok(()),
         }
@@ -58,6 +64,11 @@ impl Reply {
 
     pub fn is_stream(&self) -> bool {
         self.body.lines().any(|line| line.starts_with("data:"))
+    }
+
+    pub fn frames(&self) -> Vec<Value> {
+        let (mut events, mut rest) = (EventReader::default(), self.body.as_bytes());
+        std::iter::from_fn(|| events.next(&mut rest).ok()??.parse().ok()).collect()
     }
 
     /// Takes the body as it is: as JSON if it is that, and else as one text.
@@ -91,7 +102,10 @@ impl Reply {
     pub fn read_generated(self, may_be_text: bool) -> Result<Received, Problem> {
         let mut received = self.read_success()?;
         let Received { answer, reply, .. } = &mut received;
-        if may_be_text && !answer.is_generated() && (answer.reply.is_string() || !reply.is_json) {
+        if may_be_text
+            && !answer.is_generated()
+            && (answer.reply.is_string() || !reply.content_type.contains("json"))
+        {
             *answer = Answer::of_text(answer.reply.as_str().unwrap_or(&reply.body));
         }
         if !answer.is_generated() {
@@ -141,7 +155,12 @@ mod tests {
 
     fn reply(status: u16, body: &str) -> Reply {
         let status = StatusCode::from_u16(status).unwrap();
-        Reply { status, is_json: true, body: body.to_owned(), ..Reply::default() }
+        Reply {
+            status,
+            content_type: "application/json".to_owned(),
+            body: body.to_owned(),
+            ..Reply::default()
+        }
     }
 
     #[test]

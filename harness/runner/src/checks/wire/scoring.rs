@@ -70,8 +70,13 @@ pub async fn score(
         json!({"prompt": prompt, "max_tokens": 1, "temperature": 0, "prompt_logprobs": 1});
     let reply = post("/v1/completions", request).await?;
 
+    Ok(Some(scored_prompt(&prompt, &reply["choices"][0], asked.len())))
+}
+
+/// Reads the prompt logprobs in a completion's `choice`, for the token `ids` after the first `skipped`.
+pub fn scored_prompt(ids: &[Value], choice: &Value, skipped: usize) -> Vec<ScoredToken> {
     // Each position maps token ids to their logprobs.
-    let positions = items(&reply["choices"][0]["prompt_logprobs"]).skip(asked.len());
+    let positions = items(&choice["prompt_logprobs"]);
     let choice = |entry: &Value| {
         Some((text(&entry["decoded_token"]).to_owned(), entry["logprob"].as_f64()?))
     };
@@ -83,5 +88,5 @@ pub async fn score(
             choices.as_object()?.values().filter_map(choice).collect(),
         ))
     };
-    Ok(Some(answered.iter().zip(positions).map_while(scored).collect()))
+    ids.iter().zip(positions).skip(skipped).map_while(scored).collect()
 }

@@ -2,15 +2,10 @@
 
 use model::EngineFigures;
 
-/// Each series has the names that vLLM has given it, the newest first.
-const PREEMPTIONS: &[&str] = &["vllm:num_preemptions_total"];
-const WAITING: &[&str] = &["vllm:num_requests_waiting"];
-const KV_CACHE_USAGE: &[&str] = &["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"];
-const PREFIX_HITS: &[&str] = &["vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"];
-const PREFIX_QUERIES: &[&str] =
-    &["vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"];
-const MEDIA_HITS: &[&str] = &["vllm:mm_cache_hits_total"];
-const MEDIA_QUERIES: &[&str] = &["vllm:mm_cache_queries_total"];
+use crate::support::metrics::{
+    KV_CACHE_USAGE, MEDIA_HITS, MEDIA_QUERIES, PREEMPTIONS, PREFIX_HITS, PREFIX_QUERIES, WAITING,
+    total, values,
+};
 
 /// Keeps the first and the latest reading, and the highest values of the gauges between them.
 #[derive(Default)]
@@ -44,22 +39,6 @@ impl MetricsSeries {
             media_cache_hit_rate: hit_rate(MEDIA_HITS, MEDIA_QUERIES),
         }
     }
-}
-
-fn total(exposition: &str, names: &[&str]) -> Option<f64> {
-    values(exposition, names).into_iter().reduce(|sum, value| sum + value)
-}
-
-/// Returns the value for each engine, under the first of `names` that the server has.
-fn values(exposition: &str, names: &[&str]) -> Vec<f64> {
-    let value = |line: &str, name: &str| {
-        let rest = line.strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ']))?;
-        let after_labels = rest.rsplit('}').next()?;
-        after_labels.split_whitespace().next()?.parse().ok().filter(|it: &f64| it.is_finite())
-    };
-    let of_name =
-        |name: &&str| exposition.lines().filter_map(|line| value(line, name)).collect::<Vec<f64>>();
-    names.iter().map(of_name).find(|values| !values.is_empty()).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,0 +1,104 @@
+//! Compares each rule of one probe with the same rule on OLD.
+
+use model::support::text::{listed, short_excerpts};
+use model::{Claim, Outcome, ProbeResult, ProbeRule, Reading, RuleKind};
+use statrs::distribution::{Binomial, DiscreteCDF};
+
+use super::{Found, claim};
+
+/// Tasks that only OLD solves count if chance would give so many less often than this.
+const MAX_CHANCE: f64 = 0.01;
+
+/// Each slice holds the probe's results on one side's boots. Every boot of NEW counts.
+pub fn compare(old: &[&ProbeResult], new: &[&ProbeResult]) -> Vec<Found> {
+    let mut found: Vec<Found> = Vec::new();
+    for (result, rule) in
+        new.iter().flat_map(|result| result.rules.iter().map(move |rule| (result, rule)))
+    {
+        // A rule that broke on any of OLD's boots does not hold there.
+        let on_old = old.iter().filter_map(|old| Some(&old.rule(&rule.name)?.reading));
+        let before = on_old.min_by_key(|reading| !matches!(reading, Reading::Breaks { .. }));
+        let Some(claim) = rule_claim(&result.name, rule, before) else { continue };
+        if found.iter().all(|known| known.claim.name != claim.name) {
+            let cause = if let Reading::Breaks { cause, .. } = &rule.reading {
+                cause.clone()
+            } else {
+                None
+            };
+            found.push(Found {
+                probe: result.name.clone(),
+                claim: Claim { curl: rule.curl.clone(), ..claim },
+                cause,
+            });
+        }
+    }
+    found
+}
+
+/// Returns `None` if there is nothing to say beyond the probe's own claim.
+fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Claim> {
+    let name = &rule.name;
+    let said =
+        |outcome, text: String| claim(probe, name, outcome, format!("{text} ({probe} probe)"));
+    Some(match (old, &rule.reading) {
+        (Some(Reading::Holds), Reading::Breaks { kind, what, .. }) => {
+            let (outcome, kind) = match kind {
+                RuleKind::Essential | RuleKind::Exact => (Outcome::Worse, "an exact rule"),
+                RuleKind::Numeric => (Outcome::Worse, "a numeric rule"),
+                RuleKind::Ability => (Outcome::Changed, "an ability"),
+                RuleKind::Accepted => (Outcome::Changed, "a request that OLD accepts"),
+            };
+            let broken = claim(probe, name, outcome, format!("{what} ({probe} probe, {kind})"));
+            broken.between("holds", what)
+        }
+        (_, Reading::Breaks { kind: RuleKind::Essential, what, .. }) => Claim {
+            fails: true,
+            ..said(if old.is_some() { Outcome::Same } else { Outcome::NotChecked }, what.clone())
+        },
+        // A weak model is never red for being weak, nor a server for what it does not offer.
+        (_, Reading::Breaks { kind: RuleKind::Ability | RuleKind::Accepted, .. }) => return None,
+        (old, Reading::Breaks { what, .. }) => {
+            let when = if old.is_some() {
+                "it breaks on OLD too"
+            } else {
+                "no earlier result shows that it ever held"
+            };
+            claim(probe, name, Outcome::NotChecked, format!("{when}: {what}")).not_owed()
+        }
+        (Some(Reading::Breaks { kind, what, .. }), Reading::Holds) => {
+            if [RuleKind::Ability, RuleKind::Accepted].contains(kind) {
+                return None;
+            }
+            said(Outcome::Better, format!("no longer so: {what}"))
+        }
+        (Some(Reading::Value(before)), Reading::Value(after)) if before != after => {
+            let (was, is) = short_excerpts(before, after);
+            said(Outcome::Changed, format!("{name}: {was} -> {is}")).between(before, after)
+        }
+        (Some(Reading::Members(before)), Reading::Members(after)) if !before.is_subset(after) => {
+            let lost = || before.difference(after).cloned();
+            let text = format!("{name}: lost {}", listed(lost(), 12));
+            Claim { old: Some(listed(lost(), usize::MAX)), ..said(Outcome::Changed, text) }
+        }
+        (Some(Reading::Cost { value: before, leeway }), Reading::Cost { value: after, .. })
+            if after - before > *leeway =>
+        {
+            said(Outcome::Worse, format!("{name}: {before:.2} -> {after:.2}"))
+                .between(format!("{before:.2}"), format!("{after:.2}"))
+        }
+        (Some(Reading::Tasks(before)), Reading::Tasks(after)) if is_a_loss(before, after) => {
+            let [was, is] = [before, after].map(|tasks| tasks.matches('1').count());
+            said(Outcome::Worse, format!("{name}: {was} -> {is} of {}", after.len()))
+                .between(was, is)
+        }
+        _ => return None,
+    })
+}
+
+/// A sign test. Tasks that both sides solve, or neither, cancel out.
+fn is_a_loss(old: &str, new: &str) -> bool {
+    let only =
+        |sides: (char, char)| old.chars().zip(new.chars()).filter(|it| *it == sides).count() as u64;
+    let (lost, gained) = (only(('1', '0')), only(('0', '1')));
+    Binomial::new(0.5, lost + gained).is_ok_and(|chance| chance.cdf(gained) < MAX_CHANCE)
+}

@@ -1,0 +1,52 @@
+//! Each served name answers, and the API key is needed.
+
+use model::{Reading, RuleKind};
+
+use super::prober::Prober;
+use crate::checks::wire::call::{Body, Call, JsonPart};
+
+pub async fn run(p: &Prober<'_>) -> Option<()> {
+    let first = p.can.first_call.as_ref()?;
+    let aliases = p.can.names.iter().filter(|name| **name != p.server.model);
+    p.note(
+        "the server's further names",
+        None,
+        Reading::Members(aliases.clone().cloned().collect()),
+    );
+    for name in aliases {
+        p.send(&format!("a request for the model {name}"), for_model(first, name)).await;
+    }
+    if p.server.client.api_key().is_some() {
+        let call = Call { sends_api_key: false, ..first.clone() };
+        let what = "a request without the API key is not refused with HTTP 401";
+        let status = p.server.client.send(&call).await.ok()?.status.as_u16();
+        let breaks = Reading::Breaks {
+            kind: RuleKind::Exact,
+            what: format!("{what}: HTTP {status}"),
+            cause: None,
+        };
+        p.note(
+            what,
+            Some(&call),
+            if [401, 403].contains(&status) { Reading::Holds } else { breaks },
+        );
+    }
+    Some(())
+}
+
+/// Returns `call` with another name for its model.
+pub fn for_model(call: &Call, name: &str) -> Call {
+    let mut call = call.clone();
+    match &mut call.body {
+        Body::Form { fields, .. } => fields[0].1 = name.to_owned(),
+        Body::Json(parts) => {
+            if let [JsonPart::Text(text)] = &mut parts[..] {
+                let mut body: serde_json::Value = text.parse().unwrap_or_default();
+                body["model"] = name.into();
+                *text = body.to_string();
+            }
+        }
+        Body::None => {}
+    }
+    call
+}

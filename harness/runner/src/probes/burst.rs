@@ -1,0 +1,187 @@
+//! Twice as many requests as fit in a batch all finish, each with its own answer, and leave nothing behind.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use model::support::json::{items, text};
+use model::{Reading, RuleKind};
+use serde_json::json;
+
+use super::material::{CLIP, about_pictures, code, copy_task, fresh_picture, prose};
+use super::prober::{Got, Prober};
+use super::target::scored;
+use super::vectors;
+use crate::checks::wire::call::Call;
+use crate::support::metrics::{RUNNING, WAITING};
+
+const MAX_AT_ONCE: usize = 512;
+const ROUNDS: usize = 3;
+/// This many requests are also sent alone.
+const SENT_ALONE: usize = 8;
+/// After the first round, the server may keep this many MB more than OLD does.
+const LEEWAY_IN_MEMORY: f64 = 150.0;
+
+pub async fn run(p: &Prober<'_>) -> Option<()> {
+    let can = p.can;
+    let each = if can.writes() {
+        can.cost(16, 60, 12) / 16.0
+    } else {
+        can.seconds_a_clip.max(can.cost(1, 60, 0))
+    };
+    let wanted = (2 * p.flag("--max-num-seqs", MAX_AT_ONCE)).min(MAX_AT_ONCE);
+    let time = p.seconds_left() * if can.see { 0.4 } else { 0.8 };
+    let first = p.size(
+        "requests in the first round",
+        ((time * 0.6 / each) as usize).clamp(4, wanted.max(4)),
+    );
+    let later = p.size(
+        "requests in a later round",
+        ((time / each - first as f64) as usize / (ROUNDS - 1)).clamp(2, first),
+    );
+    let fitting = (p.seconds_left() / 2.0 / can.seconds_a_picture) as usize / (ROUNDS - 1);
+    let pictures =
+        if can.see { p.size("new pictures in a later round", fitting.clamp(1, 16)) } else { 0 };
+    crate::checks::load::allow_connections(first, first).ok()?;
+
+    let (mut sent, mut memory) = (0, None);
+    for round in 0..ROUNDS {
+        let numbers = sent..sent + if round == 0 { first } else { later + pictures };
+        let send = async |number: usize| {
+            let has_picture = round > 0 && numbers.end - number <= pictures;
+            let call = request(p, number, has_picture);
+            let got = p.try_send(&format!("request {number}"), &call).await;
+            p.note_answered(
+                "a request in a burst",
+                Some(&call),
+                got.as_ref().err(),
+                RuleKind::Exact,
+            );
+            got.ok()
+        };
+        let answers: Vec<Got> =
+            join_all(numbers.clone().map(send)).await.into_iter().collect::<Option<_>>()?;
+        for (number, got) in numbers.clone().zip(&answers) {
+            is_its_own(p, number, got, numbers.end);
+        }
+        if round == 0 {
+            let alone = p.size(
+                "requests alone",
+                ((time * 0.2 / can.cost(1, 60, 12).max(each)) as usize).clamp(1, SENT_ALONE),
+            );
+            for got in answers.iter().step_by(4).take(alone) {
+                matches_alone(p, got).await;
+            }
+            memory = p.memory().await;
+        }
+        sent = numbers.end;
+    }
+    if let Some((before, after)) = memory.zip(p.memory().await) {
+        let value = after.saturating_sub(before) as f64 / 1e6;
+        p.note(
+            &format!("the MB of memory that {} more requests leave behind", sent - first),
+            None,
+            Reading::Cost { value, leeway: LEEWAY_IN_MEMORY + value },
+        );
+    }
+    let is_empty = queue_empties(p, 2.0).await?;
+    let breaks = Reading::Breaks {
+        kind: RuleKind::Exact,
+        what: "requests stay in the engine after all were answered".to_owned(),
+        cause: None,
+    };
+    p.note("the queue empties", None, if is_empty { Reading::Holds } else { breaks });
+    Some(())
+}
+
+/// Requests differ in length, and every fourth is plain, streamed, sampled or constrained.
+fn request(p: &Prober, number: usize, has_picture: bool) -> Call {
+    let (seed, can) = (number as u64 + 100, p.can);
+    let prompt = format!("{} {}", prose(seed, number % 3), copy_task(&code(seed)));
+    let mut fields = scored(match number % 4 {
+        1 => json!({"stream": true}),
+        2 => json!({"temperature": 0.7, "top_p": 0.9, "seed": seed}),
+        3 => json!({"structured_outputs": {"regex": "[0-9]{6}"}}),
+        _ => json!({}),
+    });
+    fields["max_tokens"] = (10 + number % 5).into();
+    if has_picture {
+        p.chat(about_pictures(&[&fresh_picture(seed)], &prompt), fields)
+    } else if can.writes() {
+        p.write(&prompt, fields)
+    } else if can.transcribe {
+        p.transcribe(
+            &p.file("sample.wav", CLIP),
+            if number % 4 == 1 { &[("stream", "true")] } else { &[] },
+        )
+    } else if can.embed {
+        p.embed(prompt, json!({}))
+    } else if can.rerank {
+        p.rerank(&[&prompt])
+    } else {
+        p.classify(prompt)
+    }
+}
+
+fn is_its_own(p: &Prober, number: usize, got: &Got, sent: usize) {
+    let holds_code = |other: &usize| got.text.contains(&code(*other as u64 + 100));
+    let foreign = (0..sent).filter(|other| *other != number).find(holds_code);
+    p.exact(
+        got,
+        foreign.is_none(),
+        &format!("in a burst, an answer holds another request's text: \"{got}\""),
+    );
+    let spelt: String = items(&got.reply["choices"][0]["logprobs"]["content"])
+        .map(|it| text(&it["token"]))
+        .collect();
+    let letters = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+    let is_spelt = spelt.is_empty() || letters(&spelt).contains(&letters(&got.text));
+    p.exact(
+        got,
+        is_spelt,
+        &format!(
+            "in a burst, an answer holds text that its own tokens do not spell: \"{}\"",
+            **got
+        ),
+    );
+}
+
+async fn matches_alone(p: &Prober<'_>, in_burst: &Got) -> Option<()> {
+    const BROKEN: &str = "a request gets another answer in a burst than alone";
+    let alone = p.send("a request alone", in_burst.call.clone()).await?;
+    if alone.is_generated() {
+        p.same_answer(&alone, in_burst, BROKEN);
+    } else if p.can.embed {
+        vectors::same(
+            p,
+            in_burst,
+            [vectors::vector(p, &alone, 0)?, vectors::vector(p, in_burst, 0)?],
+            BROKEN,
+        );
+    } else {
+        let score = |got: &Got| {
+            got.reply["results"][0]["relevance_score"]
+                .as_f64()
+                .or(got.reply["data"][0]["probs"][0].as_f64())
+        };
+        let (usual, other) = score(&alone).zip(score(in_burst))?;
+        p.rule(
+            RuleKind::Numeric,
+            in_burst,
+            (usual - other).abs() <= 0.1 * usual.abs().max(1.0),
+            &format!("{BROKEN}: {usual} -> {other}"),
+        );
+    }
+    Some(())
+}
+
+/// Returns true if no request runs or waits within `seconds`, or `None` if /metrics does not tell.
+pub async fn queue_empties(p: &Prober<'_>, seconds: f64) -> Option<bool> {
+    let started = crate::support::clock::Stopwatch::start();
+    while p.metric(RUNNING).await? + p.metric(WAITING).await.unwrap_or(0.0) > 0.0 {
+        if started.seconds() > seconds {
+            return Some(false);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Some(true)
+}

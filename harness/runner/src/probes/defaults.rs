@@ -1,0 +1,44 @@
+//! A request that leaves its sampling to the server is sampled as on OLD.
+//!
+//! Two builds may draw other tokens from one seed. So each server's default is compared with what the
+//! same server gives for explicit settings.
+
+use model::RuleKind;
+use serde_json::{Value, json};
+
+use super::material::STORY;
+use super::prober::{Got, Prober};
+
+pub async fn run(p: &Prober<'_>) -> Option<()> {
+    let sample = |mut fields: Value| {
+        (fields["seed"], fields["max_tokens"], fields["ignore_eos"]) =
+            (7.into(), 20.into(), true.into());
+        p.write(STORY, fields)
+    };
+    // The first request fills the prefix cache, so that all which follow are computed alike.
+    p.send("a story", p.write(STORY, json!({"max_tokens": 1}))).await?;
+    let unset =
+        p.send("a request without sampling fields", sample(json!({"temperature": null}))).await?;
+    let is_same = |got: &Got| got.reply["choices"] == unset.reply["choices"];
+    let neutral = json!({"temperature": null, "repetition_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0});
+    for (name, fields, broken) in [
+        (
+            "a request at temperature 1",
+            json!({"temperature": 1}),
+            "the default temperature is no longer 1",
+        ),
+        ("a request without penalties", neutral, "a penalty now applies by default"),
+    ] {
+        p.eventually(RuleKind::Ability, name, sample(fields), is_same, broken).await;
+    }
+    let greedy = sample(json!({"temperature": 0}));
+    p.eventually(
+        RuleKind::Ability,
+        "a greedy request",
+        greedy,
+        |got| !is_same(got),
+        "the default is now greedy",
+    )
+    .await;
+    Some(())
+}
