@@ -22,7 +22,7 @@ static CHART_TEMPLATE: LazyLock<Regex> =
     pattern!(r"(?m)^[^#\n]*\{\{[^}\n]*\.(Values|Release|Chart)\b");
 
 pub enum Format {
-    Compose(Value),
+    Compose,
     Kubernetes(Vec<Value>),
     /// The chart's `servingEngineSpec`.
     ProductionStack(Value),
@@ -65,7 +65,7 @@ impl Format {
             return Ok(Self::ProductionStack(values.clone()));
         }
         if root.get("services").is_some() {
-            return Ok(Self::Compose(root));
+            return Ok(Self::Compose);
         }
         if root["model"]["model_id"].is_string() && root["meta"].is_object() {
             return Ok(Self::Recipe(root));

@@ -32,6 +32,8 @@ pub trait HostEnv {
     fn variable(&self, name: &str) -> Option<String>;
     fn read(&self, path: &Path) -> Result<String>;
     fn exists(&self, path: &Path) -> bool;
+    /// Returns what lies in a folder, or nothing if there is no such folder.
+    fn list(&self, folder: &Path) -> Vec<PathBuf>;
 }
 
 pub struct ThisMachine;
@@ -42,6 +44,10 @@ impl HostEnv for ThisMachine {
     }
 
     fn read(&self, path: &Path) -> Result<String> {
+        // A link to /dev/null is how a drop-in of systemd is switched off.
+        if path.canonicalize().is_ok_and(|target| target == Path::new("/dev/null")) {
+            return Ok(String::new());
+        }
         // Opening a pipe would wait for ever.
         ensure!(path.is_file(), "there is no file {}", path.display());
         read_text(path, MAX_FILE_BYTES)
@@ -49,5 +55,9 @@ impl HostEnv for ThisMachine {
 
     fn exists(&self, path: &Path) -> bool {
         path.exists()
+    }
+
+    fn list(&self, folder: &Path) -> Vec<PathBuf> {
+        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
     }
 }

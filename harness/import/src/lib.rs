@@ -81,7 +81,7 @@ fn read_with(mut input: Input, host_env: &dyn HostEnv) -> Result<Import> {
     let lines = input.text.lines().map(|line| if line.starts_with("```") { "" } else { line });
     input.text = lines.flat_map(|line| [line, "\n"]).collect();
     let mut import = match Format::of(&input)? {
-        Format::Compose(root) => compose::read(&root, &input, host_env)?,
+        Format::Compose => compose::read(&input, host_env)?,
         Format::Kubernetes(documents) => kubernetes::read(&documents, &input, host_env),
         Format::ProductionStack(values) => kubernetes::read_stack(&values, &input, host_env),
         Format::Recipe(root) => recipe::read(&root, &input, host_env),

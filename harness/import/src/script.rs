@@ -24,19 +24,20 @@ pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
     Ok(import)
 }
 
-/// Adds a case for each server of `trace`. All are at `line` of the input, if that is given.
+/// Adds a case for each server of `trace`. All are at `place` in the input, if that is given.
 pub fn add_servers(
     import: &mut Import,
     trace: &Trace,
     job: &Job,
-    line: Option<usize>,
+    place: Option<&str>,
     host_env: &dyn HostEnv,
 ) {
+    let first_case = import.cases.len();
     for (at, step) in trace.steps.iter().enumerate() {
         if import.is_over_limit() {
             return;
         }
-        let place = format!("line {}", line.unwrap_or(step.line));
+        let place = place.map_or_else(|| format!("line {}", step.line), str::to_owned);
         match read_step(step, &trace.steps[..at], job, host_env) {
             Ok(None) => {
                 let why = if step.words.join(" ").contains("vllm serve") {
@@ -49,7 +50,7 @@ pub fn add_servers(
             read => import.add(&place, read),
         }
     }
-    for case in &mut import.cases {
+    for case in &mut import.cases[first_case..] {
         case.dropped.extend(&trace.dropped);
     }
     if import.cases.is_empty() {

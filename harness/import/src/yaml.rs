@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_saphyr::Spanned;
+use serde_saphyr::{Spanned, Tagged};
 
 const MAX_DEPTH: usize = 32;
 /// Values are counted after aliases are expanded.
@@ -36,7 +36,8 @@ pub fn typed<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_saphyr::from_str_with_options(text, options()).map_err(explain)
 }
 
-/// Parses each document of a file as [`as_written`] does, and leaves out the empty ones.
+/// Parses each document of a file, and leaves out the empty ones. Every scalar is the text that was
+/// written, so that `0.90` and `no` stay as they are.
 pub fn documents(text: &str) -> Result<Vec<Value>> {
     let roots: Vec<Spanned<Node>> =
         serde_saphyr::from_multiple_with_options(text, options()).map_err(explain)?;
@@ -86,10 +87,40 @@ pub fn is_true(value: &Value) -> bool {
     ["true", "yes", "on", "1"].contains(&text(value).to_lowercase().as_str())
 }
 
-/// Parses YAML with every scalar as the text that was written, so that `0.90` and `no` stay as they
-/// are.
-pub fn as_written(text: &str) -> Result<Value> {
-    typed(text).map(|root| with_written_scalars(root, text))
+/// The keys that lead from the top of a document to one value.
+pub type KeyPath = Vec<String>;
+
+/// Parses one document as [`documents`] does. Also returns each key whose value has a tag, with the tag.
+pub fn with_tags(text: &str) -> Result<(Value, Vec<(KeyPath, String)>)> {
+    let root: Spanned<Node> = typed(text)?;
+    let tags = tags_in(&root.value);
+    Ok((with_written_scalars(root, text), tags))
+}
+
+fn tags_in(node: &Node) -> Vec<(KeyPath, String)> {
+    let Node::Map(pairs) = node else { return Vec::new() };
+    let mut tags = Vec::new();
+    for (key, Tagged(item, tag)) in pairs {
+        tags.extend(tag.clone().map(|tag| (vec![key.clone()], tag)));
+        for (mut path, tag) in tags_in(&item.value) {
+            path.insert(0, key.clone());
+            tags.push((path, tag));
+        }
+    }
+    tags
+}
+
+/// Removes the value at `path`, if there is one.
+pub fn remove(value: &mut Value, path: &[String]) {
+    match (path, value) {
+        ([], value) => *value = Value::Null,
+        ([key], Value::Object(pairs)) => drop(pairs.shift_remove(key)),
+        ([key, rest @ ..], value) => {
+            if let Some(inner) = value.get_mut(key) {
+                remove(inner, rest);
+            }
+        }
+    }
 }
 
 enum Node {
@@ -98,7 +129,7 @@ enum Node {
     /// A number or a boolean.
     Other(String),
     List(Vec<Spanned<Node>>),
-    Map(Vec<(String, Spanned<Node>)>),
+    Map(Vec<(String, Tagged<Spanned<Node>>)>),
 }
 
 fn with_written_scalars(node: Spanned<Node>, source: &str) -> Value {
@@ -115,9 +146,10 @@ fn with_written_scalars(node: Spanned<Node>, source: &str) -> Value {
         Node::List(items) => {
             items.into_iter().map(|item| with_written_scalars(item, source)).collect()
         }
-        Node::Map(pairs) => {
-            pairs.into_iter().map(|(key, item)| (key, with_written_scalars(item, source))).collect()
-        }
+        Node::Map(pairs) => pairs
+            .into_iter()
+            .map(|(key, item)| (key, with_written_scalars(item.0, source)))
+            .collect(),
     }
 }
 
@@ -185,7 +217,7 @@ mod tests {
     fn scalars_keep_their_spelling_through_anchors_and_merges() {
         let text = "é: &a {n: 0.90, m: 1}\nb: {<<: *a, m: [no, 010, ~]}";
         let expected = serde_json::json!({"n": "0.90", "m": ["no", "010", null]});
-        assert_eq!(as_written(text).unwrap()["b"], expected);
+        assert_eq!(documents(text).unwrap()[0]["b"], expected);
     }
 
     #[test]
@@ -198,7 +230,7 @@ mod tests {
             );
         }
         for text in [bomb, format!("{}{}", "[".repeat(200), "]".repeat(200))] {
-            let error = as_written(&text).unwrap_err().to_string();
+            let error = documents(&text).unwrap_err().to_string();
             assert!(error.contains("beyond the limits"), "{error}");
         }
     }

@@ -1,114 +1,79 @@
 //! Compose files.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+mod files;
+mod merge;
 
-use anyhow::{Context, Result, bail};
-use model::support::files::folder_of;
-use serde_json::{Map, Value};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use merge::assignments;
+use serde_json::Value;
 
 use super::container::ContainerConfig;
 use super::dockerfile::Dockerfile;
 use super::draft::{CaseDraft, Import};
 use super::dropped::{OWN_CONTAINER, OWN_PORT, UNSUPPORTED};
-use super::gpus::count_listed;
 use super::input::{HostEnv, Input};
 use super::placeholders::resolve;
 use super::variables::Scope;
 use super::yaml::{self, items, text};
 
-const MAX_EXTENDS: usize = 8;
-
 /// Makes one case for each service that runs vLLM.
-pub fn read(root: &Value, input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
-    let services = root["services"].as_object().context("`services` must map names to services")?;
-    let folder = input.folder();
+pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
     let mut scope = Scope::on(host_env);
-    scope.set("PWD", folder.display().to_string());
-    if let Ok(text) = host_env.read(&folder.join(".env")) {
+    scope.set("PWD", input.folder().display().to_string());
+    if let Ok(text) = host_env.read(&input.folder().join(".env")) {
         for (name, value) in scope.read_env_file(&text).context("in the .env beside it")? {
             scope.set(&name, host_env.variable(&name).unwrap_or(value));
         }
     }
+    let files = files::read_all(input, &scope, host_env)?;
     let mut import = Import::default();
-    if root.get("include").is_some() {
+    if files.iter().any(|file| file.root.get("include").is_some()) {
         import.dropped.add("include", "import each included file by itself");
     }
-    for name in services.keys() {
+    let mut seen = BTreeSet::new();
+    let services = files.iter().flat_map(|file| yaml::entries(&file.root["services"]));
+    for (name, _) in services.filter(|(name, _)| seen.insert(*name)) {
         import.add_service(name, &format!("service {name}"), input, || {
-            service(root, name, folder, &mut scope, host_env)
+            let settings = merge::service(&files, name, &mut scope, host_env)?;
+            service(&settings, name, &files[0].folder, &scope, host_env)
         });
+    }
+    if files.len() > 1 {
+        let names = files.iter().filter_map(|file| file.path.file_name()?.to_str());
+        let note = format!(
+            "It is merged from {}, as by `docker compose up`. If production names other files \
+             with -f, list those in COMPOSE_FILE.",
+            names.collect::<Vec<_>>().join(" and ")
+        );
+        import.cases.iter_mut().for_each(|case| case.notes.push(note.clone()));
     }
     Ok(import)
 }
 
 fn service(
-    root: &Value,
+    settings: &Value,
     name: &str,
     folder: &Path,
-    scope: &mut Scope,
+    scope: &Scope,
     host_env: &dyn HostEnv,
 ) -> Result<Option<CaseDraft>> {
     let mut container = ContainerConfig::default();
     container.draft.name = Some(name.to_owned());
-    let mut build = None;
-    for (mut layer, folder) in layers(root, name, folder, host_env)?.into_iter().rev() {
-        for (key, value) in &mut layer {
-            for text in yaml::texts_in(value) {
-                *text = scope.interpolate(text).with_context(|| format!("in `{key}`"))?;
-            }
-        }
-        // `environment` wins over files, wherever it is written.
-        for file in layer.get("env_file").map(items).unwrap_or_default() {
-            let path = resolve(&folder, text(file.get("path").unwrap_or(file)));
-            container.read_env_file(&path, scope, host_env);
-        }
-        for (key, value) in layer.iter().filter(|(_, value)| !value.is_null()) {
-            apply(&mut container, key, value, &folder, scope)
-                .with_context(|| format!("in `{key}`"))?;
-        }
-        build = layer.remove("build").map(|value| (value, folder)).or(build);
+    // `environment` wins over files, wherever it is written.
+    for file in items(&settings["env_file"]) {
+        container.read_env_file(Path::new(text(file)), scope, host_env);
     }
-    if let Some((build, folder)) = build {
-        read_build(&mut container, &build, &folder, scope, host_env)
+    for (key, value) in yaml::entries(settings).filter(|(_, value)| !value.is_null()) {
+        apply(&mut container, key, value, folder, scope).with_context(|| format!("in `{key}`"))?;
+    }
+    if !settings["build"].is_null() {
+        read_build(&mut container, &settings["build"], folder, scope, host_env)
             .context("in its Dockerfile")?;
     }
     container.into_draft(host_env)
-}
-
-type Layer = (Map<String, Value>, PathBuf);
-
-/// Returns the service and then each one that it extends, with the folders of their files.
-fn layers(root: &Value, name: &str, folder: &Path, host_env: &dyn HostEnv) -> Result<Vec<Layer>> {
-    let (mut other_root, mut name, mut folder) = (None, name.to_owned(), folder.to_owned());
-    let mut layers = Vec::new();
-    while layers.len() < MAX_EXTENDS {
-        let service = other_root.as_ref().unwrap_or(root)["services"][&name].as_object().cloned();
-        let mut service =
-            service.with_context(|| format!("`{name}` is not a service with settings"))?;
-        let parent = service.shift_remove("extends");
-        layers.push((service, folder.clone()));
-        let Some(parent) = parent else { return Ok(layers) };
-        name = text(parent.get("service").unwrap_or(&parent)).to_owned();
-        if let Some(file) = parent["file"].as_str() {
-            let path = resolve(&folder, file);
-            other_root =
-                Some(yaml::as_written(&host_env.read(&path)?).with_context(|| file.to_owned())?);
-            folder = folder_of(&path).to_owned();
-        }
-    }
-    bail!("`extends` goes in a circle, or through more than {MAX_EXTENDS} services")
-}
-
-/// Reads a list of `NAME=value` or `NAME`, or a map that means the same.
-fn entries(value: &Value) -> Vec<String> {
-    let entry = |(name, value): (&String, &Value)| {
-        value.as_str().map_or(name.clone(), |it| format!("{name}={it}"))
-    };
-    let of_item = |item: &Value| {
-        item.as_object().map_or(vec![text(item).to_owned()], |map| map.iter().map(entry).collect())
-    };
-    items(value).iter().flat_map(of_item).collect()
 }
 
 fn words(value: &Value) -> Result<Vec<String>> {
@@ -133,13 +98,11 @@ fn apply(
         "entrypoint" => container.entrypoint = Some(words(value)?),
         "command" => container.command = words(value)?,
         "environment" => {
-            for entry in entries(value) {
+            for entry in assignments(value) {
                 container.set_variable(&entry, |name| scope.get(name));
             }
         }
-        "volumes" => {
-            items(value).iter().for_each(|volume| container.mount(&short_mount(volume), folder))
-        }
+        "volumes" => items(value).iter().for_each(|volume| container.mount(text(volume), folder)),
         "devices" => items(value)
             .iter()
             .for_each(|it| container.add_device(text(it.get("source").unwrap_or(it)))),
@@ -167,23 +130,13 @@ fn apply(
     Ok(())
 }
 
-fn short_mount(volume: &Value) -> String {
-    if let Some(short) = volume.as_str() {
-        return short.to_owned();
-    }
-    let (source, target) = (text(&volume["source"]), text(&volume["target"]));
-    let is_relative = volume["type"] == "bind" && !source.starts_with(['/', '~']);
-    let mode = if volume["read_only"] == "true" { "ro" } else { "rw" };
-    format!("{}{source}:{target}:{mode}", if is_relative { "./" } else { "" })
-}
-
-/// Returns how many GPUs the device requests name. `all` gives no count.
+/// Returns how many GPUs the device requests name. Requests for a number overlap, since each takes
+/// the first GPUs. `all` gives no count.
 fn gpu_count(requests: &Value) -> u32 {
-    let count = |request: &Value| match items(&request["device_ids"]) {
-        [] => text(&request["count"]).parse().unwrap_or(1),
-        ids => ids.iter().map(|id| count_listed(text(id))).sum(),
-    };
-    items(requests).iter().map(count).fold(0, u32::saturating_add)
+    let lists = items(requests).iter().flat_map(|request| items(&request["device_ids"]));
+    let ids: BTreeSet<&str> = lists.flat_map(|list| text(list).split(',')).map(str::trim).collect();
+    let counts = items(requests).iter().map(|it| text(&it["count"]).parse().unwrap_or(1));
+    counts.fold(ids.iter().filter(|id| !id.is_empty()).count() as u32, u32::max)
 }
 
 fn read_build(
@@ -193,7 +146,7 @@ fn read_build(
     scope: &Scope,
     host_env: &dyn HostEnv,
 ) -> Result<()> {
-    let context = resolve(folder, build.as_str().or(build["context"].as_str()).unwrap_or("."));
+    let context = resolve(folder, build["context"].as_str().unwrap_or("."));
     let path = resolve(&context, build["dockerfile"].as_str().unwrap_or("Dockerfile"));
     let (text, location) = match build["dockerfile_inline"].as_str() {
         Some(inline) => (Ok(inline.to_owned()), None),
@@ -205,7 +158,7 @@ fn read_build(
         None => scope.get(&entry).map(|value| (entry, value)),
     };
     let arguments: BTreeMap<_, _> =
-        entries(&build["args"]).into_iter().filter_map(argument).collect();
+        assignments(&build["args"]).into_iter().filter_map(argument).collect();
     let names_vllm = text.as_ref().is_ok_and(|text| text.to_lowercase().contains("vllm"));
     let file = match text.and_then(|text| Dockerfile::read(&text, &arguments, &context, host_env)) {
         // Another service's Dockerfile need not be there, or be understood.

@@ -1,12 +1,15 @@
 //! Inputs as people write them, judged by the case that the suite's own loader reads back.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use model::support::text::decode;
 use suite::{Case, Kind, SourceTable};
 
 use super::{Destination, HostEnv, Input, read_with};
+
+mod compose;
+mod systemd;
 
 /// Variables by name and files by path.
 struct Given<'a>(&'a [(&'a str, &'a str)]);
@@ -24,11 +27,18 @@ impl HostEnv for Given<'_> {
     fn exists(&self, path: &Path) -> bool {
         self.read(path).is_ok()
     }
+
+    fn list(&self, folder: &Path) -> Vec<PathBuf> {
+        let paths = self.0.iter().flat_map(|(key, _)| Path::new(key).ancestors());
+        paths.filter(|path| path.parent() == Some(folder)).map(Path::to_owned).collect()
+    }
 }
 
+/// Imports `input` as the file /in/input, or as the file of `given` that it names by its path.
 fn texts(input: &str, given: &[(&str, &str)]) -> Result<Vec<String>> {
-    let input =
-        Input { text: decode(input.as_bytes()), path: "/in/input".into(), services: Vec::new() };
+    let (path, text) =
+        given.iter().find(|it| it.0 == input).copied().unwrap_or(("/in/input", input));
+    let input = Input { text: decode(text.as_bytes()), path: path.into(), services: Vec::new() };
     let import = read_with(input, &Given(given))?;
     let source = SourceTable { file: "input".to_owned(), ..SourceTable::default() };
     Ok(import.cases.iter().map(|draft| draft.render(&source, &Destination::default())).collect())

@@ -1,10 +1,15 @@
 //! A systemd unit.
 
+mod files;
+mod namesakes;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use files::{Unit, UnitFile};
 use model::support::secrets::is_secret_name;
+use namesakes::Namesakes;
 use suite::is_variable_name;
 
 use super::draft::Import;
@@ -19,71 +24,113 @@ use super::variables::{ExpandedBytes, substitute};
 
 /// One `Key=value` of the `[Service]` section.
 struct Setting {
-    line: usize,
+    /// Where it stands, as in `line 3 of vllm.service.d/override.conf`.
+    place: String,
     key: String,
     value: String,
 }
 
 pub fn read(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
-    let settings = settings(input, host_env);
+    let mut import = Import::default();
+    for unit in files::read_units(input, host_env)? {
+        add_servers(&mut import, &unit, &Namesakes::new(host_env, &unit.folder))?;
+    }
+    Ok(import)
+}
+
+fn add_servers(import: &mut Import, unit: &Unit, host_env: &Namesakes) -> Result<()> {
+    // A user's own unit is wanted by this target, and its `%h` is that user's home.
+    let is_user_unit = unit.files.iter().any(|it| it.text.contains("WantedBy=default.target"));
+    let home = if is_user_unit { host_env.variable("HOME") } else { None };
+    let settings: Vec<Setting> =
+        unit.files.iter().flat_map(|file| settings(file, &unit.name, home.as_deref())).collect();
+    let mut dropped = Dropped::default();
+    let start = surroundings(&settings, host_env, &mut dropped)?;
+    for setting in current(&settings, "ExecStartPre") {
+        dropped.add(format!("ExecStartPre on {}", setting.place), "it is not run");
+    }
+    let commands = current(&settings, "ExecStart");
+    let is_oneshot = current(&settings, "Type").last().is_some_and(|it| it.value == "oneshot");
+    if !is_oneshot && let [_, second, ..] = commands[..] {
+        bail!(
+            "{}: systemd refuses a second ExecStart; to replace the first, put an empty \
+             `ExecStart=` above it",
+            second.place
+        );
+    }
+    let labels = unit.files.iter().map(|it| it.label.as_str()).filter(|it| !it.is_empty());
+    let others = labels.collect::<Vec<_>>().join(", ");
+    for Setting { place, value, .. } in commands {
+        let words = command(value, &start).with_context(|| place.clone())?;
+        let mut trace = start.command(words).with_context(|| place.clone())?;
+        trace.dropped.extend(&dropped);
+        let mut paths = trace.steps.iter().flat_map(|step| step.words.iter().take(2));
+        let is_lacking = |path: &&String| {
+            path.ends_with(".sh") && host_env.read(&resolve(&start.folder, path)).is_err()
+        };
+        if let Some(path) = paths.find(is_lacking) {
+            trace.dropped.add(path, "it is not on this machine; put a copy beside the unit");
+        }
+        let first_case = import.cases.len();
+        script::add_servers(import, &trace, &Job::default(), Some(place), host_env);
+        for case in &mut import.cases[first_case..] {
+            host_env.list_in(&mut case.dropped);
+            if !others.is_empty() {
+                case.notes.push(format!("It is merged with {others}, as by systemd."));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns the variables and the folder with which the unit's commands start.
+fn surroundings<'a>(
+    settings: &[Setting],
+    host_env: &'a dyn HostEnv,
+    dropped: &mut Dropped,
+) -> Result<Start<'a>> {
     let mut start = Start {
         host_files: Some(host_env),
         folder: "/".into(),
         follows_scripts: true,
         ..Start::default()
     };
-    let mut dropped = Dropped::default();
-    for setting in current(&settings, "Environment") {
-        for word in split(&setting.value).with_context(|| format!("line {}", setting.line))? {
-            if let Some((name, value)) = word.split_once('=') {
-                start.exported.insert(name.to_owned(), value.to_owned());
-            }
+    let words_of = |key: &str| {
+        let split = |it: &Setting| split(&it.value).with_context(|| it.place.clone());
+        current(settings, key).into_iter().map(split).collect::<Result<Vec<_>>>()
+    };
+    for word in words_of("Environment")?.concat() {
+        if let Some((name, value)) = word.split_once('=') {
+            start.exported.insert(name.to_owned(), value.to_owned());
         }
     }
     // These files win over `Environment`, wherever they are named.
-    for Setting { value, .. } in current(&settings, "EnvironmentFile") {
+    for Setting { value, .. } in current(settings, "EnvironmentFile") {
         let path = value.trim_start_matches('-');
-        let beside = input.folder().join(base_name(path));
         if let Ok(text) = host_env.read(Path::new(path)) {
             start.exported.extend(environment_file(&text));
-        } else if let Ok(text) = host_env.read(&beside) {
-            start.exported.extend(environment_file(&text));
-            dropped.add(path, "it is not on this machine; its namesake beside the unit was read");
-        } else {
-            let why = "it is missing, and so are its variables; put a copy beside the unit";
-            dropped.add(path, why);
-            if !value.starts_with('-') {
-                let name = base_name(path);
-                start.other_variables = Some(unknown(&format!("the missing file {name}")));
-            }
+            continue;
+        }
+        dropped.add(path, "it is missing, and so are its variables; put a copy beside the unit");
+        if !value.starts_with('-') {
+            start.other_variables = Some(unknown(&format!("the missing file {}", base_name(path))));
         }
     }
-    if let Some(setting) = current(&settings, "WorkingDirectory").last() {
+    for word in words_of("UnsetEnvironment")?.concat() {
+        start.exported.retain(|name, value| word != *name && word != format!("{name}={value}"));
+    }
+    if let Some(setting) = current(settings, "WorkingDirectory").last() {
         let folder = setting.value.trim_start_matches('-').replacen('~', &specifier('h'), 1);
         start.folder = resolve(Path::new("/"), &folder);
     }
-    for setting in current(&settings, "ExecStartPre") {
-        dropped.add(format!("ExecStartPre on line {}", setting.line), "it is not run");
-    }
-    let mut import = Import::default();
-    for setting in current(&settings, "ExecStart") {
-        let place = || format!("line {}", setting.line);
-        let words = command(&setting.value, &start).with_context(place)?;
-        let mut trace = start.command(words).with_context(place)?;
-        trace.dropped.extend(&dropped);
-        script::add_servers(&mut import, &trace, &Job::default(), Some(setting.line), host_env);
-    }
-    Ok(import)
+    Ok(start)
 }
 
-fn settings(input: &Input, host_env: &dyn HostEnv) -> Vec<Setting> {
-    // A user's own unit is wanted by this target, and its `%h` is that user's home.
-    let is_user_unit = input.text.contains("WantedBy=default.target");
-    let home = if is_user_unit { host_env.variable("HOME") } else { None };
-    let name = input.path.file_stem().unwrap_or_default().to_string_lossy();
+fn settings(file: &UnitFile, unit: &str, home: Option<&str>) -> Vec<Setting> {
+    let of_file = if file.label.is_empty() { String::new() } else { format!(" of {}", file.label) };
     let mut settings = Vec::new();
     let (mut in_service, mut joined, mut first_line) = (false, String::new(), 0);
-    for (line, number) in input.text.lines().chain([""]).map(str::trim).zip(1..) {
+    for (line, number) in file.text.lines().chain([""]).map(str::trim).zip(1..) {
         if line.starts_with(['#', ';']) {
             continue;
         }
@@ -98,8 +145,9 @@ fn settings(input: &Input, host_env: &dyn HostEnv) -> Vec<Setting> {
         if line.starts_with('[') {
             in_service = line == "[Service]";
         } else if in_service && let Some((key, value)) = line.split_once('=') {
-            let value = fill_specifiers(value.trim(), &name, home.as_deref());
-            settings.push(Setting { line: first_line, key: key.trim().to_owned(), value });
+            let value = fill_specifiers(value.trim(), unit, home);
+            let place = format!("line {first_line}{of_file}");
+            settings.push(Setting { place, key: key.trim().to_owned(), value });
         }
     }
     settings
