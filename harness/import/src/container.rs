@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use model::pattern;
-use model::support::files::folder_of;
 use regex::Regex;
 use suite::{Mount, ServeArgs};
 
@@ -15,16 +14,19 @@ use super::draft::{CaseDraft, EngineDraft, Import, contains_secret};
 use super::dropped::UNSUPPORTED;
 use super::input::{HostEnv, Input};
 use super::placeholders::{self, is_known, resolve};
-use super::serve::{ServeCommand, recognise, require_unconditional};
+use super::serve::{
+    ServeCommand, names_its_program, recognise, require_unconditional, starts_vllm,
+};
+use super::setup;
 use super::shell::{Files, SHELLS, Start, Step, base_name};
 use super::variables::Scope;
 
+/// vLLM's images start in this folder.
+pub const USUAL_WORKDIR: &str = "/vllm-workspace";
 /// vLLM's images are also used for these programs, which serve no model.
 const NOT_LAUNCHERS: [&str; 8] =
     ["vllm", "hf", "huggingface-cli", "ray", "sleep", "tail", "lmcache_server", "lmcache"];
-const MODEL_CACHE: &str = "/root/.cache/huggingface";
 
-static STARTS_VLLM: LazyLock<Regex> = pattern!(r"\bvllm\s+serve\b|\bvllm\.entrypoints\.");
 static VLLM_FLAG: LazyLock<Regex> =
     pattern!(r"--(gpu.memory.utilization|max.model.len|tensor.parallel.size|served.model.name)");
 
@@ -128,18 +130,16 @@ impl ContainerConfig {
         let has_vllm_flags = first.starts_with('-') && VLLM_FLAG.is_match(&line);
         let mut scripts = self.draft.files.iter().chain(&self.image_files);
         let script_starts_vllm = scripts.any(|(path, text)| {
-            line.contains(base_name(&path.to_string_lossy())) && STARTS_VLLM.is_match(text)
+            line.contains(base_name(&path.to_string_lossy())) && starts_vllm(text)
         });
-        let speaks_of_vllm = self.has_vllm_image()
-            || script_starts_vllm
-            || STARTS_VLLM.is_match(&line)
-            || has_vllm_flags;
+        let speaks_of_vllm =
+            self.has_vllm_image() || script_starts_vllm || starts_vllm(&line) || has_vllm_flags;
         // With no command at all it is a base for other services.
         if all.is_empty() || !speaks_of_vllm {
             return None;
         }
         let is_program =
-            STARTS_VLLM.is_match(&line) || is_launcher(first) || NOT_LAUNCHERS.contains(&first);
+            names_its_program(&all) || is_launcher(first) || NOT_LAUNCHERS.contains(&first);
         let lead: &[&str] = match first {
             _ if self.entrypoint.is_some() || is_program => &[],
             "serve" => &["vllm"],
@@ -172,7 +172,7 @@ impl ContainerConfig {
             draft.engine.is_container(),
             "it has no image that a case can use; give it an `image` or a Dockerfile of its own"
         );
-        let usual = self.usual_folder.unwrap_or("/vllm-workspace".into());
+        let usual = self.usual_folder.unwrap_or(USUAL_WORKDIR.into());
         let home = draft.engine.workdir.as_ref().map_or(usual, PathBuf::from);
         let mut start = Start {
             folder: home.clone(),
@@ -221,7 +221,6 @@ impl ContainerConfig {
         }
         draft.files.retain(|path, text| self.image_files.get(path) != Some(text));
         write_files(&mut draft, &server.folder, &start.files);
-        drop_model_cache(&mut draft);
         draft.finish().map(Some)
     }
 }
@@ -248,7 +247,7 @@ pub fn read_dockerfile(input: &Input, host_env: &dyn HostEnv) -> Result<Import> 
 pub fn is_batch_work(command: &[String], earlier: &[Step]) -> bool {
     let is_python = command.first().is_some_and(|word| base_name(word).starts_with("python"));
     (is_python && !command.iter().any(|word| word.starts_with("--port")))
-        || earlier.iter().any(|step| STARTS_VLLM.is_match(&step.words.join(" ")))
+        || earlier.iter().any(|step| starts_vllm(&step.words.join(" ")))
 }
 
 /// Returns true if a command's first word is a program of the user's, or an interpreter for one.
@@ -306,12 +305,9 @@ fn write_files(draft: &mut CaseDraft, folder: &Path, mounted: &Files) {
         let what = format!("the file {}", path.display());
         let is_named = named.contains(path);
         if is_named && is_known(text) && !contains_secret(text) {
-            let quote = |path: &Path| shell_words::quote(&path.to_string_lossy()).into_owned();
-            let (parent, file) = (quote(folder_of(path)), quote(path));
-            let text = shell_words::quote(text);
-            let mut line = format!("mkdir -p {parent} && printf %s {text} > {file}");
+            let mut line = setup::write_file(path, text);
             if draft.engine.command.iter().any(|word| resolve(folder, word) == *path) {
-                line += &format!(" && chmod +x {file}");
+                line += &format!(" && chmod +x {}", setup::quote_path(path));
             }
             lines.push(line);
         } else if is_named {
@@ -328,7 +324,7 @@ fn add_to_setup(draft: &mut CaseDraft, step: &Step, folder: &Path) {
     if draft.engine.take_over_install(step) {
         return;
     }
-    let line = shell_words::join(&step.words);
+    let line = setup::command(&step.words);
     let has_secret = contains_secret(&line) || !ServeArgs(step.words.clone()).secrets().is_empty();
     let what = format!("`{}`", step.program());
     if has_secret || !is_known(&line) {
@@ -338,20 +334,6 @@ fn add_to_setup(draft: &mut CaseDraft, step: &Step, folder: &Path) {
     } else if step.folder == folder {
         draft.engine.setup.push(line);
     } else {
-        let from = step.folder.display().to_string();
-        draft.engine.setup.push(format!("(cd {} && {line})", shell_words::quote(&from)));
-    }
-}
-
-/// warmcheck mounts this machine's cache, so another is kept only if the case points into it.
-fn drop_model_cache(draft: &mut CaseDraft) {
-    let mut words = draft.model.iter().chain(&draft.args).chain(&draft.engine.command);
-    if words.any(|word| word.contains(MODEL_CACHE)) {
-        return;
-    }
-    let is_cache = |mount: &mut Mount| Path::new(&mount.container).starts_with(MODEL_CACHE);
-    for mount in draft.engine.mounts.extract_if(.., is_cache) {
-        let why = "this machine's Hugging Face cache is mounted; set HF_HOME to use another";
-        draft.dropped.add(format!("mount {mount}"), why);
+        draft.engine.setup.push(setup::in_folder(&step.folder, &line));
     }
 }

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use model::support::secrets::{Secrets, is_secret_name};
 use model::support::text::closest;
-use suite::{Mount, SourceTable, is_variable_name};
+use suite::{Mount, is_variable_name};
 
-use super::dropped::{Dropped, FORWARDED_TOKEN, NO_SERVER};
-use super::flags;
+use super::dropped::{Dropped, FORWARDED_TOKEN, NO_SERVER, OWN_GPUS};
+use super::host_bound::HostBound;
 use super::input::Input;
+use super::options::ReplacedEngine;
 use super::placeholders::{self, for_message, unknown_parts, unwritable_parts};
 use super::shell::Files;
+use super::{flags, templates};
 
 const MAX_REFUSALS: usize = 50;
 const MAX_CASES: usize = 500;
@@ -137,6 +139,9 @@ pub struct CaseDraft {
     /// The image sets these variables, so the case need not.
     pub image_env: BTreeMap<String, String>,
     pub files: Files,
+    pub host_bound: HostBound,
+    /// Set once `--engine` has replaced the input's own engine.
+    pub replaced: Option<ReplacedEngine>,
     /// The user has to know these things before the case is of use.
     pub notes: Vec<String>,
     pub dropped: Dropped,
@@ -170,6 +175,11 @@ impl EngineDraft {
         self.image.is_some() || self.dockerfile.is_some()
     }
 
+    /// Returns true if a program such as `uv run` stands before the server's own command.
+    pub fn has_runner(&self) -> bool {
+        self.command.len() > 2
+    }
+
     /// Returns where a path of the server's lies on the host.
     pub fn on_host(&self, path: &Path) -> Option<PathBuf> {
         if !self.is_container() {
@@ -187,7 +197,6 @@ impl EngineDraft {
     }
 }
 
-const OWN_GPUS: &str = "warmcheck allocates the GPUs; choose among them with --gpus";
 const HOLDS_SECRET: &str = "it holds a secret; add it back with ${NAME} in the secret's place";
 
 /// Returns true if `text` shows a token or a password by its shape.
@@ -198,11 +207,12 @@ pub fn contains_secret(text: &str) -> bool {
 }
 
 impl CaseDraft {
-    /// Counts the GPUs, takes out every secret, and refuses what is still unknown.
+    /// Counts the GPUs, takes out every secret and what belongs to production's host, and refuses what is still unknown.
     pub fn finish(mut self) -> Result<Self> {
         self.choose_gpu_count();
+        self.drop_host_bound();
         for (name, value) in std::mem::take(&mut self.env) {
-            self.keep_or_drop_variable(name, value);
+            self.keep_or_drop_variable(name, placeholders::off_path(&value).to_owned());
         }
         for list in [&mut self.engine.install, &mut self.engine.index, &mut self.engine.setup] {
             for item in list.extract_if(.., |item| contains_secret(item)) {
@@ -234,35 +244,15 @@ impl CaseDraft {
             }
         }
         for (what, value) in &values[..2] {
-            let is_unfilled = |it: &String| ["{{", "$"].iter().any(|mark| it.contains(mark));
-            if value.iter().any(is_unfilled) {
-                refusals.push(format!(
-                    "{what} holds a variable that nothing expands; write its value in"
-                ));
-            }
+            refusals.extend(value.iter().filter_map(|it| templates::unfilled_name(it, what)));
         }
+        refusals.extend(templates::unfilled_flags(&self.args));
         ensure!(refusals.is_empty(), "{}", refusals.join("\n"));
         if let Some(image) = &engine.image {
             let is_name = !image.is_empty() && !image.contains(char::is_whitespace);
             ensure!(is_name && !image.ends_with(':'), "{image:?} is not an image's name");
         }
         Ok(self)
-    }
-
-    /// Applies `--no-gpu` and `--engine`, as `source` remembers them.
-    pub fn apply_options(&mut self, source: &SourceTable) -> Result<()> {
-        if source.no_gpu {
-            self.gpus = None;
-        }
-        let Some(name) = &source.engine else { return Ok(()) };
-        let model =
-            self.model.as_mut().context("its model is unknown, so it needs its own engine")?;
-        if let Some(path) = self.engine.on_host(Path::new(model)) {
-            *model = path.display().to_string();
-        }
-        self.engine = EngineDraft { named: Some(name.to_owned()), ..EngineDraft::default() };
-        self.dropped.add("its own image or command, packages and mounts", "--engine replaces them");
-        Ok(())
     }
 
     fn keep_or_drop_variable(&mut self, name: String, value: String) {

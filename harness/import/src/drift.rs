@@ -5,17 +5,20 @@ use std::fmt;
 use anyhow::{Context, Result};
 use model::support::secrets::{MASK, Secrets, is_secret_name};
 use model::support::text::one_line;
-use suite::{ServeArgs, SourceTable};
+use suite::{Mount, ServeArgs, SourceTable};
 use toml_edit::{DocumentMut, Item};
 
 use super::draft::CaseDraft;
-use super::engines::{SharedEngines, base_of, parse_toml};
+use super::engines::{MAX_ENGINE_LAYERS, SharedEngines, base_of, parse_toml};
+use super::keep;
+use super::placeholders::for_case;
 use super::render::{Destination, Setting, Settings};
 
 const ENGINE_TEXTS: [&str; 6] =
     ["image", "dockerfile", "context", "wheel", "torch_backend", "workdir"];
 const ENGINE_LISTS: [&str; 7] = ["extras", "install", "index", "apt", "setup", "mounts", "command"];
-const MAX_ENGINE_LAYERS: usize = 16;
+/// This key records the image that `--engine` has replaced.
+const RECORDED_IMAGE: &str = "source.image";
 
 /// A case file as it is written, with no variable expanded.
 pub struct StoredCase {
@@ -33,6 +36,8 @@ pub struct Drift {
     pub hidden: Vec<ChangedSetting>,
     /// Here a `[[when]]` differs from the source in another way, which is what it is for.
     pub overridden: Vec<ChangedSetting>,
+    /// The user should know these things, but they are not drift.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -71,11 +76,18 @@ impl StoredCase {
     }
 
     pub fn drift(&self, draft: &CaseDraft, suite: &SharedEngines) -> Drift {
-        let mut drift = Drift { changes: self.differences(draft, suite), ..Drift::default() };
-        let (stored, fresh) = (self.settings(suite), draft.settings(&self.place));
+        let (stored, mut fresh) = (self.settings(suite), draft.settings(&self.place));
+        let changes = self.differences(draft, suite);
+        let mut drift =
+            Drift { notes: self.notes(draft, &stored, &changes), changes, ..Drift::default() };
+        let source = self.source.clone().unwrap_or_default();
+        if let Some(args) = list_in(&mut fresh, "args") {
+            *args = keep::without_kept_flags(&source, args);
+        }
         for (table, when) in self.when_tables(suite) {
             let args =
-                when.get("args").map(|args| ("args".to_owned(), Setting::List(list(args, true))));
+                when.get("args").map(|it| keep::without_kept_flags(&source, &list(it, true)));
+            let args = args.map(|args| ("args".to_owned(), Setting::List(args)));
             for (key, value) in args.into_iter().chain(variables_of(when)) {
                 let (in_case, in_source) = (Some(value), find(&fresh, &key));
                 // A variable that only the [[when]] sets overrides nothing.
@@ -91,6 +103,48 @@ impl StoredCase {
         drift
     }
 
+    fn notes(
+        &self,
+        draft: &CaseDraft,
+        stored: &Settings,
+        changes: &[ChangedSetting],
+    ) -> Vec<String> {
+        let mut copied = Vec::new();
+        for (name, value) in &draft.host_bound.env {
+            let key = format!("env.{name}");
+            if !self.keeps(&key) && find(stored, &key) == Some(Setting::Text(for_case(value))) {
+                copied.push(key);
+            }
+        }
+        if !self.keeps("engine.mounts") {
+            let mounts = list_of(stored, "engine.mounts");
+            let bound = mounts.iter().filter(|mount| is_host_bound(mount, draft));
+            copied.extend(bound.map(|mount| format!("the mount {}", one_line(mount, 200))));
+        }
+        let fix = "remove it, or list it in `keep` of [source]";
+        let mut notes: Vec<String> =
+            copied.iter().map(|it| format!("{it} belongs to production's host; {fix}")).collect();
+        if self.unrecorded_image(draft).is_some() {
+            notes.push("`import --update` records production's image in [source], so that a new one is noticed".into());
+        }
+        if changes.iter().any(|change| change.key == RECORDED_IMAGE) {
+            notes.push(
+                "`import --update` leaves its engine as it is; give that the new version".into(),
+            );
+        }
+        notes
+    }
+
+    /// Returns the image that `--engine` has replaced, if the case records none to compare it with.
+    pub(super) fn unrecorded_image(&self, draft: &CaseDraft) -> Option<Setting> {
+        let is_recorded = self.source.as_ref()?.image.is_some() || self.keeps(RECORDED_IMAGE);
+        if is_recorded {
+            None
+        } else {
+            draft.replaced_image().map(|it| Setting::Text(for_case(it)))
+        }
+    }
+
     /// Returns the suite's `[[when]]` tables and the case's own, each with what a message calls it.
     fn when_tables<'a>(&'a self, suite: &'a SharedEngines) -> Vec<(String, &'a Item)> {
         let mut tables = Vec::new();
@@ -104,7 +158,17 @@ impl StoredCase {
 
     /// Returns what `draft` says otherwise, leaving out the keys that the case keeps.
     pub fn differences(&self, draft: &CaseDraft, suite: &SharedEngines) -> Vec<ChangedSetting> {
-        let (stored, fresh) = (self.settings(suite), draft.settings(&self.place));
+        let (mut stored, mut fresh) = (self.settings(suite), draft.settings(&self.place));
+        let source = self.source.clone().unwrap_or_default();
+        if let Some(args) = list_in(&mut fresh, "args") {
+            *args = keep::with_own_flags(&source, args, &list_of(&stored, "args"));
+        }
+        if let Some(image) = source.image {
+            let recorded = |image| (RECORDED_IMAGE.to_owned(), Setting::Text(image));
+            stored.push(recorded(image));
+            fresh.extend(draft.replaced_image().map(for_case).map(recorded));
+        }
+        leave_host_bound(&mut stored, &mut fresh, draft);
         let mut keys: Vec<&String> = fresh.iter().map(|(key, _)| key).collect();
         keys.extend(stored.iter().map(|(key, _)| key).filter(|key| find(&fresh, key).is_none()));
         let mut differences = Vec::new();
@@ -129,11 +193,7 @@ impl StoredCase {
     }
 
     fn keeps(&self, key: &str) -> bool {
-        let Some(source) = &self.source else { return false };
-        let table = key.split('.').next().unwrap_or(key);
-        source.keep.iter().any(|kept| kept == key || kept == table)
-            || (table == "engine" && source.engine.is_some())
-            || (table == "gpu" && source.no_gpu)
+        self.source.as_ref().is_some_and(|source| keep::keeps_key(source, key))
     }
 
     /// Returns the case's own engine table, and then each one that it is laid over.
@@ -193,6 +253,39 @@ impl StoredCase {
 
 fn find(settings: &Settings, key: &str) -> Option<Setting> {
     settings.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone())
+}
+
+fn list_of(settings: &Settings, key: &str) -> Vec<String> {
+    match find(settings, key) {
+        Some(Setting::List(items)) => items,
+        _ => Vec::new(),
+    }
+}
+
+fn list_in<'s>(settings: &'s mut Settings, key: &str) -> Option<&'s mut Vec<String>> {
+    match settings.iter_mut().find(|(own, _)| own == key)? {
+        (_, Setting::List(items)) => Some(items),
+        _ => None,
+    }
+}
+
+fn is_host_bound(mount: &str, draft: &CaseDraft) -> bool {
+    let Some((own, _)) = Mount::split(mount) else { return false };
+    draft.host_bound.mounts.iter().any(|bound| bound.container == own.container)
+}
+
+/// A case may have its own value for whatever belongs to production's host, and an update keeps it.
+fn leave_host_bound(stored: &mut Settings, fresh: &mut Settings, draft: &CaseDraft) {
+    let bound = &draft.host_bound.env;
+    stored.retain(|(key, _)| key.strip_prefix("env.").is_none_or(|it| !bound.contains_key(it)));
+    let Some(mounts) = list_in(stored, "engine.mounts") else { return };
+    let own: Vec<String> = mounts.extract_if(.., |mount| is_host_bound(mount, draft)).collect();
+    mounts.extend(own.clone());
+    match list_in(fresh, "engine.mounts") {
+        Some(mounts) => mounts.extend(own),
+        None if own.is_empty() => {}
+        None => fresh.push(("engine.mounts".to_owned(), Setting::List(own))),
+    }
 }
 
 fn is_same(key: &str, in_case: &Option<Setting>, in_source: &Option<Setting>) -> bool {
@@ -304,7 +397,10 @@ pub fn pair_up(
                 }
             };
             // Several cases may be of one server, as for the CPU and the GPU.
-            let is_shared = |other: usize| cases[other].source == case.source;
+            let options = |case: &StoredCase| {
+                case.source.clone().map(|source| SourceTable { image: None, ..source })
+            };
+            let is_shared = |other: usize| options(cases[other]) == options(case);
             let is_taken =
                 |index| (0..cases.len()).any(|it| pairs[it] == Some(index) && is_shared(it));
             let mut fitting = (0..drafts.len()).filter(|index| fits(&drafts[*index]));

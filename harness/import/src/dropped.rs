@@ -9,9 +9,11 @@ const MAX_DROPPED: usize = 100;
 
 pub const NO_SERVER: &str = "no vLLM server";
 pub const OWN_PORT: &str = "warmcheck chooses the address and the port";
+pub const OWN_GPUS: &str = "warmcheck allocates the GPUs; choose among them with --gpus";
 pub const FORWARDED_TOKEN: &str = "HF_TOKEN is forwarded from your environment";
 pub const OWN_CONTAINER: &str = "warmcheck runs the container its own way, with host IPC";
 pub const UNSUPPORTED: &str = "a case has no such setting";
+pub const TAKEN_AS_ABSENT: &str = "not beside the script, so conditions took it as absent";
 pub const ADDS_NOTHING: &str = "not set, so it adds no arguments";
 
 /// Each reason, with the things that were left out for it. All of it is safe to show.

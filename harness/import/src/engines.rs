@@ -1,12 +1,14 @@
 //! The named engines of `warmcheck.toml`, which imported services share by their image.
 
 use anyhow::{Context, Result, anyhow};
-use suite::{SUITE_FILE, split_reference};
+use suite::{Mount, SUITE_FILE, split_reference};
 use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::draft::CaseDraft;
 use super::placeholders::for_case;
 use super::shell::base_name;
+
+pub const MAX_ENGINE_LAYERS: usize = 16;
 
 /// `warmcheck.toml`, which is edited without losing its comments.
 pub struct SharedEngines {
@@ -31,6 +33,13 @@ impl SharedEngines {
 
     pub(super) fn get(&self, name: &str) -> Option<&Item> {
         self.document.get("engines")?.get(name)
+    }
+
+    /// Returns the mounts of a named engine, which may be those of one that it starts from.
+    pub(super) fn mounts_of(&self, name: &str) -> Vec<Mount> {
+        let layers = std::iter::successors(self.get(name), |engine| self.get(base_of(engine)?));
+        let list = layers.take(MAX_ENGINE_LAYERS).find_map(|it| it.get("mounts")?.as_array());
+        list.into_iter().flatten().filter_map(|it| Some(Mount::split(it.as_str()?)?.0)).collect()
     }
 
     /// Returns a key of `[defaults]`.

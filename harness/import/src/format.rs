@@ -20,6 +20,7 @@ static DOCKERFILE: LazyLock<Regex> = pattern!(r"^(\s*#.*\n)*\s*(?i:FROM|ARG)[ \t
 static UNIT: LazyLock<Regex> = pattern!(r"^(\s*[#;].*\n)*\s*\[(Unit|Service|Install)\][ \t]*\n");
 static CHART_TEMPLATE: LazyLock<Regex> =
     pattern!(r"(?m)^[^#\n]*\{\{[^}\n]*\.(Values|Release|Chart)\b");
+static STACK_VALUES: LazyLock<Regex> = pattern!(r#"\bservingEngineSpec["']?\s*:"#);
 
 pub enum Format {
     Compose,
@@ -36,8 +37,9 @@ pub enum Format {
 impl Format {
     pub fn of(input: &Input) -> Result<Self> {
         let text = &input.text;
+        // production-stack's own values hold a few such marks, which its chart fills in later.
         ensure!(
-            !CHART_TEMPLATE.is_match(text),
+            !CHART_TEMPLATE.is_match(text) || STACK_VALUES.is_match(text),
             "it is a template of a Helm chart; {RENDER_THE_CHART}"
         );
         if DOCKERFILE.is_match(text) {

@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use model::support::files::folder_of;
 use model::support::text::read_text;
 
+use super::placeholders::{is_known, resolve};
+
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone)]
@@ -34,6 +36,26 @@ pub trait HostEnv {
     fn exists(&self, path: &Path) -> bool;
     /// Returns what lies in a folder, or nothing if there is no such folder.
     fn list(&self, folder: &Path) -> Vec<PathBuf>;
+}
+
+/// Says whether production has the file `path`, for a `script` that starts in `folder`. Returns `None`
+/// if this machine cannot tell, since the file would not come with the input.
+pub fn has_own_file(
+    host_env: &dyn HostEnv,
+    folder: &Path,
+    script: &str,
+    path: &Path,
+) -> Option<bool> {
+    let script = resolve(folder, script);
+    let is_beside = path.starts_with(folder_of(&script)) && host_env.read(&script).is_ok();
+    if host_env.read(path).is_ok() {
+        return (is_beside || path.starts_with(folder)).then_some(true);
+    }
+    // A whole folder that is missing, such as `.venv`, is one that production makes for itself.
+    let others = host_env.list(folder_of(path));
+    let is_absent =
+        !others.is_empty() && others.iter().all(|it| it.file_name() != path.file_name());
+    (is_beside && is_absent && is_known(&path.to_string_lossy())).then_some(false)
 }
 
 pub struct ThisMachine;

@@ -37,6 +37,20 @@ pub fn missing(object: &str) -> String {
     mark_cause(MISSING, object)
 }
 
+/// Stands for the folder in which PATH has a program.
+const ON_PATH: &str = "\u{3}the+folder+in+which+PATH+has+a+program\u{3}/";
+
+/// Returns what `which` prints for the program `name`.
+pub fn on_path(name: &str) -> String {
+    format!("{ON_PATH}{name}")
+}
+
+/// Returns the bare name for what `which` printed, which starts the same program. Any other word
+/// stays as it is.
+pub fn off_path(word: &str) -> &str {
+    word.strip_prefix(ON_PATH).unwrap_or(word)
+}
+
 fn mark_cause(mark: char, cause: &str) -> String {
     // No shell may split the cause or find syntax in it.
     let words = cause.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c));

@@ -56,6 +56,9 @@ fn case(root: &Value, variant: &Value, host_env: &dyn HostEnv) -> Result<Option<
             variables.push(&feature["env"]);
         }
     }
+    if own("default_frontend") == "rust" {
+        draft.env.insert("VLLM_USE_RUST_FRONTEND".to_owned(), "1".to_owned());
+    }
     for (name, value) in variables.into_iter().flat_map(entries) {
         draft.env.insert(name.clone(), text(value).to_owned());
     }

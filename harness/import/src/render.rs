@@ -13,7 +13,7 @@ use super::placeholders::{self, for_case};
 const MAX_LIST_LINE_BYTES: usize = 80;
 
 /// Where a case is written, so that its paths are right from there. All paths are absolute.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Destination {
     /// The case's file lies in this folder.
     pub folder: PathBuf,
@@ -112,6 +112,9 @@ impl CaseDraft {
         if self.engine.command.iter().any(|word| word == "PORT={port}") {
             advice.push("The launcher has no --port: make it listen on $PORT.".to_owned());
         }
+        if self.is_offline() && self.model.as_ref().is_some_and(|model| !model.starts_with('/')) {
+            advice.push("HF_HUB_OFFLINE is set, so the model must be in the cache already.".into());
+        }
         if !self.engine.upgraded.is_empty() {
             let packages = safe_line(&self.engine.upgraded.join(", "), 200);
             advice.push(format!(
@@ -126,6 +129,11 @@ impl CaseDraft {
     /// Returns the name by which a case finds this service again.
     pub fn service(&self) -> Option<&str> {
         self.name.as_deref().filter(|name| placeholders::is_known(name))
+    }
+
+    /// Returns the image or the wheel of the input, if `--engine` has replaced it.
+    pub(super) fn replaced_image(&self) -> Option<&str> {
+        self.replaced.as_ref()?.image.as_deref()
     }
 
     /// Returns all that the input decides about the case, in the order in which it is written.
@@ -150,9 +158,11 @@ impl CaseDraft {
         let text = |text: Option<String>| text.map(|text| Setting::Text(for_case(&text)));
         let all = |items: &[String]| Setting::List(items.iter().map(|it| for_case(it)).collect());
         let some = |items: &[String]| (!items.is_empty()).then(|| all(items));
+        let replaced = self.replaced.as_ref();
+        let args = replaced.map_or(self.args.clone(), |it| it.args_on_host(&self.args, to));
         let fixed = [
             ("model", text(self.model.as_ref().map(path))),
-            ("args", Some(all(&self.args))),
+            ("args", Some(all(&args))),
             ("api_key", text(self.wants_api_key.then(|| placeholders::deferred("VLLM_API_KEY")))),
             ("engine.image", text(engine.image.clone())),
             ("engine.dockerfile", text(engine.dockerfile.as_ref().map(|it| to.path(&it.0)))),
@@ -171,7 +181,8 @@ impl CaseDraft {
         let mut settings: Settings =
             fixed.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
         for (name, value) in &self.env {
-            settings.push((format!("env.{name}"), Setting::Text(for_case(value))));
+            let value = replaced.map_or(value.clone(), |it| it.value_on_host(value, to));
+            settings.push((format!("env.{name}"), Setting::Text(for_case(&value))));
         }
         if let Some(count) = self.gpus {
             settings.push(("gpu.count".to_owned(), Setting::Count(count)));
@@ -199,6 +210,7 @@ impl CaseDraft {
             ("file", Some(source.file.as_str())),
             ("service", self.service()),
             ("engine", source.engine.as_deref()),
+            ("image", self.replaced_image()),
         ];
         for (key, text) in origin {
             settings.extend(text.map(|it| (format!("source.{key}"), Setting::Text(for_case(it)))));

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::draft::{CaseDraft, EngineDraft, Import};
 use super::dropped::NO_SERVER;
 use super::input::{HostEnv, Input};
-use super::shell::{Start, Step, Trace};
+use super::shell::{Start, Step, Trace, base_name};
 use super::slurm::{self, Job};
 use super::{apptainer, docker_run, serve};
 
@@ -40,7 +40,7 @@ pub fn add_servers(
         let place = place.map_or_else(|| format!("line {}", step.line), str::to_owned);
         match read_step(step, &trace.steps[..at], job, host_env) {
             Ok(None) => {
-                let why = if step.words.join(" ").contains("vllm serve") {
+                let why = if serve::starts_vllm(&step.words.join(" ")) {
                     "import cannot follow it; if it starts vLLM, import that command alone"
                 } else {
                     NO_SERVER
@@ -67,9 +67,14 @@ fn take_installed_version(draft: &mut CaseDraft, server: &Step, earlier: &[Step]
         installed.take_over_install(step);
     }
     // A runner such as `uv run` chooses an environment of its own.
-    let has_runner = draft.engine.command.len() > 2;
-    if !has_runner && installed.wheel.as_ref().is_some_and(|wheel| wheel != "vllm") {
-        draft.engine = EngineDraft { workdir: draft.engine.workdir.take(), ..installed };
+    if !draft.engine.has_runner() && installed.wheel.as_ref().is_some_and(|it| it != "vllm") {
+        // The new environment has the command, and `vllm serve` need not be written.
+        let mut command = std::mem::take(&mut draft.engine.command);
+        command[0] = base_name(&command[0]).to_owned();
+        if command == ["vllm", "serve"] {
+            command.clear();
+        }
+        draft.engine = EngineDraft { workdir: draft.engine.workdir.take(), command, ..installed };
     }
 }
 

@@ -1,25 +1,40 @@
 //! vLLM's own command line.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
+use model::pattern;
+use regex::Regex;
 use suite::ServeArgs;
 
 use super::config;
 use super::draft::{CaseDraft, Import};
-use super::dropped::{ADDS_NOTHING, FORWARDED_TOKEN, OWN_PORT};
+use super::dropped::{ADDS_NOTHING, FORWARDED_TOKEN, OWN_GPUS, OWN_PORT};
 use super::flags::{group, is_secret_flag, own_words, take, take_model};
+use super::gpus::count_listed;
 use super::input::{HostEnv, Input};
-use super::placeholders::{self, is_known, is_writable, only_unset, require_known, resolve};
+use super::placeholders::{
+    self, is_known, is_writable, off_path, only_unset, require_known, resolve,
+};
 use super::shell::{Step, base_name};
 
 /// These programs pick the environment or the cores for what follows, and so stay in front of it.
 const RUNNERS: [&str; 10] =
     ["uv", "uvx", "poetry", "pipenv", "pixi", "conda", "mamba", "micromamba", "numactl", "taskset"];
 
+static OWN_SERVER: LazyLock<Regex> = pattern!(r"\bvllm\s+serve\b|\bvllm\.entrypoints\.");
+/// Some makers ship a command that registers their model, and passes its arguments to `vllm serve`.
+static KNOWN_WRAPPER: LazyLock<Regex> = pattern!(r"\b(qwen-asr-serve|vllm-omni\s+serve)\b");
+/// Any other such command is known by its name, and by a flag that no other server has.
+static SERVES: LazyLock<Regex> = pattern!(r"\w[-_ ]serve\s");
+static ONLY_VLLM_S_FLAG: LazyLock<Regex> = pattern!(
+    r"\s--(gpu.memory.utilization|max.model.len|max.num.seqs|max.num.batched.tokens|enforce.eager|limit.mm.per.prompt)\b"
+);
+
 /// A command that starts vLLM's server, in the one form that every version takes.
 pub struct ServeCommand {
-    /// The launcher ends in `vllm serve`.
+    /// The launcher ends in `vllm serve`, or in a command that wraps it.
     pub command: Vec<String>,
     pub args: Vec<String>,
 }
@@ -32,45 +47,81 @@ pub fn read_config(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
     Ok(Import::of(draft.finish()?))
 }
 
-/// Returns `None` for a program other than vLLM's server.
-pub fn recognise(step: &Step) -> Result<Option<ServeCommand>> {
-    let words = &step.words;
-    let serves = |word: &String| word == "serve" || word.starts_with("vllm.entrypoints.");
-    if words.iter().take(4).any(serves) {
-        require_known(step.program(), "the program that serves")?;
-    }
-    let is_entry =
-        |word: &String| base_name(word) == "vllm" || base_name(word).starts_with("python");
-    let starts = if RUNNERS.contains(&step.program()) { words.len().min(64) } else { 1 };
-    for at in (0..starts).filter(|at| is_entry(&words[*at])) {
-        let rest: Vec<&str> =
-            words[at + 1..].iter().map(String::as_str).skip_while(|it| *it == "-u").collect();
-        let args = match rest[..] {
-            ["serve", ref args @ ..] if base_name(&words[at]) == "vllm" => args,
-            ["-m", "vllm.entrypoints.openai.api_server", ref args @ ..]
-            | ["-m", "vllm.entrypoints.cli.main", "serve", ref args @ ..] => args,
+/// Returns true if a script or a command line has the words that start vLLM's server.
+pub fn starts_vllm(text: &str) -> bool {
+    OWN_SERVER.is_match(text)
+        || KNOWN_WRAPPER.is_match(text)
+        || (SERVES.is_match(text) && ONLY_VLLM_S_FLAG.is_match(text))
+}
+
+/// If `words` begin with vLLM's server, returns the command that a case uses for it, and its arguments.
+fn split_server<'w>(words: &'w [&'w str]) -> Result<Option<(Vec<&'w str>, &'w [&'w str])>> {
+    let (program, rest) = (base_name(words[0]), &words[1..]);
+    if program.starts_with("python") {
+        return match rest.strip_prefix(&["-u"]).unwrap_or(rest) {
+            ["-m", "vllm.entrypoints.openai.api_server", args @ ..]
+            | ["-m", "vllm.entrypoints.cli.main", "serve", args @ ..] => {
+                Ok(Some((vec!["vllm", "serve"], args)))
+            }
             ["-m", "vllm.entrypoints.api_server", ..] => {
                 bail!("vllm.entrypoints.api_server is a demo with no OpenAI API; use `vllm serve`")
             }
-            _ => continue,
+            _ => Ok(None),
         };
+    }
+    let (command, args) = match rest {
+        ["serve", args @ ..] if program == "vllm" => {
+            return Ok(Some((vec![program, "serve"], args)));
+        }
+        ["serve", args @ ..] => (vec![program, "serve"], args),
+        _ if program.ends_with("-serve") || program.ends_with("_serve") => (vec![program], rest),
+        _ => return Ok(None),
+    };
+    // A model, a folder or a conda environment may have such a name too.
+    let has_model = args.first().is_some_and(|word| !word.starts_with('-'))
+        || args.iter().any(|word| word.split('=').next() == Some("--model"));
+    let is_wrapper = has_model
+        && !program.contains('.')
+        && !OWN_SERVER.is_match(&args.join(" "))
+        && starts_vllm(&[&command, args].concat().join(" "));
+    Ok(is_wrapper.then_some((command, args)))
+}
+
+/// Returns true if `words`, which are not empty, name the program that serves, and are not just its arguments.
+pub fn names_its_program(words: &[String]) -> bool {
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    OWN_SERVER.is_match(&words.join(" "))
+        || RUNNERS.contains(&words[0])
+        || matches!(split_server(&words), Ok(Some(_)))
+}
+
+/// Returns `None` for a program other than vLLM's server.
+pub fn recognise(step: &Step) -> Result<Option<ServeCommand>> {
+    let words: Vec<&str> = step.words.iter().map(|word| off_path(word)).collect();
+    let serves = |word: &&str| *word == "serve" || word.starts_with("vllm.entrypoints.");
+    if words.iter().take(4).any(serves) {
+        require_known(step.program(), "the program that serves")?;
+    }
+    let starts = if RUNNERS.contains(&step.program()) { words.len().min(64) } else { 1 };
+    for at in 0..starts {
+        let Some((own, args)) = split_server(&words[at..])? else { continue };
         if args.iter().any(|word| word.starts_with("--help") || *word == "-h") {
             return Ok(None);
         }
         require_unconditional(step)?;
         let bin = match at {
             _ if words[at].contains('/') => {
-                resolve(&step.folder, &words[at]).parent().map(Path::to_owned)
+                resolve(&step.folder, words[at]).parent().map(Path::to_owned)
             }
             0 => step.venv.clone(),
             _ => None,
         };
         // The system's Python keeps its scripts elsewhere, on PATH.
         let bin = bin.filter(|bin| bin != Path::new("/usr/bin")).unwrap_or_default();
-        let command =
-            [&words[..at], &[bin.join("vllm").display().to_string(), "serve".to_owned()]].concat();
-        let args = args.iter().map(|word| word.to_string()).collect();
-        return Ok(Some(ServeCommand { command, args }));
+        let program = bin.join(own[0]).display().to_string();
+        let owned = |words: &[&str]| words.iter().map(|word| word.to_string()).collect();
+        let command = owned(&[&words[..at], &[&program], &own[1..]].concat());
+        return Ok(Some(ServeCommand { command, args: owned(args) }));
     }
     Ok(None)
 }
@@ -170,6 +221,10 @@ impl CaseDraft {
             }
             match name.as_str() {
                 "--host" | "--port" | "--uds" => self.dropped.add(name, OWN_PORT),
+                "--device-ids" => {
+                    self.gpus = Some(count_listed(&words.concat()));
+                    self.dropped.add(name, OWN_GPUS);
+                }
                 "--api-key" => self.replace_api_key(&name),
                 "--hf-token" => self.dropped.add(name, FORWARDED_TOKEN),
                 _ if name.starts_with("--ssl-") => self.dropped.add(name, "checks use plain HTTP"),
@@ -228,7 +283,7 @@ impl CaseDraft {
         };
         // A runner such as `uv run` finds its project from the folder.
         let mut paths = values.iter().copied().chain(self.env.values().map(String::as_str));
-        if paths.any(|value| is_relative_path(&value)) || self.engine.command.len() > 2 {
+        if paths.any(|value| is_relative_path(&value)) || self.engine.has_runner() {
             self.engine.workdir = Some(folder.display().to_string());
         }
         for value in values.iter().filter(|it| self.files.contains_key(&resolve(folder, it))) {

@@ -50,7 +50,11 @@ impl StoredCase {
                 (None, None) => self.remove(None, key),
             }
         }
-        !differences.is_empty()
+        let image = self.unrecorded_image(draft);
+        if let Some(image) = &image {
+            self.set(Some("source"), "image", image);
+        }
+        image.is_some() || !differences.is_empty()
     }
 
     fn change_engine(&mut self, key: &str, value: Option<&Setting>, suite: &SharedEngines) {

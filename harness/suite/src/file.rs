@@ -112,11 +112,13 @@ pub struct SourceTable {
     pub service: Option<String>,
     /// The import had `--engine` with this name.
     pub engine: Option<String>,
+    /// Production ran this image or wheel, which `--engine` replaced. `import --check` notices a new one.
+    pub image: Option<String>,
     /// The import had `--no-gpu`.
     #[serde(default)]
     pub no_gpu: bool,
-    /// These keys are yours, such as `"model"`, `"env.HF_HOME"` or `"engine"`. `import --check`
-    /// does not compare them, and `import --update` does not change them.
+    /// These keys and flags are yours, such as `"model"`, `"env.OMP_NUM_THREADS"`, `"engine"` or
+    /// `"--max-model-len"`. `import --check` does not compare them, and `import --update` does not change them.
     #[serde(default)]
     pub keep: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -277,6 +277,87 @@ fn small_changes_of_a_script_are_drift() {
     }
 }
 
+const WITH_VOLUMES: &str = r#"
+services:
+  a:
+    image: vllm/vllm-openai:v1
+    volumes: ['./files:/f', 'shared:/s']
+    working_dir: /f
+    environment: [LOG=/f/log.json]
+    command: >
+      o/m --chat-template=./t --lora-modules a=/f/a b=/s/b --served-model-name /f/name
+      --speculative-config '{"model":"/f/draft"}'
+"#;
+
+#[test]
+fn under_another_engine_a_path_in_a_volume_is_the_host_s() {
+    let project = Project::new();
+    project.write("compose.yaml", WITH_VOLUMES);
+    let ran = project.warmcheck("import compose.yaml --engine stand-in").exits(0);
+    ran.says("Only production's container has /s/b");
+    let case = read_case(&project, "cases/a.toml");
+    let args = r#"--chat-template=../files/t --lora-modules a=../files/a b=/s/b --served-model-name /f/name --speculative-config {"model":"../files/draft"}"#;
+    assert_eq!(case["args"], json!(args.split(' ').collect::<Vec<_>>()));
+    assert_eq!(case["env"]["LOG"], "../files/log.json");
+    project.warmcheck("import --check").exits(0);
+
+    let engine = "\n[engines.boxed]\nimage = 'own/vllm'\nmounts = ['../files:/f']\n";
+    project.write("cases/warmcheck.toml", project.read("cases/warmcheck.toml") + engine);
+    project.warmcheck("import compose.yaml --engine boxed").exits(0);
+    assert_eq!(read_case(&project, "cases/a-2.toml")["env"]["LOG"], "/f/log.json");
+}
+
+#[test]
+fn under_another_engine_a_new_image_is_still_drift() {
+    let project = Project::new();
+    project.write("compose.yaml", WITH_VOLUMES);
+    project.warmcheck("import compose.yaml --engine stand-in").exits(0);
+    // A case that records no image has nothing to differ from.
+    let case = project.read("cases/a.toml");
+    project.write("cases/a.toml", case.replace("image = \"vllm/vllm-openai:v1\"\n", ""));
+    project.warmcheck("import --check").exits(0).says("records production's image");
+    project.warmcheck("import --update").exits(0);
+    assert_eq!(project.read("cases/a.toml"), case);
+
+    project.write("compose.override.yaml", "services: {a: {image: 'vllm/vllm-openai:v2'}}");
+    project.warmcheck("import --check").exits(1).says("the source has `vllm/vllm-openai:v2`");
+    project.warmcheck("import --update").exits(0).says("leaves its engine as it is");
+    project.warmcheck("import --check").exits(0).never_says("note:");
+    assert_eq!(read_case(&project, "cases/a.toml")["engine"], "stand-in");
+}
+
+#[test]
+fn keep_can_name_one_flag() {
+    let project = empty_project();
+    let script = "vllm serve o/m -q awq --seed 1 --enable-x --max_model_len=9";
+    project.write("s.sh", script).warmcheck("import s.sh").exits(0);
+    let keep = "keep = ['--quantization', 'args.--enable-x', '--max-model-len', '--mine']\nfile =";
+    let case = project.read("cases/m.toml").replace("file =", keep).replace("awq", "fp8");
+    let case =
+        case.replace("--enable-x\"", "--no-enable-x\"").replace("--max_model_len=9", "--mine");
+    project.write("cases/m.toml", case + "\n[[when]]\nvllm = '<0.17'\nargs = '--seed 1'\n");
+    project.warmcheck("import --check").exits(0);
+    project.write("s.sh", script.replace("seed 1", "seed 2"));
+    project.warmcheck("import --check").exits(1).says("`--seed 2`").never_says("awq");
+    project.warmcheck("import --update").exits(0);
+    let args = json!(["-q", "fp8", "--seed", "2", "--no-enable-x", "--mine"]);
+    assert_eq!(read_case(&project, "cases/m.toml")["args"], args);
+}
+
+#[test]
+fn what_belongs_to_production_s_host_is_noted_in_a_case_and_is_not_drift() {
+    let project = empty_project();
+    let line = "docker run --name a -e HF_HOME=/hf -v /c:/root/.cache/vllm vllm/vllm-openai o/m";
+    project.write("s.sh", line).warmcheck("import s.sh").exits(0);
+    let copied = "[env]\nHF_HOME = '/hf'\n[engine]\nmounts = ['/c:/root/.cache/vllm']";
+    project.write("cases/a.toml", project.read("cases/a.toml").replace("[engine]", copied));
+    let ran = project.warmcheck("import --check").exits(0);
+    ran.says("env.HF_HOME belongs to").says("/root/.cache/vllm belongs to");
+    project.write("s.sh", line.replace("-e", "-v /d:/d -e")).warmcheck("import --update").exits(0);
+    let mounts = json!(["/d:/d", "/c:/root/.cache/vllm"]);
+    assert_eq!(read_case(&project, "cases/a.toml")["engine"]["mounts"], mounts);
+}
+
 /// Returns a case's engine table, laid over the named engine that it starts from.
 fn engine_of(project: &Project, case: &Value) -> Value {
     let Some(name) = case["engine"].as_str().or(case["engine"]["from"].as_str()) else {
@@ -293,28 +374,38 @@ fn engine_of(project: &Project, case: &Value) -> Value {
 #[ignore = "needs WARMCHECK_TEST_DATA"]
 fn the_reference_inputs_give_their_expected_cases() {
     let data = std::env::var_os("WARMCHECK_TEST_DATA").expect("set WARMCHECK_TEST_DATA");
-    for folder in ["imports", "imports-refused"].map(|name| PathBuf::from(&data).join(name)) {
-        let expected: Value =
-            serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-        for (input, cases) in expected["files"].as_object().unwrap() {
-            let (project, cases) = (empty_project(), cases.as_array().unwrap());
-            let ran =
-                Ran::from(project.command("import").arg(folder.join(input)).output().unwrap());
-            if cases.is_empty() {
-                ran.exits(2).says("helm template");
-                assert!(!project.has("cases"));
-                continue;
-            }
-            let ran = ran.exits(0);
-            let written: Vec<_> =
-                ran.stdout.lines().filter_map(|line| line.strip_prefix("wrote ")).collect();
-            assert_eq!(written.len(), cases.len(), "{input}");
-            for (path, expected) in written.iter().zip(cases) {
-                assert_case(&project, path, expected, &ran.stdout);
-            }
-            project.warmcheck("list").exits(0);
-            project.warmcheck("import --check").exits(0);
+    for name in ["imports", "imports-refused"] {
+        assert_expected_cases(&Path::new(&data).join(name), "helm template");
+    }
+}
+
+#[test]
+fn the_fixtures_give_their_expected_cases() {
+    let folder = Path::new(ROOT).join("harness/tests/fixtures/imports");
+    assert_expected_cases(&folder, "--max-num-seqs takes a number");
+}
+
+/// Imports each file that the folder's expected.json lists. One with no case must say `refusal`.
+fn assert_expected_cases(folder: &Path, refusal: &str) {
+    let expected: Value =
+        serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    for (input, cases) in expected["files"].as_object().unwrap() {
+        let (project, cases) = (empty_project(), cases.as_array().unwrap());
+        let ran = Ran::from(project.command("import").arg(folder.join(input)).output().unwrap());
+        if cases.is_empty() {
+            ran.exits(2).says(refusal);
+            assert!(!project.has("cases"));
+            continue;
         }
+        let ran = ran.exits(0);
+        let written: Vec<_> =
+            ran.stdout.lines().filter_map(|line| line.strip_prefix("wrote ")).collect();
+        assert_eq!(written.len(), cases.len(), "{input}");
+        for (path, expected) in written.iter().zip(cases) {
+            assert_case(&project, path, expected, &ran.stdout);
+        }
+        project.warmcheck("list").exits(0);
+        project.warmcheck("import --check").exits(0);
     }
 }
 
@@ -327,6 +418,12 @@ fn assert_case(project: &Project, path: &str, expected: &Value, shown: &str) {
             "env" => {
                 for (name, value) in value.as_object().unwrap() {
                     assert_eq!(&case["env"][name], value, "{name} of {path}");
+                }
+                continue;
+            }
+            "env_absent" => {
+                for name in value.as_array().unwrap().iter().filter_map(Value::as_str) {
+                    assert!(case["env"][name].is_null(), "{name} of {path}");
                 }
                 continue;
             }

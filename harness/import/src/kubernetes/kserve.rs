@@ -2,15 +2,22 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use suite::ServeArgs;
 
 use super::objects::{Objects, name_of};
 use super::pod::Pod;
-use crate::draft::{CaseDraft, EngineDraft};
+use crate::draft::{CaseDraft, EngineDraft, contains_secret};
 use crate::gpus::SEVERAL_NODES;
 use crate::yaml::{entries, is_true, items, text, texts_in, words};
 
 /// KServe puts the model's files here.
 const MODEL_FOLDER: &str = "/mnt/models";
+/// These keys of `model.lora` become flags.
+const LORA_LIMITS: [(&str, &str); 3] = [
+    ("maxRank", "--max-lora-rank"),
+    ("maxAdapters", "--max-loras"),
+    ("maxCpuAdapters", "--max-cpu-loras"),
+];
 
 pub fn inference_service(service: &Value, objects: Objects) -> Result<Option<CaseDraft>> {
     let predictor = &service["spec"]["predictor"];
@@ -136,8 +143,39 @@ pub fn llm_inference_service(service: &Value, objects: Objects) -> Result<Option
             draft.dropped.add(key, "the cluster's preset turns it into flags; add those to `args`");
         }
     }
+    add_adapters(&mut draft, &model["lora"])?;
     place_model(&mut draft, model["uri"].as_str())?;
     Ok(Some(draft))
+}
+
+/// Adds the flags that KServe's controller makes of `model.lora`. The container's own flags win.
+fn add_adapters(draft: &mut CaseDraft, lora: &Value) -> Result<()> {
+    let own = ServeArgs(draft.args.clone());
+    let mut adapters = items(&lora["adapters"]).to_vec();
+    if adapters.is_empty() || own.has(&["--lora-modules"]) {
+        return Ok(());
+    }
+    adapters.sort_by(|a, b| text(&a["name"]).cmp(text(&b["name"])));
+    let mut flags = vec!["--enable-lora".to_owned()];
+    for (key, flag) in LORA_LIMITS {
+        flags.extend(lora[key].as_str().map(|number| format!("{flag}={number}")));
+    }
+    flags.push("--lora-modules".to_owned());
+    for adapter in &adapters {
+        let (name, uri) = (text(&adapter["name"]), text(&adapter["uri"]));
+        let uri = uri.split('?').next().unwrap_or(uri);
+        let id = uri.strip_prefix("hf://").filter(|id| !id.contains(':'));
+        if id.is_none() {
+            draft.notes.push(format!(
+                "vLLM cannot fetch the adapter {name} as KServe does. Name a folder for it in \
+                 `args`, and list \"--lora-modules\" in `keep` of [source]."
+            ));
+        }
+        flags.push(format!("{name}={}", id.unwrap_or(uri)));
+    }
+    ensure!(!contains_secret(&flags.join(" ")), "an adapter's URI holds a secret; take it out");
+    draft.args = ServeArgs(flags).with(&own).0;
+    Ok(())
 }
 
 fn main_container(spec: &Value) -> &Value {
@@ -201,7 +239,7 @@ fn place_model(draft: &mut CaseDraft, uri: Option<&str>) -> Result<()> {
     let Some((inside, uri)) = inside.map(|it| it.trim_matches('/').to_owned()).zip(uri) else {
         return Ok(());
     };
-    ensure!(!crate::draft::contains_secret(uri), "its storage URI holds a secret; take it out");
+    ensure!(!contains_secret(uri), "its storage URI holds a secret; take it out");
     match uri.strip_prefix("hf://") {
         Some(id) if inside.is_empty() => {
             let (id, revision) = id.split_once(':').unwrap_or((id, ""));

@@ -14,6 +14,7 @@ use crate::container::ContainerConfig;
 use crate::dockerfile::may_start_vllm;
 use crate::draft::CaseDraft;
 use crate::dropped::OWN_CONTAINER;
+use crate::paths::paths_in;
 use crate::placeholders::{unknown, unset};
 use crate::shell::{SHELLS, base_name};
 use crate::variables::ExpandedBytes;
@@ -27,6 +28,8 @@ const GPU_LABELS: [&str; 5] = [
     "gpu.nvidia.com/class",
     "gpu.nvidia.com/model",
 ];
+const FILE_ENDINGS: [&str; 9] =
+    [".json", ".yaml", ".yml", ".toml", ".xml", ".conf", ".pem", ".crt", ".so"];
 const REQUIRED_NODES: &str =
     "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
 
@@ -60,10 +63,20 @@ impl Pod<'_> {
         }
         let Some(mut draft) = config.into_draft(self.objects.host_env)? else { return Ok(None) };
         for (folder, volume) in elsewhere {
-            let lies_there = |word: &&str| Path::new(word).starts_with(folder);
+            let lies_there =
+                |path: &&str| !folder.is_empty() && Path::new(path).starts_with(folder);
+            // A folder there would be empty or missing, but a file is a setting that the user must supply.
+            draft.drop_variables(
+                "it points into a volume that only the cluster has",
+                |_, value| {
+                    let is_file = FILE_ENDINGS.iter().any(|ending| value.ends_with(ending));
+                    lies_there(&value) && !is_file && !value.contains(':')
+                },
+            );
             let words = draft.model.iter().chain(&draft.args).chain(&draft.engine.command);
+            let words = words.chain(draft.env.values());
             let paths: Vec<&str> =
-                words.flat_map(|word| word.split('=')).filter(lies_there).collect();
+                words.flat_map(|word| paths_in(word)).filter(lies_there).collect();
             if paths.is_empty() {
                 draft.dropped.add(format!("the volume at {folder}"), "only the cluster has it")
             } else {

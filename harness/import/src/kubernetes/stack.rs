@@ -22,8 +22,8 @@ const FLAGS: [(&str, &str); 8] = [
     ("runner", "--runner"),
     ("convert", "--convert"),
 ];
-const OTHER_CONFIG_KEYS: [&str; 5] =
-    ["enableChunkedPrefill", "enablePrefixCaching", "extraArgs", "revision", "v0"];
+const OTHER_CONFIG_KEYS: [&str; 4] =
+    ["enableChunkedPrefill", "enablePrefixCaching", "extraArgs", "v0"];
 const ASK_THE_CHART: &str = "import does not know it; pipe in `helm template` to have it";
 
 /// `values` is the chart's `servingEngineSpec`.
@@ -77,6 +77,8 @@ fn case(values: &Value, model: &Value, host_env: &dyn HostEnv) -> Result<Option<
     }
     let kind = model["requestGPUType"].as_str().unwrap_or("nvidia.com/gpu");
     let asked = json!({ "limits": { kind: model["requestGPU"].as_str().unwrap_or("0") } });
+    // The chart takes an empty map as absent.
+    let filled = |key: &str| model.get(key).filter(|it| entries(it).next().is_some());
     let repository = required("repository")?;
     let program = if repository == "lmcache/vllm-openai" { "/opt/venv/bin/vllm" } else { "vllm" };
     let container = json!({
@@ -84,7 +86,7 @@ fn case(values: &Value, model: &Value, host_env: &dyn HostEnv) -> Result<Option<
         "command": [program, "serve", required("modelURL")?],
         "args": flags(model)?,
         "env": env,
-        "resources": model.get("resources").filter(|it| entries(it).next().is_some()).unwrap_or(&asked),
+        "resources": filled("resources").unwrap_or(&asked),
         "volumeMounts": mounts,
     });
     let nodes = json!({ "nodeSelectorTerms": model["nodeSelectorTerms"] });
@@ -93,8 +95,7 @@ fn case(values: &Value, model: &Value, host_env: &dyn HostEnv) -> Result<Option<
     let spec = json!({
         "volumes": volumes,
         "initContainers": model["initContainer"],
-        "nodeSelector": model["nodeSelector"],
-        "affinity": model.get("affinity").unwrap_or(&required_nodes),
+        "affinity": filled("affinity").unwrap_or(&required_nodes),
     });
     let objects = Objects { all: &[&templates], namespace: None, host_env };
     let found = Pod { spec: &spec, objects, is_job: false }.case(&container)?;
@@ -148,10 +149,7 @@ fn flags(model: &Value) -> Result<Vec<String>> {
     for word in words(&config["extraArgs"]).context("in `extraArgs`")? {
         add(&[&word]);
     }
-    let revisions = [&model["modelRevision"], &model["revision"], &config["revision"]];
-    if let Some(revision) =
-        revisions.into_iter().find_map(Value::as_str).filter(|it| !it.is_empty())
-    {
+    if let Some(revision) = model["modelRevision"].as_str().filter(|it| !it.is_empty()) {
         add(&["--revision", revision]);
     }
     let cache = &model["lmcacheConfig"];
@@ -185,6 +183,7 @@ fn with_dropped_keys(mut draft: CaseDraft, model: &Value) -> CaseDraft {
             "lmcacheConfig" if is_true(&value["enabled"]) => {
                 draft.dropped.add("the other variables of lmcacheConfig", ASK_THE_CHART);
             }
+            "revision" | "nodeSelector" => draft.dropped.add(key, "the chart does not read it"),
             "raySpec" => draft.notes.push(SEVERAL_NODES.to_owned()),
             _ => {}
         }

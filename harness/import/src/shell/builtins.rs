@@ -8,7 +8,7 @@ use suite::is_variable_name;
 
 use super::flow::{CommandStatus, Flow};
 use super::{Shell, base_name, tools};
-use crate::placeholders::{first_in, is_known, resolve, unknown};
+use crate::placeholders::{first_in, is_known, on_path, resolve, unknown};
 
 /// The arguments of these commands are assignments.
 pub const DECLARATIONS: [&str; 5] = ["export", "declare", "typeset", "local", "readonly"];
@@ -41,11 +41,10 @@ impl Shell<'_> {
             ["[", ref test @ .., "]"] | ["test", ref test @ ..] => {
                 self.status = CommandStatus::of(self.test(test)?);
             }
-            ["command", "-v", name] | ["which", name]
+            ["command", "-v", name] | ["which", name] | ["type", "-p" | "-P", name]
                 if name == "vllm" || name.starts_with("python") =>
             {
-                // A case finds it on PATH too.
-                self.state.print(name);
+                self.state.print(&on_path(name));
                 self.status = CommandStatus::Ran;
             }
             ["command", "-v" | "-V", ..] | ["type" | "hash" | "which", ..] => {
@@ -97,8 +96,10 @@ impl Shell<'_> {
             ["mapfile" | "readarray", "-t", name]
                 if self.input.as_deref().is_some_and(is_known) =>
             {
-                self.expanded.add(self.input.as_ref().map_or(0, |text| text.len() * 16))?;
-                self.read_lines(name);
+                let text = self.input.take().unwrap_or_default();
+                self.expanded.add(text.len() * 16)?;
+                self.state.variable(name).items.clear();
+                text.lines().for_each(|line| self.state.variable(name).push(line.to_owned()));
             }
             ["getopts", ..] if self.state.arguments.as_ref().is_none_or(Vec::is_empty) => {
                 self.state.set("OPTIND", "1".to_owned());
@@ -262,16 +263,6 @@ impl Shell<'_> {
         if self.state.venv.is_none() {
             let why = "its folder is not known; activate it before you run warmcheck";
             self.trace.dropped.add(format!("the conda environment {name}"), why);
-        }
-    }
-
-    /// Follows `mapfile -t NAME` from known text.
-    fn read_lines(&mut self, name: &str) {
-        let text = self.input.take().unwrap_or_default();
-        let variable = self.state.variable(name);
-        variable.items.clear();
-        for line in text.lines() {
-            variable.push(line.to_owned());
         }
     }
 

@@ -14,7 +14,7 @@ use super::builtins::{DECLARATIONS, assigned_name};
 use super::flow::{CommandStatus, Flow};
 use super::words::has_wildcard;
 use super::{SHELLS, Shell, Step, base_name, tools, wrappers};
-use crate::placeholders::{is_known, resolve, unknown};
+use crate::placeholders::{is_known, off_path, resolve, unknown};
 
 impl Shell<'_> {
     pub(super) fn simple(&mut self, command: &ast::SimpleCommand) -> Result<Flow> {
@@ -28,7 +28,7 @@ impl Shell<'_> {
                 Item::Word(_) | Item::ProcessSubstitution(..) => {}
             }
         }
-        let (line, mut wildcard) = (self.line, false);
+        let mut wildcard = false;
         let mut words = self.fields(name.unwrap_or_default())?;
         for item in command.suffix.iter().flat_map(|suffix| &suffix.0) {
             match item {
@@ -38,9 +38,7 @@ impl Shell<'_> {
                     words.extend(self.fields(&word.value)?);
                 }
                 Item::IoRedirect(redirect) => redirects.push(redirect),
-                Item::ProcessSubstitution(..) => {
-                    words.push(unknown(&format!("a command on line {line}")));
-                }
+                Item::ProcessSubstitution(..) => words.push(self.unknown("a command")),
             }
         }
         if declares {
@@ -143,9 +141,7 @@ impl Shell<'_> {
                     self.input = Some(self.capture(run)?.1);
                     self.mark_more_than_words(first_step);
                 }
-                IoRedirect::File(_, Kind::Read, _) => {
-                    self.input = Some(unknown(&format!("a file that line {} reads", self.line)));
-                }
+                IoRedirect::File(_, Kind::Read, _) => self.input = Some(self.unknown("the file")),
                 IoRedirect::OutputAndError(word, appends) => {
                     target = Some((self.text(&word.value)?, *appends));
                 }
@@ -179,7 +175,6 @@ impl Shell<'_> {
             text.insert_str(0, self.state.files.get(&path).map_or(&earlier, |it| it));
         }
         self.expanded.add(text.len())?;
-        self.trace.writes_files = true;
         self.state.files.insert(path, text.into());
         Ok(())
     }
@@ -244,7 +239,8 @@ impl Shell<'_> {
         Ok(Flow::Next)
     }
 
-    fn run_unwrapped(&mut self, words: Vec<String>) -> Result<Flow> {
+    fn run_unwrapped(&mut self, mut words: Vec<String>) -> Result<Flow> {
+        words[0] = off_path(&words[0]).to_owned();
         if let Some((script, arguments)) = self.script_of(&words) {
             self.state.variables.retain(|_, variable| variable.is_exported);
             self.state.functions.clear();

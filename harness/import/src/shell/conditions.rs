@@ -7,8 +7,10 @@ use brush_parser::ast::{
 use regex::Regex;
 use suite::is_variable_name;
 
-use super::Shell;
 use super::words::ExpandAs;
+use super::{Shell, Start, base_name};
+use crate::dropped::TAKEN_AS_ABSENT;
+use crate::input::has_own_file;
 use crate::placeholders::{is_known, is_reserved, is_writable, resolve, without_unset};
 
 /// The parser of `[` recurses at each word.
@@ -126,18 +128,27 @@ impl Shell<'_> {
                 let variable = self.lookup(text).unwrap_or_default();
                 is_writable(&variable.values().concat()).then_some(!variable.items.is_empty())
             }
-            // Production may have a file that this machine lacks, so only one that comes with the
-            // input decides.
             Unary::FileExists
             | Unary::FileExistsAndIsRegularFile
-            | Unary::FileExistsAndIsReadable => {
-                let path = resolve(&self.state.folder, text);
-                let is_own =
-                    self.state.files.contains_key(&path) || path.starts_with(&self.start.folder);
-                (is_own && is_known(&self.read_file(&path)?)).then_some(true)
-            }
+            | Unary::FileExistsAndIsReadable => self.has_file(text, 0),
+            Unary::FileExistsAndIsNotZeroLength => self.has_file(text, 1),
             _ => None,
         }
+    }
+
+    /// Production may have other files than this machine, so only those of the input decide.
+    fn has_file(&mut self, written: &str, min_bytes: usize) -> Option<bool> {
+        let path = resolve(&self.state.folder, written);
+        if let Some(text) = self.state.files.get(&path) {
+            return is_known(text).then_some(text.len() >= min_bytes);
+        }
+        let Start { host_files, folder, .. } = &self.start;
+        let exists = has_own_file((*host_files)?, folder, &self.state.name, &path)?;
+        if !exists {
+            self.is_assumed = true;
+            self.trace.dropped.add(base_name(written), TAKEN_AS_ABSENT);
+        }
+        Some(exists && self.read_file(&path)?.len() >= min_bytes)
     }
 
     fn binary(&mut self, predicate: &Binary, left: &str, right: &str) -> Option<bool> {

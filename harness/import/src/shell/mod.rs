@@ -90,7 +90,8 @@ pub struct Trace {
     pub steps: Vec<Step>,
     /// What was assumed or could not be read.
     pub dropped: Dropped,
-    pub writes_files: bool,
+    /// The files as the script leaves them.
+    pub files: Files,
 }
 
 impl Start<'_> {
@@ -155,7 +156,7 @@ impl<'a> Shell<'a> {
         for name in &self.assumed_empty {
             self.trace.dropped.add(format!("${name}"), "not set, so conditions took it as empty");
         }
-        self.trace
+        Trace { files: self.state.files, ..self.trace }
     }
 
     /// Returns a placeholder for the result of `what`, which stands on the current line.

@@ -69,7 +69,7 @@ fn add_servers(import: &mut Import, unit: &Unit, host_env: &Namesakes) -> Result
             path.ends_with(".sh") && host_env.read(&resolve(&start.folder, path)).is_err()
         };
         if let Some(path) = paths.find(is_lacking) {
-            trace.dropped.add(path, "it is not on this machine; put a copy beside the unit");
+            trace.dropped.add(path, "it cannot be read here; put a copy beside the unit");
         }
         let first_case = import.cases.len();
         script::add_servers(import, &trace, &Job::default(), Some(place), host_env);

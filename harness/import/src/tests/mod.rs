@@ -9,6 +9,8 @@ use suite::{Case, Kind, SourceTable};
 use super::{Destination, HostEnv, Input, read_with};
 
 mod compose;
+mod dockerfile;
+mod host_bound;
 mod systemd;
 
 /// Variables by name and files by path.
@@ -226,6 +228,114 @@ fn kserve_takes_the_runtime_with_the_highest_priority() {
                    spec: {predictor: {model: {modelFormat: {name: vllm}}}}";
     let input = [runtime(1, false), runtime(2, false), runtime(3, true)].concat() + service;
     assert_eq!(imported(&input, &[]), ["model: o/m, image: vllm/vllm-openai:v2, gpus: 1"]);
+}
+
+#[test]
+fn kserve_s_adapters_become_flags_that_the_container_s_own_override() {
+    let service = "apiVersion: v1\nkind: LLMInferenceService\nmetadata: {name: s}\nspec:\n  \
+        template: {containers: [{image: 'i:1', args: [--max-loras, 3]}]}\n  model:\n    uri: hf://o/m\n    \
+        lora: {maxRank: 8, maxAdapters: 2, adapters: [{name: b, uri: 's3://b/x'}, {name: a, uri: 'hf://o/a'}]}";
+    let flags = "--enable-lora|--max-lora-rank=8|--lora-modules|a=o/a|b=s3://b/x|--served-model-name|s|--max-loras|3";
+    assert_eq!(imported(service, &[]), [format!("model: o/m, args: {flags}, image: i:1, gpus: 0")]);
+    assert!(texts(service, &[]).unwrap()[0].contains("cannot fetch the adapter b"));
+}
+
+#[test]
+fn a_recipe_chooses_its_front_end() {
+    let recipe = "meta: {title: m}\nmodel: {model_id: o/m, default_frontend: rust}";
+    assert!(imported(recipe, &[])[0].contains("env: VLLM_USE_RUST_FRONTEND=1"));
+    assert!(!imported(&recipe.replace("rust", "python"), &[])[0].contains("env:"));
+}
+
+#[test]
+fn a_test_for_a_file_beside_the_script_is_decided() {
+    let table = [
+        ("[ -f a.env ] && . ./a.env", "model: o/a"),
+        ("for f in b.env a.env; do if [[ -r $f ]]; then source $f; break; fi; done", "model: o/a"),
+        ("if [ ! -e \"$(dirname $0)/conf/b.env\" ]; then M=o/b; fi", "model: o/b"),
+        ("[ -f b.env ] || { echo missing; exit 1; }", "model: o/m"),
+        ("[ -s a.env ] && M=o/a; [ -s conf/x ] && M=o/b; [ -s b.env ] && M=o/b", "model: o/a"),
+        ("until [ -f ready ]; do sleep 1; done", "model: o/m"),
+        ("if [ -f .venv/bin/activate ]; then . .venv/bin/activate; fi", "/in/.venv/bin/vllm"),
+        ("[ -f /etc/b.env ] && M=o/b", "depends on the condition"),
+    ];
+    for (line, expected) in table {
+        let script = format!("{line}\nvllm serve ${{M:-o/m}}");
+        let given =
+            [("/in/s.sh", &*script), ("/in/a.env", "M=o/a"), ("/in/conf/x", ""), ("/etc/x", "")];
+        let found = match texts("/in/s.sh", &given) {
+            Ok(_) => imported("/in/s.sh", &given).concat(),
+            Err(error) => format!("{error:#}"),
+        };
+        assert!(found.contains(expected), "{line}: {found}");
+    }
+    let piped = "[ -f b.env ] && M=o/b\nvllm serve ${M:-o/m}";
+    assert!(texts(piped, &[("/in/a.env", "")]).is_err());
+}
+
+#[test]
+fn a_command_that_wraps_vllm_serve_is_kept() {
+    let table = [
+        (
+            "conda run -n a-serve vllm serve o/m",
+            "model: o/m, workdir: /in, command: conda run -n a-serve vllm serve, gpus: 1",
+        ),
+        (
+            "docker run vllm/vllm-openai o/a-serve --enforce-eager",
+            "model: o/a-serve, args: --enforce-eager, image: vllm/vllm-openai, gpus: 1",
+        ),
+        ("qwen-asr-serve o/m --port 1", "model: o/m, command: qwen-asr-serve, gpus: 1"),
+        (
+            "/v/bin/vllm-omni serve o/m --omni",
+            "model: o/m, args: --omni, command: /v/bin/vllm-omni serve, gpus: 1",
+        ),
+        (
+            "uv run acme-serve o/m --enforce-eager",
+            "model: o/m, args: --enforce-eager, workdir: /in, command: uv run acme-serve, gpus: 1",
+        ),
+        (
+            "pip install vllm==1 qwen-asr\nqwen-asr-serve o/m",
+            "model: o/m, wheel: vllm==1, install: qwen-asr, command: qwen-asr-serve, gpus: 1",
+        ),
+        (
+            "docker run --gpus all qwenllm/qwen3-asr qwen-asr-serve o/m",
+            "model: o/m, image: qwenllm/qwen3-asr, command: qwen-asr-serve, gpus: 1",
+        ),
+    ];
+    for (input, expected) in table {
+        assert_eq!(imported(input, &[]), [expected]);
+    }
+    for other in
+        ["trtllm-serve o/m --tensor_parallel_size 2", "ollama serve", "echo serve --enforce-eager"]
+    {
+        assert!(texts(other, &[]).unwrap_err().is::<super::NoServer>(), "{other}");
+    }
+}
+
+#[test]
+fn the_path_of_a_program_is_looked_up_when_the_case_runs() {
+    let script = "docker run --gpus 1 --entrypoint bash vllm/vllm-openai:v1 -c 'V=`command -v vllm`; \
+        sed -i 2d $V; $(which python3) -m pip install x; ls $(dirname $V); taskset 1 $V serve o/m'";
+    let expected = "model: o/m, image: vllm/vllm-openai:v1, install: x, \
+        setup: sed -i 2d \"$(command -v vllm)\", command: taskset 1 vllm serve, gpus: 1";
+    assert_eq!(imported(script, &[]), [expected]);
+    assert!(texts(script, &[]).unwrap()[0].contains("`ls`: it needs a secret or an unknown value"));
+}
+
+#[test]
+fn a_template_that_was_not_filled_in_is_refused() {
+    let marks = ["${a.b}", "{{ a.b }}", "#{a}", "<MY_VALUE>", "__A__", "@a@", "%%AB%%"];
+    let mut lines = vec!["o/m -tp TP_SIZE".to_owned(), "o/m --max_model_len=[len]".to_owned()];
+    for mark in marks {
+        lines.extend([format!("o/m --dtype '{mark}'"), format!("'o/{mark}'")]);
+    }
+    for line in lines {
+        let error = texts(&format!("vllm serve {line}"), &[]).unwrap_err().to_string();
+        assert!(error.contains("as it is deployed"), "{line}: {error}");
+    }
+    let filled = "vllm serve o/m --max-model-len 32k --max-model-len auto --seed -1 \
+        --gpu-memory-utilization .9 --chat-template '{{ a }}<EOS>'";
+    assert_eq!(imported(filled, &[]).len(), 1);
 }
 
 #[test]

@@ -86,5 +86,5 @@ fn installed_files_are_looked_for_beside_the_unit() {
         assert_eq!(imported(&unit, &given), [case(2, "")], "{command}");
     }
     let error = texts("[Service]\nExecStart=/srv/run.sh", &[]).unwrap_err().to_string();
-    assert!(error.contains("/srv/run.sh: it is not on this machine; put a copy"), "{error}");
+    assert!(error.contains("/srv/run.sh: it cannot be read here; put a copy"), "{error}");
 }

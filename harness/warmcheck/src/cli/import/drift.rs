@@ -33,10 +33,18 @@ pub fn run(file: Option<&Path>, services: &[String], updates: bool, suite: &Path
             && (services.is_empty() || services.iter().any(|name| case.service() == Some(name)))
     };
     let chosen: Vec<usize> = (0..files.len()).filter(|at| is_chosen(&files[*at].case)).collect();
-    let states = match file {
+    let mut states = match file {
         Some(file) => look_up_in_file(file, &files, chosen)?,
         None => look_up_in_own_sources(&files, chosen),
     };
+    for (at, state) in &mut states {
+        let source = files[*at].case.source.clone().unwrap_or_default();
+        if let SourceState::Server(draft) = state
+            && let Err(error) = draft.apply_options(&source, &engines)
+        {
+            *state = SourceState::NotChecked(format!("{error:#}"));
+        }
+    }
     let draft_of = |at: usize| match states.get(&at) {
         Some(SourceState::Server(draft)) => Some(draft),
         _ => None,
@@ -135,12 +143,7 @@ fn look_up(input: &Input, files: &[CaseFile], group: &[usize], is_source: bool) 
             draft = import::read(alone).ok().and_then(|mut import| import.cases.pop());
         }
         let state = match (draft, &whole) {
-            (Some(mut draft), _) => {
-                match draft.apply_options(&case.source.clone().unwrap_or_default()) {
-                    Ok(()) => SourceState::Server(Box::new(draft)),
-                    Err(error) => SourceState::NotChecked(format!("{error:#}")),
-                }
-            }
+            (Some(draft), _) => SourceState::Server(Box::new(draft)),
             (None, Err(error)) if !error.is::<import::NoServer>() => {
                 SourceState::NotChecked(format!("{}: {error:#}", cannot_import(&input.path)))
             }
@@ -211,6 +214,7 @@ impl Tally {
             self.same += 1;
         }
         drift.overridden.iter().for_each(|change| out(format_args!("note: {path}: {change}")));
+        drift.notes.iter().for_each(|note| out(format_args!("note: {path}: {}", sanitize(note))));
     }
 
     fn conclude(&self) -> Result<Exit> {

@@ -62,11 +62,11 @@ fn write_cases(file: &Path, args: ImportArgs, suite: &Path) -> Result<Exit> {
         no_gpu: args.no_gpu,
         ..SourceTable::default()
     };
+    let mut engines = files::read_engines(suite)?;
     for case in &mut import.cases {
-        case.apply_options(&source).with_context(|| cannot_import(file))?;
+        case.apply_options(&source, &engines).with_context(|| cannot_import(file))?;
     }
 
-    let mut engines = files::read_engines(suite)?;
     let known = imported_before(suite, &input.path, &source, &import.cases)?;
     let mut new: Vec<&mut CaseDraft> = Vec::new();
     for (case, known) in import.cases.iter_mut().zip(&known) {

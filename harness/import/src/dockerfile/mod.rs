@@ -1,6 +1,8 @@
 //! A Dockerfile. One that only adds packages to an image becomes that image and those packages, so
 //! that the case can be run on another version.
 
+mod here_documents;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -10,10 +12,12 @@ use model::pattern;
 use parse_dockerfile::{Command, Instruction, RunInstruction, Source, UnescapedString};
 use regex::Regex;
 
-use super::draft::EngineDraft;
+use super::container::USUAL_WORKDIR;
+use super::draft::{EngineDraft, contains_secret};
 use super::input::HostEnv;
-use super::placeholders::{self, is_writable, resolve};
-use super::shell::{Files, Start, base_name};
+use super::placeholders::{self, is_known, is_writable, resolve};
+use super::setup;
+use super::shell::{Files, Start, Trace, base_name};
 use super::variables::Scope;
 
 const MAX_INSTRUCTIONS: usize = 1000;
@@ -30,7 +34,7 @@ pub struct Dockerfile {
     pub workdir: Option<PathBuf>,
     pub entrypoint: Option<Vec<String>>,
     pub command: Vec<String>,
-    /// The scripts and YAML files that it copies.
+    /// The scripts and YAML files that it copies, and the files that it writes from here-documents.
     pub copied: Files,
     /// The `ARG`s of the current stage.
     arguments: BTreeMap<String, String>,
@@ -84,8 +88,9 @@ impl Dockerfile {
         context: &Path,
         host_env: &dyn HostEnv,
     ) -> Result<Self> {
+        let text = here_documents::in_plain_forms(text)?;
         // The parser refuses an empty list, which is how an image's own command is taken back.
-        let text = EMPTY_LIST.replace_all(text, r#"$1 [""]"#);
+        let text = EMPTY_LIST.replace_all(&text, r#"$1 [""]"#);
         let parsed = parse_dockerfile::parse(&text).map_err(|error| {
             anyhow!("line {}: this is not a valid instruction of a Dockerfile", error.line().max(1))
         })?;
@@ -157,7 +162,7 @@ impl Dockerfile {
         host_env: &dyn HostEnv,
         scope: &mut Scope,
     ) -> Result<()> {
-        let folder = self.workdir.clone().unwrap_or("/vllm-workspace".into());
+        let folder = self.workdir.clone().unwrap_or(USUAL_WORKDIR.into());
         match instruction {
             Instruction::Env(it) => {
                 // One ENV does not see its own variables.
@@ -172,7 +177,7 @@ impl Dockerfile {
             Instruction::Workdir(it) => {
                 self.workdir = Some(resolve(&folder, &self.expand(&it.arguments.value, scope)?));
             }
-            Instruction::Run(it) => self.is_simple = self.is_simple && self.take_over_install(it),
+            Instruction::Run(it) => self.is_simple &= self.run(it, folder),
             Instruction::Copy(it) => {
                 self.is_simple = false;
                 let target = self.expand(&it.dest.value, scope)?;
@@ -220,25 +225,57 @@ impl Dockerfile {
         Ok(())
     }
 
-    /// Takes a `RUN` over if it only installs packages, and says whether it did.
-    fn take_over_install(&mut self, run: &RunInstruction) -> bool {
-        let only_caches = run.options.iter().all(|option| {
-            option.value.as_ref().is_some_and(|value| value.value.contains("type=cache"))
-        });
-        let start = Start { folder: "/".into(), inherited: self.variables(), ..Start::default() };
+    /// Follows a `RUN`. Returns true if `engine` now does all that it does.
+    fn run(&mut self, run: &RunInstruction, folder: PathBuf) -> bool {
+        let start = Start { folder, inherited: self.variables(), ..Start::default() };
         let words = argv(&run.arguments);
+        // Only a command that `here_documents` has rewritten ends in a line break.
+        let has_here_document = words.last().is_some_and(|script| script.ends_with('\n'));
+        if !self.is_simple && !has_here_document {
+            return false;
+        }
         let trace = match (&run.here_docs[..], words.last()) {
             ([], _) => start.command(words),
             ([script], Some(line)) if line.is_empty() => start.script(&script.value),
             _ => return false,
         };
         let Ok(trace) = trace else { return false };
-        let is_only_install =
-            only_caches && !trace.writes_files && trace.dropped.lines().is_empty();
-        is_only_install
-            && trace
-                .steps
-                .iter()
-                .all(|step| step.venv.is_none() && self.engine.take_over_install(step))
+        if has_here_document {
+            self.copied.extend(trace.files.clone().into_iter().filter(|(_, text)| is_known(text)));
+        }
+        let only_caches = run.options.iter().all(|option| {
+            option.value.as_ref().is_some_and(|value| value.value.contains("type=cache"))
+        });
+        self.is_simple
+            && only_caches
+            && trace.dropped.lines().is_empty()
+            && (has_here_document || trace.files.is_empty())
+            && self.take_over(&trace)
+    }
+
+    /// Takes over a script that only installs packages and writes files, and says whether it did.
+    fn take_over(&mut self, trace: &Trace) -> bool {
+        for (path, text) in &trace.files {
+            let line = setup::write_file(path, text);
+            if !is_known(&line) || contains_secret(&line) {
+                return false;
+            }
+            self.engine.setup.push(line);
+        }
+        trace.steps.iter().all(|step| {
+            let is_plain = step.condition.is_none() && !step.is_more_than_words;
+            let line = setup::in_folder(&step.folder, &setup::command(&step.words));
+            let prepares_files = match &step.words[..] {
+                [program, option, ..] => {
+                    program == "chmod" || (program == "mkdir" && option == "-p")
+                }
+                _ => false,
+            };
+            if prepares_files && is_plain && is_known(&line) && !trace.files.is_empty() {
+                self.engine.setup.push(line);
+                return true;
+            }
+            step.venv.is_none() && self.engine.take_over_install(step)
+        })
     }
 }
