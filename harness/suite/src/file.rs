@@ -13,7 +13,7 @@ use super::diagnostic::Span;
 use super::engine_table::EngineTable;
 use super::gpu::GpuNeed;
 use super::load_table::{Load, LoadLimits};
-use super::values::{OneOrMany, Pause, Period, Scalar, TextOr, Words};
+use super::values::{OneOrMany, Pause, Period, Probes, Scalar, TextOr, Words};
 
 /// This release reads case files up to this version of the format.
 const FORMAT: u32 = 1;
@@ -43,6 +43,9 @@ pub struct CaseFile {
     /// Says which GPUs the case needs. Without this table it needs none and sees none.
     pub gpu: Option<GpuNeed>,
     pub warmup: WarmupTable,
+    /// Runs the built-in probes after the checks: `true`, `false`, or some by name. Default: all in
+    /// `compare` and `bisect`, and none in `run`.
+    pub probes: Option<Probes>,
     /// The case is expected to fail in this way. Another failure is `failed`, and none is `fixed`.
     pub known_failure: Option<ExpectedError>,
     /// Overrides for some versions or GPUs; later ones win.
@@ -112,11 +115,13 @@ pub struct SourceTable {
     pub service: Option<String>,
     /// The import had `--engine` with this name.
     pub engine: Option<String>,
+    /// Production ran this image or wheel, which `--engine` replaced. `import --check` notices a new one.
+    pub image: Option<String>,
     /// The import had `--no-gpu`.
     #[serde(default)]
     pub no_gpu: bool,
-    /// These keys are yours, such as `"model"`, `"env.HF_HOME"` or `"engine"`. `import --check`
-    /// does not compare them, and `import --update` does not change them.
+    /// These keys and flags are yours, such as `"model"`, `"env.OMP_NUM_THREADS"`, `"engine"` or
+    /// `"--max-model-len"`. `import --check` does not compare them, and `import --update` does not change them.
     #[serde(default)]
     pub keep: Vec<String>,
 }
@@ -231,6 +236,8 @@ pub struct TimeoutsTable {
     pub request: Option<Period>,
     /// warmcheck waits this long for late errors after the last check. Default: 0.5s.
     pub settle: Option<Pause>,
+    /// The probes fit their requests into this time, on each boot. Default: 3m.
+    pub probes: Option<Period>,
 }
 
 /// Says how the log is judged.
