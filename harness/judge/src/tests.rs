@@ -1,5 +1,6 @@
 //! Each row is what a server logged and answered, what its case expects, and the status it must get.
 
+mod nights;
 mod scene;
 
 use std::time::Duration;

@@ -149,3 +149,58 @@ fn upgrade_difference(item: &Value) -> Claim {
     let claim = Claim::new(Subject::Check, why, outcome.unwrap_or(Outcome::Changed), why);
     Claim { owed: outcome.is_some(), ..claim }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_case(report: &str) -> Value {
+        serde_json::from_str::<Value>(report).unwrap()["cases"][0].take()
+    }
+
+    fn run() -> Value {
+        first_case(include_str!("../../tests/fixtures/before-claims/run.json"))
+    }
+
+    #[track_caller]
+    fn assert_same_lists(written: &Value, stored: &Value, pointers: &[&str]) {
+        for pointer in pointers {
+            let [written, stored] = [written, stored].map(|json| {
+                let mut list: Vec<_> =
+                    items(json.pointer(pointer).unwrap()).map(Value::to_string).collect();
+                list.sort();
+                list
+            });
+            assert!(!stored.is_empty(), "{pointer}");
+            assert_eq!(written, stored, "{pointer}");
+        }
+    }
+
+    #[test]
+    fn a_result_from_before_claims_keeps_its_lists_whole() {
+        let result: CaseResult = serde_json::from_value(run()).unwrap();
+        let written = serde_json::to_value(&result).unwrap();
+        let lists = ["/not_checked", "/snapshot/changes", "/answer_baseline/changes"];
+        assert_same_lists(&written, &run(), &lists);
+        assert!(result.checks[0].model_answered);
+        assert_eq!(serde_json::from_value::<CaseResult>(written).unwrap(), result);
+    }
+
+    #[test]
+    fn a_comparison_from_before_claims_keeps_its_lists_whole() {
+        let stored = first_case(include_str!("../../tests/fixtures/before-claims/comparison.json"));
+        let case: CaseComparison = serde_json::from_value(stored.clone()).unwrap();
+        let lists = ["/not_checked", "/differences", "/new/not_checked"];
+        assert_same_lists(&serde_json::to_value(&case).unwrap(), &stored, &lists);
+        let owed = not_checked(&case.claims).map(|claim| (claim.name.as_str(), claim.owed));
+        assert_eq!(Vec::from_iter(owed), [("kernels", true), ("speed", false)]);
+    }
+
+    #[test]
+    fn a_result_from_before_claims_knows_which_fault_its_reason_is_about() {
+        let mut stored = run();
+        stored["faults"] = json!([{"message": "known"}, {"message": "a surprise"}]);
+        stored["reason"] = "a surprise (at boot)".into();
+        assert_eq!(serde_json::from_value::<CaseResult>(stored).unwrap().cause, 1);
+    }
+}

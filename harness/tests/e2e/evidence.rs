@@ -154,3 +154,53 @@ fn a_running_servers_log_is_followed_when_it_is_rotated() {
         running.wait().exits(1).leads_with("Lost a frame");
     }
 }
+
+#[test]
+fn an_interrupt_keeps_the_checks_and_the_steps_that_have_ended() {
+    for is_running_already in [false, true] {
+        let mut project = Project::new();
+        project.env("STAND_IN_REQUESTS", project.path("requests.jsonl"));
+        project.env("STAND_IN_FAULT", "freeze").env("STAND_IN_MOST_IN_FLIGHT", "2");
+        project.env("STAND_IN_REQUEST_SECONDS", "0.1");
+        let elsewhere = is_running_already.then(|| start_elsewhere(&project));
+        let engine = elsewhere.as_ref().map_or(String::new(), |(_, port, _)| {
+            format!("model = 'alias'\nengine.url = 'http://127.0.0.1:{port}'")
+        });
+        let checks = "[[embed]]\ninputs = ['a']\n[[load]]\nconcurrency = [1, 2, 64]\nrequests = 2";
+        let running = project.case("a", format!("{engine}\n{checks}")).start("run --out out");
+        eventually("the third step", || {
+            let sent = std::fs::read_to_string(project.path("requests.jsonl")).ok()?;
+            sent.contains("\"running\": 2").then_some(())
+        });
+        signal(running.pid(), Signal::SIGINT);
+        running.wait().exits(130);
+        let checks = &project.expect("a", "error", "interrupted")["checks"];
+        assert_eq!(checks[0]["passed"], true);
+        assert_eq!([0, 1].map(|step| &checks[1]["load"][step]["complete"]), [true; 2], "{checks}");
+    }
+}
+
+#[test]
+fn after_a_failed_boot_the_script_asks_for_the_served_name() {
+    let project = Project::new();
+    let server = "args = '--served-model-name alias'\nenv.STAND_IN_FAULT = 'crash-at-boot'";
+    project.case("a", format!("{server}\n[[chat]]\nprompt = 'x'")).run("").exits(1);
+    let script = project.read("out/cases/a/reproduce.sh");
+    assert!(script.contains(r#"{"model":"alias""#), "{script}");
+}
+
+#[test]
+fn a_private_prompt_that_the_server_logs_is_in_no_report() {
+    let mut project = Project::new();
+    let logged = "WARNING 01-01 00:00:00 [x.py:1] Long prompt: Is my rash contagious?\n\
+                  ERROR 01-01 00:00:00 [x.py:2] Cannot parse 'Is my rash contagious?'";
+    project.env("STAND_IN_REQUEST_LOG", logged);
+    project.case("a", "[[chat]]\nprompt = 'Is my rash contagious?'\nprivate = true");
+    let ran = project.run("").exits(1).says("Cannot parse").never_says("contagious");
+    let issue = project.warmcheck("report out --issue a").exits(0).never_says("contagious");
+    assert!(ran.stdout.contains("server.log") && issue.stdout.contains("Cannot parse"));
+    // The server's own log is kept as it was written.
+    for (path, text) in project.files_in("out").iter().filter(|it| !it.0.ends_with("server.log")) {
+        assert!(!text.contains("contagious"), "{}", path.display());
+    }
+}

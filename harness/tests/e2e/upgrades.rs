@@ -26,6 +26,7 @@ fn compare_leads_with_its_conclusion_and_exits_by_it() {
         ("small", "REPLACE=43,648 tokens=>20,000 tokens"),
         ("short", "REPLACE=448=>224"),
         ("misheard", "ANSWER=he was not an old boy"),
+        ("shouting", "ANSWER=HE WAS NOT AN ILL DISPOSED YOUNG MAN"),
         ("refusing", "FAULT=error-under-200"),
     ]);
     project.case(
@@ -36,6 +37,7 @@ fn compare_leads_with_its_conclusion_and_exits_by_it() {
         ("good good", 0, "SAFE", "unchanged"),
         ("good noisy", 1, "REVIEW", "changed"),
         ("good noisy --fail-on failed", 0, "REVIEW", "changed"),
+        ("stand-in shouting", 1, "REVIEW", "changed"),
         ("good dead", 1, "NOT SAFE", "regressed"),
         ("good small", 1, "NOT SAFE", "regressed"),
         ("good short", 1, "NOT SAFE", "regressed"),

@@ -102,8 +102,8 @@ fn a_stored_run_is_compared_with_an_engine_on_either_side() {
     let project = with_variants("[variants.cls]\nset_args = '--pooler-config CLS'", EMBED);
     project.warmcheck("run --out monday").exits(0);
     project.warmcheck("compare monday production").exits(1).leads_with("two names for one setup");
-    project.warmcheck("compare monday cls").exits(1).leads_with("vector moved");
-    project.warmcheck("compare cls monday").exits(1).says("CLS -> not set");
+    project.warmcheck("compare monday cls").exits(1).leads_with("vector moved").says(", as NEW");
+    project.warmcheck("compare cls monday").exits(1).says("CLS -> not set").says(", as OLD");
     project.warmcheck("compare monday cls --out monday").exits(2);
     assert_eq!(project.boots().len(), 4);
     std::fs::remove_file(project.path("monday/cases/a/answers.jsonl")).unwrap();

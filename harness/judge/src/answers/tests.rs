@@ -91,6 +91,31 @@ fn a_ranking_may_swap_only_ties_and_what_is_below_its_top() {
 }
 
 #[test]
+fn small_scores_that_collapse_are_no_noise() {
+    let change = |new: &[f64]| vectors::ranking_change(&[0.09, 0.05, 0.02, 0.001], new, 3, 0.0);
+    assert!(change(&[0.0; 4]).is_some());
+    assert_eq!(change(&[0.091, 0.049, 0.02, 0.001]), None);
+}
+
+#[test]
+fn one_bad_vector_among_good_attempts_counts() {
+    let attempts = |all: &[[f32; 2]]| {
+        let attempt =
+            |it: &[f32; 2]| record(AnswerContent::Vector { values: (*it).into() }, 0.999).answers;
+        CheckAnswers { limit: Some(0.999), ..check_of([all.iter().flat_map(attempt).collect()]) }
+    };
+    let (good, close, bad) = ([0.6, 0.8], [0.65, 0.76], [0.8, -0.6]);
+    for new in [attempts(&[bad, good]), attempts(&[good, bad])] {
+        assert_eq!(worst(&attempts(&[good]), &new).outcome, Outcome::Worse);
+        assert!(inconsistencies(&new)[0].problem.is_some());
+    }
+    assert!(inconsistencies(&attempts(&[good, close])).is_empty());
+    // What OLD does by itself is noise, whatever `min_cosine` says.
+    assert_eq!(worst(&attempts(&[good]), &attempts(&[close])).outcome, Outcome::Worse);
+    assert_eq!(worst(&attempts(&[good, close]), &attempts(&[close])).outcome, Outcome::Same);
+}
+
+#[test]
 fn a_shape_loses_only_what_a_client_could_read() {
     let of = |json: &Value| {
         let mut known = ReplyShape::new();

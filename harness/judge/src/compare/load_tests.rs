@@ -203,6 +203,66 @@ fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
     }
 }
 
+fn compare_once(old: LoadStep, new: LoadStep) -> CaseComparison {
+    compare_case(&[boot(old)], &[boot(new)], &Tolerances::default())
+}
+
+#[test]
+fn a_tail_that_only_p99_shows_is_judged() {
+    let with_p99 = |seconds| {
+        let mut step = LoadStep { requests: 600, ..step() };
+        step.ttft_seconds.p99 = Some(seconds);
+        move |_| step.clone()
+    };
+    let (found, _) = compare(with_p99(0.4), with_p99(1.0));
+    assert!(
+        found.conclusion == Conclusion::NotSafe && found.reason.starts_with("p99 time to first")
+    );
+    assert_eq!(compare(with_p99(0.4), with_p99(0.55)).0.conclusion, Conclusion::Safe);
+}
+
+#[test]
+fn more_defective_answers_count_once_chance_cannot_explain_them() {
+    use Conclusion::{NotSafe, Review, Safe};
+    let with = |defective_answers| LoadStep { answers_read: 64, defective_answers, ..step() };
+    let found = [0, 3, 7, 14, 64].map(|defects| compare_once(with(0), with(defects)).conclusion);
+    assert_eq!(found, [Safe, Safe, Review, NotSafe, NotSafe]);
+    assert_eq!(compare_once(with(14), with(14)).conclusion, Safe);
+    let (found, boots) = compare(|_| with(0), |_| with(3));
+    assert_eq!((found.conclusion, boots), (NotSafe, 4));
+}
+
+#[test]
+fn a_replay_whose_answers_shrink_shows_no_speed_even_under_a_duration() {
+    let replay = |requests, lengths: [u64; 4]| LoadStep {
+        requests,
+        asked_output_tokens: None,
+        output_tokens_by_request: (0..)
+            .zip(lengths)
+            .map(|(at, it): (u8, _)| (at.to_string(), it))
+            .collect(),
+        ..step()
+    };
+    let found = compare_once(replay(200, [40; 4]), replay(800, [10; 4]));
+    assert!(
+        found.conclusion == Conclusion::Review && found.reason.contains("40 tokens on OLD and 10")
+    );
+    let sampled = compare_once(replay(200, [40; 4]), replay(210, [10, 60, 20, 55]));
+    assert_eq!(sampled.conclusion, Conclusion::Safe);
+}
+
+#[test]
+fn loads_that_sent_other_traffic_are_not_compared() {
+    let sending = |traffic: &str| {
+        let mut case = boot(step());
+        case.checks[0].traffic = Some(traffic.to_owned());
+        [case]
+    };
+    let conclusion =
+        |new| compare_case(&sending("a"), &sending(new), &Tolerances::default()).conclusion;
+    assert_eq!(["a", "b"].map(conclusion), [Conclusion::Safe, Conclusion::Review]);
+}
+
 #[test]
 fn two_stored_runs_prove_only_a_loss_of_half_the_speed() {
     let conclusion = |speed| {

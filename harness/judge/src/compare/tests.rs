@@ -230,6 +230,71 @@ fn steady_requests_are_judged_like_first_ones() {
 }
 
 #[test]
+fn a_boot_is_slower_at_twice_the_time_and_20_seconds_more() {
+    let boots = |seconds| vec![with(|case| case.timings.boot = Some(seconds)); 3];
+    let verdict = |(old, new)| compare(boots(old), boots(new)).cases[0].verdict;
+    assert_eq!(
+        [(1.0, 25.0), (1.0, 21.0), (60.0, 120.0)].map(verdict),
+        [Regressed, Unchanged, Unchanged]
+    );
+    assert_eq!(pair(boots(1.0).remove(0), boots(25.0).remove(0)).conclusion, Conclusion::Review);
+}
+
+#[test]
+fn a_new_warning_while_serving_is_a_change_on_whichever_boot() {
+    let warns = |phase| {
+        let message = "falling back to the native sampler".to_owned();
+        log(|log| {
+            log.findings.push(Finding {
+                severity: Severity::Warning,
+                phase,
+                message,
+                ..Default::default()
+            })
+        })
+    };
+    let judged = pair(case(&[]), warns(Phase::Serving));
+    assert_eq!(judged.conclusion, Conclusion::Review);
+    assert_eq!(judged.reason, "new warning while serving: falling back to the native sampler");
+    assert_eq!(
+        compare(vec![case(&[]); 2], vec![case(&[]), warns(Phase::Serving)]).conclusion,
+        Conclusion::Review
+    );
+    assert_eq!(pair(warns(Phase::Boot), warns(Phase::Serving)).conclusion, Conclusion::Safe);
+    assert_eq!(pair(warns(Phase::Serving), case(&[])).conclusion, Conclusion::Safe);
+}
+
+#[test]
+fn two_names_for_one_setup_prove_nothing() {
+    type Edit = fn(&mut Build, &mut ServerSetup);
+    let side = |edit: Edit| {
+        let (mut build, mut server) = (Build::default(), ServerSetup::default());
+        (build.requested, build.resolved) = ("vllm:a".to_owned(), Some("sha256:1".to_owned()));
+        server.launcher = Some("1".to_owned());
+        edit(&mut build, &mut server);
+        vec![CaseResult { engine: Some(build), server: Some(server), ..case(&[]) }]
+    };
+    let table: [(&str, Edit, Conclusion); 5] = [
+        ("nothing differs", |_, _| (), Conclusion::Review),
+        ("another tag of one image", |build, _| build.requested += "b", Conclusion::Review),
+        (
+            "another image under one tag",
+            |build, _| build.resolved = Some("sha256:2".into()),
+            Conclusion::Safe,
+        ),
+        ("another flag", |_, server| server.flags.push("--seed 1".into()), Conclusion::Safe),
+        ("another launcher", |_, server| server.launcher = Some("2".into()), Conclusion::Safe),
+    ];
+    for (name, edit, expected) in table {
+        assert_eq!(
+            doubt_one_setup(compare(side(|_, _| ()), side(edit))).conclusion,
+            expected,
+            "{name}"
+        );
+    }
+}
+
+#[test]
 fn a_failure_that_got_worse_is_a_regression() {
     use CheckFailure::*;
     let kinds = [TooSlow, WrongAnswer, Garbage, Error, TimedOut];

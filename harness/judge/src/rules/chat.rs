@@ -81,3 +81,78 @@ fn arguments_of(tool: &str, arguments: &str) -> Result<Value, Problem> {
             .incomplete()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn calling(name: &str, arguments: &str) -> Value {
+        json!({"message": {"tool_calls": [{"function": {"name": name, "arguments": arguments}}]}})
+    }
+
+    /// Returns the problem with a reply that has these `choices`.
+    fn problem(wanted: Option<Value>, choices: &[Value], tokens: u64) -> String {
+        let schema = json!({"type": "object", "required": ["city"]});
+        let wanted = wanted.map(|json| serde_json::from_value(json).unwrap());
+        let rules = ChatRules {
+            shared: &AnswerRules::default(),
+            phrases: &Phrases::default(),
+            wanted_call: wanted.as_ref(),
+            tools: &json!([{"function": {"name": "weather", "parameters": schema}}, {"function": {"name": "time"}}]),
+            max_tokens: Some(10),
+        };
+        let mut reply = json!({"choices": choices, "usage": {"completion_tokens": tokens}});
+        (0..choices.len()).for_each(|at| reply["choices"][at]["index"] = at.into());
+        rules.judge(&Answer::of_reply(reply)).err().map_or(String::new(), |it| it.describe(false))
+    }
+
+    #[test]
+    fn every_call_is_of_a_given_tool_and_fits_its_schema() {
+        let sound = calling("weather", r#"{"city": "Paris"}"#);
+        for (call, part) in [
+            (sound.clone(), ""),
+            (calling("time", ""), ""),
+            (calling("weather", r#"{"type": "object"}"#), "do not fit its schema"),
+            (calling("weather", r#"{"city": "#), "are not JSON"),
+            (calling("pay", "{}"), "a tool that it was not given"),
+        ] {
+            for choices in [vec![call.clone()], vec![sound.clone(), call]] {
+                let found = problem(None, &choices, 1);
+                assert!(
+                    found.contains(part) && found.is_empty() == part.is_empty(),
+                    "{choices:?}: {found}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_wanted_call_is_made_with_its_arguments() {
+        let wanted = || Some(json!({"name": "weather", "arguments": {"city": "Paris"}}));
+        assert_eq!(problem(wanted(), &[calling("weather", r#"{"city": "Paris"}"#)], 1), "");
+        assert!(
+            problem(wanted(), &[calling("weather", r#"{"city": "Rome"}"#)], 1)
+                .contains("wrong arguments")
+        );
+        assert!(problem(wanted(), &[calling("time", "")], 9).starts_with("the model did not call"));
+        assert!(problem(wanted(), &[calling("time", "")], 10).starts_with("cut off by max_tokens"));
+    }
+
+    #[test]
+    fn reasoning_and_further_choices_must_be_sane_too() {
+        let saying = |text: &str, reasoning: &str| json!({"message": {"content": text, "reasoning": reasoning}});
+        assert_eq!(
+            problem(None, &[saying("Paris", "It is the capital."), saying("Paris.", "")], 1),
+            ""
+        );
+        assert!(
+            problem(None, &[saying("Paris", &"!".repeat(200))], 1).starts_with("its reasoning")
+        );
+        assert!(
+            problem(None, &[saying("Paris", ""), saying("", "")], 1)
+                .starts_with("a further choice")
+        );
+    }
+}

@@ -58,6 +58,42 @@ mod tests {
 
     use super::*;
 
+    /// Returns how many limits `step` breaks, and how many it leaves unchecked.
+    fn judged(figure: Figure, limit: f64, step: LoadStep) -> (usize, usize) {
+        let (broken, not_checked) = judge(&LoadLimits([(figure, limit)].into()), &[step]);
+        (broken.len(), not_checked.len())
+    }
+
+    #[test]
+    fn answers_of_another_length_meet_no_limit() {
+        let step = |tokens| LoadStep {
+            output_tokens: Some(tokens),
+            asked_output_tokens: Some(100),
+            output_tokens_per_second: Some(500.0),
+            mean_request_seconds: Some(0.5),
+            ..LoadStep::default()
+        };
+        for (figure, limit) in [(Figure::MeanRequest, 1.0), (Figure::OutputTokensPerSecond, 400.0)]
+        {
+            let found = [2.0, 100.0, 1000.0].map(|tokens| judged(figure, limit, step(tokens)));
+            assert_eq!(found, [(0, 1), (0, 0), (0, 1)], "{figure:?}");
+        }
+    }
+
+    #[test]
+    fn memory_that_rises_in_steps_beyond_the_limit_is_not_checked() {
+        let step = |late| LoadStep {
+            memory_growth_bytes: Some(0),
+            gpu_memory_growth_bytes: Some(0),
+            late_rise_bytes: Some(late),
+            late_gpu_rise_bytes: Some(late),
+            ..LoadStep::default()
+        };
+        for figure in [Figure::MemoryGrowth, Figure::GpuMemoryGrowth] {
+            assert_eq!([30, 31].map(|late| judged(figure, 30.0, step(late))), [(0, 0), (0, 1)]);
+        }
+    }
+
     #[test]
     fn a_time_holds_at_every_step_and_a_throughput_at_the_best() {
         let step = |concurrency, tokens, ttft| LoadStep {

@@ -100,3 +100,54 @@ pub fn judge_distinct<T: PartialEq>(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn texts(texts: &[&str]) -> Vec<String> {
+        texts.iter().map(|text| (*text).to_owned()).collect()
+    }
+
+    #[test]
+    fn only_a_vector_that_can_be_used_passes() {
+        for (name, embedding, is_sound) in [
+            ("numbers", json!([0.0, 0.5]), true),
+            ("base64", json!("AACAPwAAAAA="), true),
+            ("NaN in base64", json!("AADAfwAAwH8="), false),
+            ("null among numbers", json!([0.5, null]), false),
+            ("zeros", json!([0.0, 0.0]), false),
+            ("empty", json!([]), false),
+            ("another length than the first", json!([0.5]), false),
+        ] {
+            let reply = json!({"data": [{"embedding": [1.0, 0.0]}, {"embedding": embedding}]});
+            assert_eq!(vectors(&reply, &texts(&["a", "b"])).is_ok(), is_sound, "{name}");
+        }
+    }
+
+    #[test]
+    fn each_document_has_one_score_and_the_best_comes_first() {
+        let read = |results: &[(u64, f64)]| {
+            let results = results
+                .iter()
+                .map(|(index, score)| json!({"index": index, "relevance_score": score}));
+            scores(&json!({"results": Value::from_iter(results)}), 2).ok()
+        };
+        assert_eq!(read(&[(1, 0.9), (0, 0.1)]), Some(vec![0.1, 0.9]));
+        assert_eq!(read(&[(0, 0.5), (1, 0.5)]), Some(vec![0.5, 0.5]));
+        assert_eq!(read(&[(0, 0.1), (1, 0.9)]), None);
+        assert_eq!(read(&[(1, 0.9), (1, 0.1)]), None);
+        assert_eq!(read(&[(0, 0.9)]), None);
+    }
+
+    #[test]
+    fn one_result_for_all_texts_fails_unless_they_are_alike() {
+        let passes =
+            |results: &[u8], inputs| judge_distinct(results, &texts(inputs), "vector").is_ok();
+        assert!(!passes(&[1, 1], &["a cat", "tax law"]));
+        assert!(passes(&[1, 2], &["a cat", "tax law"]));
+        assert!(passes(&[1, 1], &["a cat", "A cat!"]));
+    }
+}

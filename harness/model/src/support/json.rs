@@ -59,3 +59,18 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Packed<T> {
         Ok(Self(json.into(), PhantomData))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_baseline_takes_no_more_memory_than_its_text_however_often_it_is_copied() {
+        let text = r#"[["a",-0.5],["b",-8.0]]"#;
+        let packed: Packed<Vec<(String, f64)>> = serde_json::from_str(text).unwrap();
+        assert_eq!(packed.0.get(), text);
+        assert!(Arc::ptr_eq(&packed.0, &packed.clone().0));
+        assert_eq!(packed.unpack()[1], ("b".to_owned(), -8.0));
+        assert!(serde_json::from_str::<Packed<Vec<u8>>>(text).is_err());
+    }
+}

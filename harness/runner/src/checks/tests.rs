@@ -1,5 +1,6 @@
 //! Runs checks against a server whose replies each test writes.
 
+mod faults;
 mod server;
 mod spoiled_figures;
 mod spoiled_replies;

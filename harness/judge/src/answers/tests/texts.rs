@@ -141,3 +141,54 @@ fn without_a_runner_up_another_text_counts_only_if_it_holds_still() {
         assert_eq!(worst(&asked(&["a", "b"]), &asked(&["b", "b"])).outcome, Same);
     }
 }
+
+#[test]
+fn a_repetition_penalty_makes_no_tie_a_change() {
+    // Logprobs are reported before the penalty, so the chosen token is behind its runner-up.
+    let penalised: Token = ("p", -1.45, "q", -1.18);
+    let (before, after): (&[Token], &[Token]) = (&[penalised, B, A], &[penalised, C, D]);
+    let new = scoring(one(said(after)), &[before, after]);
+    assert_eq!(worst(&one(said(before)), &new).outcome, Same);
+    let without_logprobs = scoring(one(plain("pcd")), &[before, after]);
+    assert_eq!(worst(&one(said(before)), &without_logprobs).outcome, Same);
+}
+
+#[test]
+fn a_tie_excuses_neither_another_call_nor_word_salad() {
+    let calling = |token, arguments: &str| {
+        let call = json!({"function": {"name": "pay", "arguments": arguments}});
+        one(edited(&[token], "/message", json!({"content": token.0, "tool_calls": [call]})))
+    };
+    assert_eq!(
+        worst(&calling(B, r#"{"to": "Ann"}"#), &calling(C, r#"{"to": "Bob"}"#)).outcome,
+        Changed
+    );
+    assert_eq!(
+        worst(&calling(B, r#"{"to": "Ann"}"#), &calling(C, r#"{"to":"Ann"}"#)).outcome,
+        NotChecked
+    );
+    let salad: Token = ("z", -7.0, "y", 2.0);
+    assert_eq!(worst(&one(said(&[B, A, A])), &one(said(&[C, salad, salad]))).outcome, Changed);
+}
+
+#[test]
+fn a_server_contradicts_itself_only_beyond_a_near_tie() {
+    let stream = |text| RecordedAnswer { streamed: true, ..plain(text) };
+    let rows = [
+        ("a stream that flips at a tie", vec![said(&[A, B]), stream("ac")], None),
+        ("a plain attempt that flips at a tie", vec![plain("acd"), said(&[A, B])], None),
+        ("a stream that parts elsewhere", vec![said(&[A, B]), stream("xb")], Some(true)),
+        ("a plain attempt that parts elsewhere", vec![plain("xb"), said(&[A, B])], Some(true)),
+        ("no logprobs", vec![plain("a"), plain("a"), plain("b"), plain("b")], Some(false)),
+        ("no logprobs, and one stream", vec![plain("a"), plain("a"), stream("b")], Some(false)),
+        (
+            "no logprobs, and both hold still",
+            vec![plain("a"), plain("a"), stream("b"), stream("b")],
+            Some(true),
+        ),
+    ];
+    for (name, attempts, is_proven) in rows {
+        let found = inconsistencies(&check_of([attempts]));
+        assert_eq!(found.first().map(|it| it.problem.is_some()), is_proven, "{name}");
+    }
+}

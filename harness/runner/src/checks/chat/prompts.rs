@@ -137,3 +137,20 @@ fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, 
         },
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rows_regular_expression_is_checked_but_not_kept_compiled() {
+        let read = |source: &str| {
+            let columns = Map::from_iter([("matches".to_owned(), json!(source))]);
+            prompt(TextRow { text: "a".to_owned(), columns }, &Value::Null).map(|it| it.phrases)
+        };
+        let phrases = read(r"\w+ is 7").ok().unwrap();
+        assert!(matches!(phrases.matches[..], [Pattern::Source(_)]));
+        assert!(phrases.judge("it is 7").is_ok() && phrases.judge("it is 8").is_err());
+        assert!(read("(").is_err());
+    }
+}

@@ -220,6 +220,16 @@ mod tests {
     }
 
     #[test]
+    fn a_request_lasts_until_its_finish_reason_though_a_parser_holds_its_tokens_back() {
+        let (word, end) =
+            (token("a", "null"), r#"{"choices":[{"delta":{},"finish_reason":"length"}]}"#);
+        let some_hidden = read(&[ROLE, &word, ROLE, end, USAGE, "[DONE]"], 1000).unwrap();
+        assert_eq!(some_hidden.latency, Duration::from_secs(4));
+        let all_hidden = read(&[ROLE, end, USAGE, "[DONE]"], 1000).unwrap();
+        assert_eq!((all_hidden.ttft, all_hidden.latency), (None, Duration::from_secs(2)));
+    }
+
+    #[test]
     fn a_broken_frame_fails_even_after_frames_that_were_not_parsed() {
         let word = token("a", "null");
         let hidden = token(r#"a"},"finish_reason":"abort","x":{"y":""#, "null")

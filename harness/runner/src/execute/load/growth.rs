@@ -110,6 +110,13 @@ mod tests {
     }
 
     #[test]
+    fn memory_that_rises_in_a_few_steps_shows_no_growth_but_a_late_rise() {
+        let jumps = |done| 60.0 * (f64::from(done > 0.45) + f64::from(done > 0.92));
+        let stepwise = series(Duration::from_secs(12), jumps);
+        assert_eq!((stepwise.growth(12.0), stepwise.late_rise(12.0)), (Some(0), Some(120_000_000)));
+    }
+
+    #[test]
     fn a_short_step_gives_no_figure_and_a_year_few_samples() {
         assert_eq!(series(Duration::from_millis(15), |_| 0.0).growth(0.015), None);
         assert!(series(Duration::from_secs(365 * 86_400), |_| 0.0).samples.len() < 1100);
