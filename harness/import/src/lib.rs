@@ -5,7 +5,6 @@
 //! the input comes through `HostEnv`.
 
 mod apptainer;
-mod check;
 mod compose;
 mod config;
 mod container;
@@ -44,7 +43,6 @@ mod yaml;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-pub use check::StarterCheck;
 pub use draft::{CaseDraft, Import};
 pub use drift::{Drift, StoredCase, pair_up};
 pub use dropped::Dropped;

@@ -5,12 +5,25 @@ use std::path::{Path, PathBuf};
 use suite::{Mount, SourceTable};
 use toml_edit::{Array, DocumentMut, Item, Value};
 
-use super::check::StarterCheck;
 use super::draft::CaseDraft;
 use super::dropped::safe_line;
 use super::placeholders::{self, for_case};
 
 const MAX_LIST_LINE_BYTES: usize = 80;
+
+const OWN_CHECKS: &str = r#"
+# The probes need nothing from you. To test with your own data too, add checks like these.
+#
+# [[chat]]
+# prompt = "What is the capital of France?"
+# contains = ["Paris"]
+#
+# [[transcribe]]
+# audio = "clips/"  # each clip is scored against the .txt beside it
+#
+# [[embed]]
+# inputs = ["How do I reset my password?"]
+"#;
 
 /// Where a case is written, so that its paths are right from there. All paths are absolute.
 #[derive(Debug, Clone, Default)]
@@ -20,8 +33,6 @@ pub struct Destination {
     /// The folder above the suite. Paths within it are written relative, so that they move with it.
     pub project: Option<PathBuf>,
     pub home: Option<PathBuf>,
-    pub clip: PathBuf,
-    pub picture: PathBuf,
 }
 
 impl Destination {
@@ -225,6 +236,12 @@ impl CaseDraft {
         if source.no_gpu {
             case["source"]["no_gpu"] = toml_edit::value(true);
         }
+        case["probes"] = toml_edit::value(true);
+        if let Some(probes) = case["probes"].as_value_mut() {
+            probes
+                .decor_mut()
+                .set_suffix("  # the built-in checks, which `warmcheck list --probes` describes");
+        }
         let comments = [
             ("gpu", "  # without this table the case runs on the CPU"),
             ("source", "  # `warmcheck import --check` compares the case with this"),
@@ -234,7 +251,7 @@ impl CaseDraft {
                 table.decor_mut().set_suffix(comment);
             }
         }
-        format!("{}{case}{}", self.heading(source), self.starter_checks(to))
+        format!("{}{case}{OWN_CHECKS}", self.heading(source))
     }
 
     fn heading(&self, source: &SourceTable) -> String {
@@ -250,13 +267,5 @@ impl CaseDraft {
         text.push('\n');
         text.extend(self.advice().iter().map(|advice| format!("# {advice}\n")));
         text
-    }
-
-    fn starter_checks(&self, to: &Destination) -> String {
-        let quoted = |path| Value::from(for_case(&to.path(path))).to_string();
-        let (clip, picture) = (quoted(&to.clip), quoted(&to.picture));
-        let tables: Vec<String> =
-            StarterCheck::fitting(self).iter().map(|check| check.table(&clip, &picture)).collect();
-        format!("\n# Starter checks. Put your own data in their place.\n{}\n", tables.join("\n\n"))
     }
 }

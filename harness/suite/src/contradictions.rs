@@ -68,6 +68,12 @@ fn in_launch(case: &Case) -> Vec<Diagnostic> {
             "remove it, and choose with --gpus",
         ));
     }
+    let device_ids = case.args.value(&["--device-ids"]).into_iter().flat_map(|ids| ids.split(','));
+    let last_device = device_ids.filter_map(|id| id.trim().parse::<u32>().ok()).max();
+    if case.gpu.is_some() && !is_remote && last_device >= Some(case.gpu_count()) {
+        let message = "--device-ids counts among the case's own GPUs, and names one beyond them";
+        found.push(span.mistake("args", message, "remove that flag, and choose with --gpus"));
+    }
     let needed = case.all_flags().gpu_count();
     if case.gpu.is_some() && case.gpu_count() < needed && !is_remote {
         let message = format!("the parallelism flags need {needed} GPUs");

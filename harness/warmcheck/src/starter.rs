@@ -12,9 +12,6 @@ macro_rules! embedded {
     };
 }
 
-pub const CLIP: &str = "audio-samples/austen-0880.wav";
-pub const PICTURE: &str = "images/red-circle.png";
-
 const AUDIO: &[(&str, &[u8])] = &embedded!("":
     "audio-samples/README.md",
     "audio-samples/austen-0880.txt",
@@ -37,7 +34,9 @@ pub type Written = (PathBuf, bool);
 
 /// Writes the starter suite, replacing nothing.
 pub fn write_suite(suite: &Path) -> Result<Vec<Written>> {
-    let mut written = write_samples(suite)?;
+    let samples =
+        AUDIO.iter().chain(PICTURES).map(|(name, content)| write(suite.join(name), content));
+    let mut written = samples.collect::<Result<Vec<_>>>()?;
     for (name, content) in CASES {
         // In this project the clips lie beside the suite; a new suite keeps them inside.
         let text =
@@ -45,11 +44,6 @@ pub fn write_suite(suite: &Path) -> Result<Vec<Written>> {
         written.push(write(suite.join(name), text)?);
     }
     Ok(written)
-}
-
-/// Makes sure that a suite has the clips and the pictures that starter checks use.
-pub fn write_samples(suite: &Path) -> Result<Vec<Written>> {
-    AUDIO.iter().chain(PICTURES).map(|(name, content)| write(suite.join(name), content)).collect()
 }
 
 pub fn write(path: PathBuf, content: impl AsRef<[u8]>) -> Result<Written> {

@@ -14,7 +14,7 @@ pub use logged::with_log;
 use model::support::text::{count, duration, listed};
 use model::{
     BASICS, Claim, Fault, FaultStage, Outcome, PROBES, ProbeEnd, ProbeResult, ProbeRule, Reading,
-    RuleKind, Subject, Tolerances,
+    RuleKind, SPEED_PROBE, Subject, Tolerances,
 };
 pub use speed::SpeedJudge;
 
@@ -167,8 +167,9 @@ fn answer_claims(old: &ProbeResult, new: &ProbeResult, tolerances: &Tolerances) 
 }
 
 fn warning_claims(known: &BTreeSet<String>, new: &ProbeResult) -> Vec<Claim> {
-    // Under load, what a server warns of depends on how its batches happen to fall.
-    let owed = !["speed", "burst", "fingerprint"].contains(&new.name.as_str());
+    // Under load, warnings depend on how batches happen to fall. And an odd request may rightly be warned of.
+    let owed =
+        ![SPEED_PROBE, "burst", "fingerprint", "accepted", "refusals"].contains(&new.name.as_str());
     let added = finding_changes(Subject::Warning, "warning while serving", known, &new.warnings)
         .into_iter();
     added.filter(|it| it.new.is_some()).map(|it| Claim { owed, ..it }).collect()

@@ -146,11 +146,10 @@ async fn narrowed_sampling(p: &Prober<'_>) -> Option<()> {
 
 /// Each penalty is turned round, so that it rewards repeats. That changes the answer of any model.
 async fn penalties(p: &Prober<'_>) -> Option<()> {
-    let prompt = "Count the sheep: one sheep, one sheep, one sheep, one sheep, one";
     let ask = |name: &str, value: f64| {
-        p.write(prompt, json!({"max_tokens": 20, "ignore_eos": true, name: value}))
+        p.write(STORY, json!({"max_tokens": 20, "ignore_eos": true, name: value}))
     };
-    let usual = p.send("a repetitive prompt", ask("top_p", 1.0)).await?;
+    let usual = p.send("a request without penalties", ask("top_p", 1.0)).await?;
     let send = async |(name, value): (&str, f64)| {
         let broken = format!("`{name}` has no effect");
         p.eventually(

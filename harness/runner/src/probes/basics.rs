@@ -16,6 +16,7 @@ use super::prober::{Got, Prober};
 use super::target::{Abilities, Target, scored};
 use crate::checks::wire::call::Call;
 
+const CHAT_WITH_CLIP: &str = "a chat with the sample clip";
 const ANSWERS: &str = "the model answers";
 
 pub async fn run(p: &Prober<'_>) -> Abilities {
@@ -78,10 +79,8 @@ pub async fn run(p: &Prober<'_>) -> Abilities {
         can.see = attempt("a chat with a picture", look(0), |got| got.is_generated()).await;
         let audio = json!({"type": "audio_url", "audio_url": {"url": format!("data:audio/wav;base64,{}", BASE64_STANDARD.encode(CLIP))}});
         let messages = json!([{"role": "user", "content": [audio, {"type": "text", "text": "Transcribe this audio."}]}]);
-        attempt("a chat with the sample clip", p.chat(messages, scored(json!({}))), |got| {
-            got.is_generated()
-        })
-        .await;
+        attempt(CHAT_WITH_CLIP, p.chat(messages, scored(json!({}))), |got| got.is_generated())
+            .await;
     }
     let mut has_answered = false;
     if p.routes.contains("/v1/realtime") {
@@ -135,6 +134,10 @@ fn is_sound(p: &Prober, got: &Got) -> bool {
     } else if !got.reply["data"][0]["embedding"].is_null() {
         pooling::vector(&got.reply["data"][0]).err().map(|problem| problem.describe(false))
     } else {
+        // A model that takes a clip in a chat need not transcribe it, so only OLD can judge its answer.
+        if got.name == CHAT_WITH_CLIP {
+            p.record(got);
+        }
         sanity::judge_stuck(&got.text).err().map(|problem| problem.describe(false))
     };
     let what =

@@ -88,7 +88,7 @@ async fn embeddings(p: &Prober<'_>) -> Option<()> {
     }
     let long = prose(1, 4);
     let cut = |side: Value| {
-        p.embed(&*long, json!({"truncate_prompt_tokens": 8, "truncation_side": side}))
+        p.embed(&*long, json!({"truncate_prompt_tokens": 5, "truncation_side": side}))
     };
     let (short, usual, right) = tokio::join!(
         p.send("a request with `dimensions`", p.embed(DOCUMENTS[0], json!({"dimensions": 32}))),

@@ -5,7 +5,7 @@ use std::path::Path;
 use console::{Alignment as Padding, Style, measure_text_width, pad_str};
 use model::support::text::{duration, one_line};
 use model::{
-    Alignment, BaselineFile, CaseResult, CheckResult, FailOn, FaultStage, Status, case_files,
+    Alignment, BaselineFile, CaseResult, CheckResult, Claim, FailOn, FaultStage, Status, case_files,
 };
 
 use super::overview::{Attention, attention, label};
@@ -144,19 +144,22 @@ fn changes(lines: &mut TextBuilder, case: &CaseResult, run_folder: &Path) {
     if case.status == Status::KnownFailure {
         return;
     }
-    let mut list = |title: String, changes: Vec<&String>| {
+    let mut list = |title: String, changes: Vec<&Claim>| {
         if !changes.is_empty() {
             lines.push(&format!("    {title}:"));
         }
         for change in changes.iter().take(ITEMS_SHOWN) {
             lines.styled(&[(
                 Style::new().yellow(),
-                &format!("      {}", one_line(change, LINE_LIMIT)),
+                &format!("      {}", one_line(&change.why, LINE_LIMIT)),
             )]);
+            if let Some(curl) = &change.curl {
+                lines.dim(&format!("        {curl}"));
+            }
         }
         more(lines, "      ", changes.len(), ITEMS_SHOWN);
     };
-    let changes = |file| case.differences_from(file).map(|claim| &claim.why).collect::<Vec<_>>();
+    let changes = |file| case.differences_from(file).collect::<Vec<_>>();
     let mut can_accept = false;
     if let Some(snapshot) = &case.snapshot {
         let changes = changes(BaselineFile::Snapshot);

@@ -128,6 +128,7 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
         seconds: sides().map(|side| side.seconds).sum(),
         fault: case.cause.clone(),
         hint,
+        curl: case.claims.iter().find(|it| it.is_a_change()).and_then(|it| it.curl.clone()),
         remarks,
         numbers: side_by_side::numbers(case),
         answers: case

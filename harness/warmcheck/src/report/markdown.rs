@@ -116,6 +116,9 @@ fn problem(overview: &Overview, problem: &ProblemGroup) -> String {
     if let Some(hint) = &problem.hint {
         text += &format!("\nHint: {}\n", escape(hint));
     }
+    if let Some(curl) = &problem.curl {
+        text += &format!("\n<pre>\n{}\n</pre>\n", entities(curl));
+    }
     let details =
         problem.rows.first().map(|&row| overview.rows[row].text.as_str()).unwrap_or_default();
     if !problem.remarks.is_empty() {

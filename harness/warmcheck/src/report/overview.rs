@@ -97,6 +97,8 @@ pub struct CaseRow {
     /// This is the fault that `reason` describes.
     pub fault: Option<Fault>,
     pub hint: Option<String>,
+    /// This shell command shows the cause.
+    pub curl: Option<String>,
     /// These short lines are shown beside the reason.
     pub remarks: Vec<String>,
     /// In a comparison, these are OLD's measurements beside NEW's.
@@ -124,6 +126,7 @@ pub struct ProblemGroup {
     pub attention: Attention,
     pub cause: String,
     pub hint: Option<String>,
+    pub curl: Option<String>,
     pub remarks: Vec<String>,
     /// These are indexes into the rows. A problem of the whole run has none.
     pub rows: Vec<usize>,
@@ -160,7 +163,11 @@ impl Overview {
             let cause = row.fault.as_ref().map_or_else(|| (None, row.reason.clone()), cause_key);
             let position = *by_cause.entry((row.label, cause)).or_insert_with(|| {
                 let problem = ProblemGroup::without_cases(row.label, row.attention, &row.reason);
-                problems.push(ProblemGroup { hint: row.hint.clone(), ..problem });
+                problems.push(ProblemGroup {
+                    hint: row.hint.clone(),
+                    curl: row.curl.clone(),
+                    ..problem
+                });
                 problems.len() - 1
             });
             let problem = &mut problems[position];

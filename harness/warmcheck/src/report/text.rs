@@ -95,6 +95,9 @@ pub fn summary(overview: &Overview, mut lines: TextBuilder) -> String {
         if let Some(hint) = &problem.hint {
             lines.push(&format!("    hint: {}", one_line(hint, 2 * LINE_LIMIT)));
         }
+        if let Some(curl) = &problem.curl {
+            lines.dim(&format!("    {curl}"));
+        }
         for remark in problem.remarks.iter().take(REMARKS_SHOWN) {
             lines.push(&format!("    - {}", one_line(remark, LINE_LIMIT / 2)));
         }

@@ -46,7 +46,6 @@ pub fn destination(suite: &Path, folder: &Path) -> Destination {
         folder: absolute(folder),
         project: Some(project.to_owned()),
         home: std::env::home_dir(),
-        ..Destination::default()
     }
 }
 

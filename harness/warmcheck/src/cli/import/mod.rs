@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use files::{CaseFile, cannot_import, is_piped};
-use import::{CaseDraft, Dropped, Input, MAX_FILE_BYTES, StarterCheck};
+use import::{CaseDraft, Dropped, Input, MAX_FILE_BYTES};
 use model::Exit;
 use model::support::files::write_new;
 use model::support::places::find_program;
@@ -17,7 +17,6 @@ use suite::{GpuNeed, NEVER_CASES, SUITE_FILE, SourceTable};
 
 use super::init::{print_written, run_command};
 use crate::output::out;
-use crate::starter;
 
 #[derive(Debug, clap::Args)]
 pub struct ImportArgs {
@@ -55,7 +54,7 @@ fn write_cases(file: &Path, args: ImportArgs, suite: &Path) -> Result<Exit> {
     if let Some(name) = &args.engine {
         require_engine(name, suite)?;
     }
-    let mut to = files::destination(suite, suite);
+    let to = files::destination(suite, suite);
     let source = SourceTable {
         file: if is_piped(file) { "-".to_owned() } else { to.path(&input.path) },
         engine: args.engine,
@@ -73,10 +72,6 @@ fn write_cases(file: &Path, args: ImportArgs, suite: &Path) -> Result<Exit> {
         new.extend(known.is_none().then_some(case));
     }
     engines.share(&mut new)?;
-    if new.iter().flat_map(|case| StarterCheck::fitting(case)).any(StarterCheck::needs_samples) {
-        starter::write_samples(&to.folder)?;
-        (to.clip, to.picture) = (to.folder.join(starter::CLIP), to.folder.join(starter::PICTURE));
-    }
     files::write_engines(suite, &engines)?;
     let inventory = Inventory::discover(None)?;
     for (case, known) in import.cases.iter().zip(known) {
@@ -94,7 +89,7 @@ fn write_cases(file: &Path, args: ImportArgs, suite: &Path) -> Result<Exit> {
         }
     }
     print_dropped(&import.dropped, "");
-    out(format_args!("\nNext: read the starter checks, then {}", run_command(suite)));
+    out(format_args!("\nNext: {}", run_command(suite)));
     Ok(Exit::Green)
 }
 
