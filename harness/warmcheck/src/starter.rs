@@ -41,6 +41,9 @@ pub fn write_suite(suite: &Path) -> Result<Vec<Written>> {
         // In this project the clips lie beside the suite; a new suite keeps them inside.
         let text =
             String::from_utf8_lossy(content).replace("../../audio-samples", "../audio-samples");
+        let probes =
+            "probes = true  # the built-in checks, which `warmcheck list --probes` describes";
+        let text = text.replace("\ntags = ", &format!("\n{probes}\ntags = "));
         written.push(write(suite.join(name), text)?);
     }
     Ok(written)

@@ -17,6 +17,7 @@ use suite::{GpuNeed, NEVER_CASES, SUITE_FILE, SourceTable};
 
 use super::init::{print_written, run_command};
 use crate::output::out;
+use crate::starter;
 
 #[derive(Debug, clap::Args)]
 pub struct ImportArgs {
