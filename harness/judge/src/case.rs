@@ -154,6 +154,7 @@ fn judge_run(
         has_answers: !answers.is_empty(),
         server_failed: run.became_ready && run.failure.is_some(),
         log: masked,
+        log_is_private: run.became_ready && expectations.has_private_checks,
         surface: run.surface.clone(),
         notes: [notes(observation, run), base.notes.clone()].concat(),
         ..base

@@ -43,6 +43,7 @@ pub const IGNORED_FIGURES: &[(&str, &str)] = &[
     ("timings.prepare", "Installs and downloads are not the server's work."),
     ("timings.wait", "It is the wait for a free GPU."),
     ("timings.checks", "It is the sum of times that are compared one by one."),
+    ("timings.probes", "It follows from their budget, and the speed probe has figures of its own."),
     ("timings.stop", "warmcheck kills a server that is idle."),
     ("download_seconds", "It is a part of the boot's time."),
     ("weights_seconds", "It is a part of the boot's time."),

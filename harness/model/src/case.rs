@@ -67,6 +67,9 @@ pub struct CaseResult {
     /// True if the server died or hung after it had become ready.
     pub server_failed: bool,
     pub log: Option<LogReport>,
+    /// True if the server's log may hold private prompts, so that no report quotes its lines.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub log_is_private: bool,
     pub checks: Vec<CheckResult>,
     pub probes: Vec<ProbeResult>,
     pub snapshot: Option<SnapshotResult>,

@@ -11,6 +11,7 @@ pub struct Expectations {
     pub new_warnings: NewWarnings,
     pub check_count: usize,
     pub has_load: bool,
+    pub has_private_checks: bool,
     pub differs_from_source: bool,
 }
 

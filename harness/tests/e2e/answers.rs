@@ -256,3 +256,23 @@ fn mistakes_in_texts_are_named_before_anything_boots() {
     }
     assert!(project.boots().is_empty());
 }
+
+#[test]
+fn accept_takes_no_older_candidate_in_place_of_one_that_could_not_be_written() {
+    let inputs = Vec::from_iter((0..64).map(|number| number.to_string()));
+    let case =
+        |pooling| format!("args = '--pooler-config {pooling}'\n[[embed]]\ninputs = {inputs:?}");
+    let project = accepted(&case("first"), &[]);
+    let sound = project.read(BASELINE);
+    project.case("a", case("second")).run("").exits(1);
+    assert!(project.has(&format!("{BASELINE}.new")));
+    // As on a disk that fills up, the log still fits, and the vectors do not.
+    let script = "trap '' XFSZ; ulimit -f 100; exec \"$0\" run --out out";
+    let mut run = project.case("a", case("third")).program("sh");
+    run.args(["-c", script, env!("CARGO_BIN_EXE_warmcheck")]);
+    crate::support::Ran::from(run.output().unwrap()).exits(1).says("File too large");
+    for line in ["accept", "accept --from out"] {
+        project.warmcheck(line).exits(0);
+        assert!(project.read(BASELINE) == sound, "{line}");
+    }
+}

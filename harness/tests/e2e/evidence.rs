@@ -196,9 +196,12 @@ fn a_private_prompt_that_the_server_logs_is_in_no_report() {
                   ERROR 01-01 00:00:00 [x.py:2] Cannot parse 'Is my rash contagious?'";
     project.env("STAND_IN_REQUEST_LOG", logged);
     project.case("a", "[[chat]]\nprompt = 'Is my rash contagious?'\nprivate = true");
-    let ran = project.run("").exits(1).says("Cannot parse").never_says("contagious");
-    let issue = project.warmcheck("report out --issue a").exits(0).never_says("contagious");
-    assert!(ran.stdout.contains("server.log") && issue.stdout.contains("Cannot parse"));
+    project.run("").exits(1).says("Cannot parse").never_says("contagious");
+    project
+        .warmcheck("report out --issue a")
+        .exits(0)
+        .says("Cannot parse")
+        .never_says("contagious");
     // The server's own log is kept as it was written.
     for (path, text) in project.files_in("out").iter().filter(|it| !it.0.ends_with("server.log")) {
         assert!(!text.contains("contagious"), "{}", path.display());

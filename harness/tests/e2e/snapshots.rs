@@ -233,23 +233,3 @@ fn a_loss_of_kv_cache_that_the_suite_does_not_tolerate_is_a_change_until_it_is_a
     project.warmcheck("accept").exits(0).says("1 snapshot accepted");
     project.run("").exits(0);
 }
-
-#[test]
-fn accept_takes_no_older_candidate_in_place_of_one_that_could_not_be_written() {
-    let project = accepted();
-    let sound = project.read(SNAPSHOT);
-    project
-        .case("a", format!("env.STAND_IN_BOOT_LOG = '{WARNING}'\n{TRANSCRIBE}"))
-        .run("")
-        .exits(1);
-    assert!(project.has(PENDING));
-    // As on a full disk, files can be removed and not written.
-    let script = "trap '' XFSZ; ulimit -f 0; exec \"$0\" run --out out";
-    project.case("a", format!("env.STAND_IN_REPLACE = '448=>224'\n{TRANSCRIBE}"));
-    let ran = project.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_warmcheck")]).output();
-    crate::support::Ran::from(ran.unwrap()).says("File too large");
-    for line in ["accept", "accept --from out"] {
-        project.warmcheck(line);
-        assert_eq!(project.read(SNAPSHOT), sound, "{line}");
-    }
-}

@@ -26,6 +26,11 @@ pub fn answer_claims(
         let before = old[0].check(pair.map_or(&after.name, |(old, _)| &old.name));
         if let Some((old, new)) = pair {
             let diff = answers::diff(old, new, wer);
+            if after.passed && old.by_request().count() + diff.unmatched > new.by_request().count()
+            {
+                let why = "OLD answered requests that NEW was not sent";
+                claims.push(Claim::not_checked(Subject::Answer, &after.name, why));
+            }
             claims.extend(diff.claims);
             case.answers.extend(diff.examples);
             case.answer_summaries.extend(diff.summaries);

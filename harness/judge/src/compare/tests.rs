@@ -135,7 +135,7 @@ fn word_errors_are_held_to_their_tolerance() {
     assert_eq!(pair(wer(0.1), wer(0.16)).reason, "word errors in a: 10.0% -> 16.0%");
     assert_eq!(pair(wer(0.1), wer(0.16)).verdict, Regressed);
     assert_eq!(differences(&pair(wer(0.2), wer(0.15))), [""; 0]);
-    assert_eq!(pair(wer(0.16), wer(0.1)).claims[0].outcome, Outcome::Better);
+    assert!(pair(wer(0.16), wer(0.1)).claims.iter().any(|it| it.outcome == Outcome::Better));
 }
 
 #[test]

@@ -71,6 +71,10 @@ impl PreparedCheck {
         if let Plan::Load(load) = &self.plan { load.sending_time() } else { Duration::ZERO }
     }
 
+    pub fn is_private(&self) -> bool {
+        self.rules.private
+    }
+
     pub fn is_load(&self) -> bool {
         matches!(self.plan, Plan::Load(_))
     }

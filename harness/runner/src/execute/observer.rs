@@ -53,6 +53,7 @@ pub fn observation_of(case: &Case, run: Result<ServerRun, NotRun>) -> Observatio
             new_warnings: case.new_warnings,
             check_count: case.checks.len(),
             has_load: case.has_load(),
+            has_private_checks: false,
             differs_from_source: case.differs_from_source,
         },
         gpus: Vec::new(),

@@ -384,6 +384,8 @@ impl<'a> SideRunner<'a> {
             script,
         };
         let mut observation = self.observation(boot, Ok(run));
+        observation.expectations.has_private_checks =
+            planned.checks.iter().any(|it| it.is_private());
         observation.private_texts =
             planned.checks.iter().flat_map(|it| it.private_texts_in(&logged)).collect();
         observation.timings.checks = seen.seconds;

@@ -83,6 +83,7 @@ impl Loader {
         let went_wrong =
             !case.faults.is_empty() || matches!(case.status, Status::Failed | Status::Error);
         if went_wrong
+            && !case.log_is_private
             && self.log_bytes_left > 0
             && let Some(file) = path(case_files::SERVER_LOG).and_then(|path| File::open(path).ok())
         {
@@ -129,7 +130,8 @@ impl Loader {
 pub fn traceback(case: &CaseResult, run_folder: &Path) -> Vec<String> {
     let cause_line = wording::cause_line(case);
     let has_failed = cause_line.is_some() || case.server_failed || case.timings.boot.is_none();
-    let path = wording::case_file(case, case_files::SERVER_LOG).filter(|_| has_failed);
+    let path = wording::case_file(case, case_files::SERVER_LOG)
+        .filter(|_| has_failed && !case.log_is_private);
     let Some(Ok(file)) = path.map(|path| File::open(run_folder.join(path))) else {
         return Vec::new();
     };

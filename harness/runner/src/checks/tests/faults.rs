@@ -97,6 +97,15 @@ async fn a_server_that_seems_to_contradict_itself_is_asked_every_prompt_once_mor
 }
 
 #[tokio::test]
+async fn a_side_that_was_sent_fewer_prompts_needs_a_review_whichever_it_is() {
+    let all = [prepared(PROMPTS, &[]).judged_on(&healthy(), None).await.result];
+    let few = [prepared("[[chat]]\nprompts = ['a']", &[]).judged_on(&healthy(), None).await.result];
+    for (old, new) in [(&all, &few), (&few, &all)] {
+        assert_eq!(compare_case(old, new, &Tolerances::default()).conclusion, Review);
+    }
+}
+
+#[tokio::test]
 async fn a_stream_must_have_the_plain_replys_spaces_and_ending() {
     let table = "[[chat]]\nprompt = 'a'\nstream = true";
     let other_spaces = saying(|request, _| {

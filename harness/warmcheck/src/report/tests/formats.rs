@@ -275,6 +275,7 @@ fn a_comparison_answers_on_its_first_line() {
         transformers 4.1 -> 4.2 (in the traceback)
         vllm 1.0 -> 1.1, aiohttp 1.0 -> 1.1
 
+      not checked: probes (whisper): they were turned off
       1 regressed
     ");
     assert!(
