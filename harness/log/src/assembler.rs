@@ -9,7 +9,7 @@ use model::Phase;
 use super::prefix::{Header, Level, Line, Writer};
 use super::record::{Record, Stamp};
 use super::traceback::{MAX_PATH_BYTES, before_header, cut, is_frame, is_stray_exception};
-use super::wording::failures::{OPENINGS, Opening, is_unlabelled_warning, says_warm_up_failed};
+use super::wording::failures::{OPENINGS, Opening, says_warm_up_failed, unlabelled_warning};
 use super::wording::frames::is_entry;
 
 const MAX_OPEN_RECORDS: usize = 48;
@@ -133,9 +133,9 @@ impl Assembler {
             self.begin(line, stamp, Some(line.writer)).push(stamp.line, text);
         } else if stamp.phase != Phase::Serving
             && !cannot_open_record
-            && is_unlabelled_warning(text, stamp.boot_phase.is_none())
+            && let Some(since_digest) = unlabelled_warning(text, stamp.boot_phase.is_none())
         {
-            let stamp = Stamp { is_new_format: true, ..stamp };
+            let stamp = Stamp { since_digest: stamp.since_digest.max(since_digest), ..stamp };
             return self.open_with(Opening::Warning, text, None, line, stamp);
         }
         is_notable

@@ -7,6 +7,7 @@ use super::digest::Digest;
 use super::facts::Statements;
 use super::failure::{self, Fatality, LoggedError};
 use super::findings::FindingSet;
+use super::harmless::{self, Processors};
 use super::noise;
 use super::prefix::{Level, Line};
 use super::record::{Record, Stamp};
@@ -26,6 +27,7 @@ pub struct Boot {
     pub routes: Routes,
     pub findings: FindingSet,
     statements: Statements,
+    processors: Processors,
     is_launched: bool,
     has_routes: bool,
     has_served: bool,
@@ -45,7 +47,7 @@ impl Boot {
             Phase::Boot
         };
         let boot_phase = Some(self.timeline.phase()).filter(|phase| *phase > BootPhase::Starting);
-        Stamp { line, phase, boot_phase, section, is_new_format: false }
+        Stamp { line, phase, boot_phase, section, since_digest: 1 }
     }
 
     pub fn is_launched(&self) -> bool {
@@ -82,6 +84,9 @@ impl Boot {
         if is_ordinary && !matches!(event, Some(LogEvent::Stop | LogEvent::Teardown)) {
             self.failures.went_on(line.writer, &mut self.findings);
         }
+        if is_booting && let Some(event) = event {
+            self.processors.note(line.text, number, event);
+        }
         self.shows_start |=
             matches!(event, Some(LogEvent::ServerStart | LogEvent::Routes | LogEvent::Ready));
         match event {
@@ -115,6 +120,7 @@ impl Boot {
         }
         if matches!(event, Some(LogEvent::Stop | LogEvent::Teardown)) {
             self.late_warnings.clear();
+            self.failures.signals.note(line.text, number);
         }
     }
 
@@ -153,11 +159,12 @@ impl Boot {
 
     fn note_warning(&mut self, record: Record) {
         let host_noise = noise::classify(&record, false).is_some();
+        let is_optional_module = failure::is_optional_module(&record);
         let Record { stamp, text: mut message, origin, .. } = record;
         message.truncate(message.trim_end().len());
         let is_stored = !host_noise && stamp.phase == Phase::Boot;
         let absent_from_digest_1 = is_stored
-            && (stamp.is_new_format
+            && (stamp.since_digest > 1
                 || DIGEST_1_NOISE.is_match(&format!("{origin} {message}"))
                     && cuda_fault(&message).is_none());
         let warning = Finding {
@@ -168,6 +175,8 @@ impl Boot {
             line: stamp.line,
             host_noise,
             absent_from_digest_1,
+            absent_from_digest_2: is_stored && stamp.since_digest > 2,
+            is_optional_module,
             section: stamp.section,
             ..Finding::default()
         };
@@ -193,7 +202,8 @@ impl Boot {
         if has_served && let Some(cause) = &mut root_cause {
             cause.boot_phase = None;
         }
-        let (findings, omitted) = self.findings.finish();
+        let (mut findings, omitted) = self.findings.finish();
+        harmless::demote(&mut findings, &self.processors, outcome == LogOutcome::BootFailed);
         let stated = self.statements.finish();
         let mut report = LogReport {
             schema: SCHEMA,
@@ -204,6 +214,7 @@ impl Boot {
             findings_omitted: omitted.count,
             omitted_warnings: omitted.warnings,
             facts: stated.facts,
+            settings: Some(stated.settings.finish()),
             measurements: stated.measurements,
             compile_cache: stated.compile_cache,
             timeline: self.timeline.finish(),

@@ -9,6 +9,7 @@ use super::failure::{CauseRank, Fatality, LoggedError, quotes};
 use super::findings::FindingSet;
 use super::fingerprint::fingerprint;
 use super::prefix::Writer;
+use super::signals::Signals;
 use super::wording::causes::{Advice, Blame, FAILED_LISTING, advice, advice_by_place};
 use super::wording::failures::Role;
 use super::wording::noise::is_failed_listing;
@@ -35,6 +36,9 @@ pub struct LoggedErrors {
     waiting: Vec<LoggedError>,
     /// The first line that shows for certain that the engine is dead.
     death: Option<u64>,
+    /// At this line the engine began to dump its state, which it never survives.
+    dump: Option<u64>,
+    pub signals: Signals,
     ready: Option<u64>,
     /// At this line a running server was asked to stop.
     stop: Option<u64>,
@@ -106,6 +110,7 @@ impl LoggedErrors {
             Some(Role::Interrupt) => self.asked_to_stop(line),
             // uvicorn reports its start-up as complete before it opens the port.
             Some(Role::BindFailure) => self.ready = None,
+            Some(Role::Dump) => self.dump = self.dump.or(Some(line)),
             _ => {}
         }
         if failure.fatality == Fatality::Certainly {
@@ -139,6 +144,9 @@ impl LoggedErrors {
         }
         let while_serving = self.waiting.iter().any(|failure| failure.while_serving);
         let best = self.waiting.iter().min_by_key(|failure| self.rank(failure));
+        if let Some(signal) = self.signals.cause_in_place_of(best, self.is_ready()) {
+            return Some(Death { cause: Some(signal), while_serving: self.is_ready() });
+        }
         let cause = best.map(|failure| {
             let advice = advice_for(failure, findings);
             RootCause {
@@ -171,7 +179,12 @@ impl LoggedErrors {
 
     /// Returns true if the server is surely dead, and not because it was asked to stop.
     fn is_dead(&self) -> bool {
-        self.death.is_some_and(|death| self.stop.is_none_or(|stop| death < stop))
+        self.end().is_some_and(|end| self.stop.is_none_or(|stop| end < stop))
+    }
+
+    /// Returns the first line from which the engine was beyond saving.
+    fn end(&self) -> Option<u64> {
+        self.death.into_iter().chain(self.dump).min()
     }
 
     /// Returns true if the log's silence after this failure means that the server is dead.
@@ -189,7 +202,7 @@ impl LoggedErrors {
         let passed = |line: u64| line > failure.last_line;
         let booted = self.ready.is_some_and(passed);
         match failure.fatality {
-            Fatality::Never => self.death.is_none_or(|death| failure.finding.line < death),
+            Fatality::Never => self.end().is_none_or(|end| failure.finding.line < end),
             Fatality::Certainly => false,
             _ if failure.cause_rank > CauseRank::Abort && failure.fatality != Fatality::InBoot => {
                 booted || passed(self.ticks[0]) || passed(self.answer)

@@ -7,6 +7,7 @@ use model::{
 };
 
 use super::traceback::is_stray_exception;
+use super::wording::facts::LAYER_FACTS;
 use super::wording::frames::short_path;
 
 const WIDTH: usize = 100;
@@ -139,7 +140,9 @@ fn describe_outcome(report: &LogReport, worst: Option<&Finding>, source: &str) -
     let Some(error) = error else {
         let verdict = style(format!("{verdict} ({source}).")).bold();
         let is_ready = report.outcome == LogOutcome::Ready;
-        return vec![if is_ready { verdict.green() } else { verdict.yellow() }.to_string()];
+        let verdict = if is_ready { verdict.green() } else { verdict.yellow() }.to_string();
+        let mut warnings = report.findings.iter().filter(|f| f.severity == Severity::Warning);
+        return [vec![verdict], hint_rows(warnings.find_map(|f| f.hint.as_deref()))].concat();
     };
     let mut rows = vec![
         style(headline(&error.text(), MAX_HEADLINE_CHARS)).red().bold().to_string(),
@@ -155,7 +158,10 @@ fn hint_rows(hint: Option<&str>) -> Vec<String> {
 }
 
 fn summary(report: &LogReport) -> Vec<String> {
-    let facts = report.facts.iter().map(|(name, values)| {
+    // The counts of layers would crowd out the rest.
+    let facts =
+        report.facts.iter().filter(|(name, _)| LAYER_FACTS.iter().all(|(it, _)| it != name));
+    let facts = facts.map(|(name, values)| {
         format!("{name}={}", values.iter().map(String::as_str).collect::<Vec<_>>().join(","))
     });
     let tokens = report.measurements.get(KV_CACHE_TOKENS).map(|n| format!("{KV_CACHE_TOKENS}={n}"));

@@ -2,21 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use model::{Facts, Finding, LogReport, Phase, Severity};
+use model::{Facts, Finding, LogReport, Phase, Settings, Severity};
 
 use super::fingerprint::fingerprint;
+use super::wording::facts::DIGEST_3_FACTS;
 
 /// This rises whenever a healthy boot's digest gains something. Older snapshots are then compared
-/// with the digest as their version made it, as [`Digest::version_1_of`] does.
-pub const DIGEST_VERSION: u32 = 2;
+/// with the digest as their version made it, as [`Digest::in_version`] does.
+pub const DIGEST_VERSION: u32 = 3;
 
-const SECTIONS: [&str; 3] = ["[facts]", "[errors]", "[warnings]"];
+/// Every digest has the first three. Settings come last, since there are many.
+const SECTIONS: [&str; 4] = ["[facts]", "[errors]", "[warnings]", "[settings]"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Digest {
     pub facts: Facts,
     pub errors: BTreeSet<String>,
     pub warnings: BTreeSet<String>,
+    pub settings: Settings,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,13 +32,25 @@ pub struct DigestError {
 
 impl Digest {
     pub fn of(report: &LogReport) -> Self {
-        Self::new(&report.facts, report.findings.iter())
+        let settings = report.settings.clone().unwrap_or_default();
+        Self { settings, ..Self::new(&report.facts, report.findings.iter()) }
     }
 
-    /// Returns the digest without what version 1 did not read.
-    pub fn version_1_of(report: &LogReport) -> Self {
-        let facts = report.digest_1_facts.as_ref().unwrap_or(&report.facts);
-        Self::new(facts, report.findings.iter().filter(|finding| !finding.absent_from_digest_1))
+    /// Returns the digest without what an earlier `version` did not read.
+    pub fn in_version(report: &LogReport, version: u32) -> Self {
+        let findings = report.findings.iter();
+        match version {
+            ..=1 => {
+                let facts = report.digest_1_facts.as_ref().unwrap_or(&report.facts);
+                Self::new(facts, findings.filter(|finding| !finding.absent_from_digest_1))
+            }
+            2 => {
+                let mut facts = report.facts.clone();
+                facts.retain(|name, _| !DIGEST_3_FACTS.contains(&name.as_str()));
+                Self::new(&facts, findings.filter(|finding| !finding.absent_from_digest_2))
+            }
+            _ => Self::of(report),
+        }
     }
 
     fn new<'a>(facts: &Facts, findings: impl Iterator<Item = &'a Finding> + Clone) -> Self {
@@ -49,13 +64,20 @@ impl Digest {
             facts: facts.clone(),
             errors: stored(Severity::Error),
             warnings: stored(Severity::Warning),
+            settings: Settings::new(),
         }
     }
 
     pub fn body(&self) -> String {
         let facts = self.facts.iter().map(|(name, values)| format!("{name}: {}\n", list(values)));
         let items = |set: &BTreeSet<String>| set.iter().map(|text| format!("- {text}\n")).collect();
-        let parts: [String; 3] = [facts.collect(), items(&self.errors), items(&self.warnings)];
+        let mut parts: Vec<String> =
+            vec![facts.collect(), items(&self.errors), items(&self.warnings)];
+        if !self.settings.is_empty() {
+            parts.push(
+                self.settings.iter().map(|(name, value)| format!("{name}: {value}\n")).collect(),
+            );
+        }
         let sections = SECTIONS.iter().zip(parts).map(|(title, part)| format!("{title}\n{part}"));
         sections.collect::<Vec<_>>().join("\n").trim_end().to_owned()
     }
@@ -79,12 +101,17 @@ impl Digest {
                     continue;
                 }
                 Some(1) => &mut digest.errors,
-                Some(_) => &mut digest.warnings,
+                Some(2) => &mut digest.warnings,
+                Some(_) => {
+                    let (name, value) = line.split_once(':').ok_or(error("`name: value`"))?;
+                    digest.settings.insert(name.trim().to_owned(), value.trim().to_owned());
+                    continue;
+                }
             };
             let text = line.strip_prefix("- ").ok_or(error("`- ` and a message"))?;
             findings.insert(fingerprint(text));
         }
-        if (0..SECTIONS.len()).any(|section| !sections.contains(&section)) {
+        if (0..3).any(|section| !sections.contains(&section)) {
             let expected = "the sections `[facts]`, `[errors]` and `[warnings]`";
             return Err(DigestError { line: body.lines().count().max(1), expected });
         }

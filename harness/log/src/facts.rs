@@ -6,6 +6,7 @@ use model::{CompileCache, FITTED_MAX_MODEL_LEN, Facts, MAX_MODEL_LEN};
 
 use super::prefix::{Header, Level};
 use super::release::has_only_v2_runner;
+use super::settings::LoggedSettings;
 use super::wording::Table;
 use super::wording::facts::{
     ATTENTION, ENCODER_ATTENTION, MODEL_RUNNER, SETTINGS, STATEMENTS, Statement, is_encoder_module,
@@ -37,6 +38,7 @@ pub struct Stated {
     pub version: Option<String>,
     pub facts: Facts,
     pub digest_1_facts: Facts,
+    pub settings: LoggedSettings,
     pub measurements: BTreeMap<String, f64>,
     pub compile_cache: Option<CompileCache>,
     /// These count only where no other line states the fact.
@@ -96,7 +98,10 @@ impl Stated {
 
     fn note(&mut self, statement: Statement, value: &str, line: &StatingLine) {
         match statement {
-            Statement::Settings => self.read(&SETTINGS, line),
+            Statement::Settings => {
+                self.read(&SETTINGS, line);
+                self.settings.read(&line.text);
+            }
             Statement::Version => {
                 self.version.get_or_insert_with(|| value.to_owned());
             }
@@ -106,9 +111,14 @@ impl Stated {
             }
             Statement::Fixed(name, value) => self.add_to_both_digests(name, value, line),
             Statement::List(name) => {
-                for item in value.split(['\'', '"']).skip(1).step_by(2) {
-                    self.add_to_both_digests(name, item, line);
-                }
+                quoted_items(value).for_each(|item| self.add_to_both_digests(name, item, line));
+            }
+            Statement::AddedList(name) => {
+                quoted_items(value).for_each(|item| self.add_fact(name, item, line));
+            }
+            Statement::Layers(name) => {
+                // In a snapshot, commas part a fact's values.
+                self.add_fact(name, &value.trim().replace(" | ", " x ").replace(',', ""), line);
             }
             Statement::ConfiguredLength => {
                 add(&mut self.digest_1_facts, MAX_MODEL_LEN, value);
@@ -159,8 +169,12 @@ impl Stated {
     }
 }
 
+fn quoted_items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(['\'', '"']).skip(1).step_by(2)
+}
+
 fn add(facts: &mut Facts, name: &str, value: &str) {
-    let is_word = |c: char| c.is_ascii_alphanumeric() || "_-.& ".contains(c);
+    let is_word = |c: char| c.is_ascii_alphanumeric() || "_-.& [=]".contains(c);
     if (1..MAX_VALUE_BYTES).contains(&value.len()) && value.chars().all(is_word) {
         let values = facts.entry(name.to_owned()).or_default();
         if values.len() < MAX_VALUES {

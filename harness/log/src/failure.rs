@@ -6,7 +6,8 @@ use super::prefix::{Level, Writer};
 use super::record::Record;
 use super::traceback::Link;
 use super::wording::failures::{
-    CrashKind, Role, cuda_fault, reworded, role_of, says_model_is_text_only, says_warm_up_failed,
+    CrashKind, OPTIONAL_MODULES, Role, cuda_fault, reworded, role_of, says_model_is_text_only,
+    says_warm_up_failed,
 };
 use super::wording::frames::{self, FrameActivity};
 
@@ -77,6 +78,14 @@ pub fn is_error(record: &Record) -> bool {
         || record.level.is_some() && role_of(&record.text) == Some(Role::ProcessGone)
 }
 
+/// Returns true if this record says that vLLM goes on without a module that it could not import.
+pub fn is_optional_module(record: &Record) -> bool {
+    // Before vLLM configures its logging, the traceback has no header that ties it to its warning.
+    let says_so = OPTIONAL_MODULES.first(&record.text).is_some()
+        || record.frames().next().is_some_and(frames::is_trial_import);
+    says_so && record.trace.links.iter().all(|link| cuda_fault(&link.message).is_none())
+}
+
 /// Returns true if this error stopped a server before it could log its version.
 pub fn precedes_launch(record: &Record) -> bool {
     let is_early = |link: &Link| {
@@ -131,7 +140,11 @@ impl LoggedError {
             && record.process.is_none()
             && record.trace.links.last().is_some_and(|link| frames::is_other_program(&link.frames));
         let absent_from_digest_1 =
-            record.stamp.is_new_format || says_model_is_text_only(&record.text);
+            record.stamp.since_digest > 1 || says_model_is_text_only(&record.text);
+        let is_optional_module = is_optional_module(&record);
+        // If the engine fails to log its fatal error, Python prints that error as one that it ignores.
+        let is_ignored =
+            headline == Some(Role::Ignored) && !record.frames().any(frames::is_engine_step);
         let mut links = std::mem::take(&mut record.trace.links);
         let root = root_link(&links);
         let other_errors = root.map(|at| chained_errors(&links, at)).unwrap_or_default();
@@ -168,6 +181,8 @@ impl LoggedError {
             packages: packages.clone(),
             other_errors: other_errors.clone(),
             absent_from_digest_1,
+            absent_from_digest_2: record.stamp.since_digest > 2,
+            is_optional_module,
             is_consequence: matches!(
                 cause_rank,
                 CauseRank::Consequence | CauseRank::Wrapper | CauseRank::Cleanup
@@ -193,11 +208,7 @@ impl LoggedError {
             cause,
             context: links.iter().map(|link| link.message.as_str()).collect::<Vec<_>>().join("\n"),
             fatality,
-            cause_rank: if headline == Some(Role::Ignored) {
-                CauseRank::Cleanup
-            } else {
-                cause_rank
-            },
+            cause_rank: if is_ignored { CauseRank::Cleanup } else { cause_rank },
             writer: record.writer,
             last_line: record.last_line,
             while_serving,
@@ -222,7 +233,8 @@ fn cause_rank(
         (Some(CrashKind::Killed), _) | (_, Some(Role::ProcessGone | Role::Timeout)) => {
             CauseRank::ProcessGone
         }
-        (Some(CrashKind::Exit), _) | (_, Some(Role::Fatal | Role::Wrapper | Role::WorkerError)) => {
+        (Some(CrashKind::Exit), _)
+        | (_, Some(Role::Fatal | Role::Wrapper | Role::Dump | Role::WorkerError)) => {
             CauseRank::Wrapper
         }
         (_, Some(Role::Teardown)) => CauseRank::Cleanup,

@@ -126,6 +126,7 @@ impl FindingSet {
 fn count_again(known: &mut Finding, again: &Finding) {
     known.count += again.count;
     known.absent_from_digest_1 &= again.absent_from_digest_1;
+    known.absent_from_digest_2 &= again.absent_from_digest_2;
     known.line = known.line.min(again.line);
 }
 

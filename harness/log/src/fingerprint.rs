@@ -33,7 +33,7 @@ pub fn fingerprint(message: &str) -> String {
     text
 }
 
-fn as_one_line(text: &str) -> String {
+pub fn as_one_line(text: &str) -> String {
     let is_one_line = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
         && !text.contains("  ");
     if is_one_line {

@@ -1,7 +1,7 @@
 //! Removes a line's prefixes: a collector's, the process tags, then the logger's header.
 
 use super::traceback::{before_header, is_frame};
-use super::wording::prefixes::{ANCHORS, COLLECTORS, Collector, HEADERS};
+use super::wording::prefixes::{ANCHORS, COLLECTORS, Collector, HEADERS, OWN_TIMES};
 
 const MAX_LEARNED_PREFIXES: usize = 4;
 const MAX_LAYERS: usize = 12;
@@ -44,6 +44,8 @@ pub struct Line<'a> {
     /// The text in the brackets of the last process tag.
     tag: &'a str,
     torch_rank: Option<u32>,
+    /// Digests before this version could not read a line of this form.
+    pub since_digest: u32,
     pub header: Option<Header<'a>>,
     /// The text keeps its indentation.
     pub text: &'a str,
@@ -87,7 +89,7 @@ impl PrefixParser {
                 line.text = unindented;
                 continue;
             }
-            if is_indented || line.text.is_empty() || strip_header(&mut line, vllm_header) {
+            if is_indented || line.text.is_empty() || strip_vllm_header(&mut line) {
                 break;
             }
             if self.strip_learned(&mut line) {
@@ -99,10 +101,12 @@ impl PrefixParser {
             }
             let is_tagged = line.writer.process != 0;
             let whole = line.text;
-            let goes_on = if strip_header(&mut line, other_header) {
+            let goes_on = if strip_other_header(&mut line) {
                 self.strip_launcher(&mut line, whole)
             } else {
-                !is_tagged && strip_collector(&mut line) || self.skip_to_anchor(&mut line)
+                !is_tagged && strip_collector(&mut line)
+                    || self.skip_to_anchor(&mut line)
+                    || skip_to_timed_header(&mut line)
             };
             if !goes_on {
                 break;
@@ -130,7 +134,8 @@ impl PrefixParser {
             || is_info && (is_frame(line.text) || before_header(line.text) == Some(""));
         if is_passed_on {
             line.header = None;
-            if is_info {
+            // Lines behind a learned prefix would count as readable by every digest.
+            if is_info && line.since_digest < 3 {
                 self.learn(&whole[..whole.len() - line.text.len()]);
             }
         }
@@ -158,14 +163,31 @@ impl PrefixParser {
             return false;
         };
         let (before, rest) = line.text.split_at(at);
-        let is_quoted = before.contains("Error: ") || before.contains("Warning: ");
-        if is_quoted || before.trim_matches([' ', '|']).is_empty() && rest.starts_with("  F") {
+        if quotes_a_line(before)
+            || before.trim_matches([' ', '|']).is_empty() && rest.starts_with("  F")
+        {
             return false;
         }
         self.learn(before);
         line.text = rest;
         at > 0
     }
+}
+
+/// Finds a header that begins with its own time, behind a process tag or a progress bar.
+fn skip_to_timed_header(line: &mut Line) -> bool {
+    let Some(time) = OWN_TIMES.first(line.text) else { return false };
+    let (before, rest) = line.text.split_at(time.end());
+    if quotes_a_line(before) || HEADERS.first(rest).is_none() {
+        return false;
+    }
+    (line.text, line.since_digest) = (rest, 3);
+    true
+}
+
+/// Returns true if what follows `before` is a part of an exception's or a warning's message.
+fn quotes_a_line(before: &str) -> bool {
+    before.contains("Error: ") || before.contains("Warning: ")
 }
 
 fn starts_a_record(text: &str) -> bool {
@@ -225,11 +247,10 @@ fn strip_collector(line: &mut Line) -> bool {
     !prefix.is_empty()
 }
 
-fn strip_header<'a>(
-    line: &mut Line<'a>,
-    parse: impl Fn(&'a str) -> Option<(Header<'a>, &'a str)>,
-) -> bool {
-    parse(line.text).map(|(header, rest)| (line.header, line.text) = (Some(header), rest)).is_some()
+fn strip_vllm_header(line: &mut Line) -> bool {
+    let Some((header, rest)) = vllm_header(line.text) else { return false };
+    (line.header, line.text) = (Some(header), rest);
+    true
 }
 
 /// Parses `INFO 01-19 22:25:49 [core.py:93] ` and uvicorn's `INFO:     `. Most lines have one,
@@ -260,11 +281,15 @@ fn vllm_header(text: &str) -> Option<(Header<'_>, &str)> {
     Some((Header { level, origin, second_of_day }, rest.strip_prefix(' ').unwrap_or(rest)))
 }
 
-fn other_header(text: &str) -> Option<(Header<'_>, &str)> {
-    let found = HEADERS.first(text)?;
-    let level = level_named(&found.group("level")?.to_ascii_uppercase())?;
+fn strip_other_header(line: &mut Line) -> bool {
+    let Some(found) = HEADERS.first(line.text) else { return false };
+    let word = found.group("level").unwrap_or_default().to_ascii_uppercase();
+    let Some(level) = level_named(&word) else { return false };
     let origin = found.group("origin").unwrap_or_default();
-    Some((Header { level, origin, second_of_day: None }, &text[found.end()..]))
+    line.header = Some(Header { level, origin, second_of_day: None });
+    line.text = &line.text[found.end()..];
+    line.since_digest = line.since_digest.max(*found.meaning);
+    true
 }
 
 fn level_named(word: &str) -> Option<Level> {

@@ -43,6 +43,8 @@ pub struct LiveStatus {
     pub stopping: bool,
     /// True if the engine is dead or the boot has surely failed, though the API process may live on.
     pub dying: bool,
+    /// True if the latest news is that a kernel is being built, which takes minutes and logs nothing.
+    pub is_building_kernel: bool,
     /// This grows with each line unlike those before, and with each step of a progress bar.
     pub novelty: u64,
 }
@@ -73,6 +75,7 @@ struct ReaderState {
     is_watched: bool,
     exit_kind: ExitKind,
     is_stopped: bool,
+    is_building_kernel: bool,
 }
 
 /// Reads a whole log.
@@ -163,6 +166,7 @@ impl LogReader {
             shows_start: boot.shows_start,
             stopping: boot.failures.is_stopping(),
             dying: boot.failures.is_dying(),
+            is_building_kernel: self.state.is_building_kernel,
             novelty: progress.novelty(),
         }
     }
@@ -237,18 +241,20 @@ impl ReaderState {
         let outer = self.prefixes.parse(text);
         // vLLM puts its process tag before the lines of a JSON formatter too.
         let entry = if outer.header.is_none() { json::unwrap(outer.text) } else { None };
-        let Some(entry) = entry else { return self.take_line(&outer, false) };
+        let Some(entry) = entry else { return self.take_line(&outer) };
         for text in entry.split(['\n', '\r']) {
-            let line = self.prefixes.parse(text).written_by(&outer);
-            self.take_line(&line, true);
+            let mut line = self.prefixes.parse(text).written_by(&outer);
+            line.since_digest = line.since_digest.max(2);
+            self.take_line(&line);
         }
     }
 
-    fn take_line(&mut self, line: &Line, is_new_format: bool) {
+    fn take_line(&mut self, line: &Line) {
         let is_bar = line.header.is_none() && self.progress.note_bar(line.text);
         let mut is_in_traceback = false;
         if !is_bar {
-            let stamp = Stamp { is_new_format, ..self.boot.stamp(self.line, self.section) };
+            let since_digest = line.since_digest;
+            let stamp = Stamp { since_digest, ..self.boot.stamp(self.line, self.section) };
             let is_dying = self.boot.failures.is_dying();
             let mut death = None;
             if let Some(record) = self.assembler.push(line, stamp) {
@@ -279,6 +285,7 @@ impl ReaderState {
         }
         if !is_bar && !event.is_some_and(LogEvent::is_routine) {
             self.progress.note(line.text);
+            self.is_building_kernel = event == Some(LogEvent::BuildsKernel);
         }
         self.boot.note_line(line, self.line, event);
     }

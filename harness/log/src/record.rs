@@ -19,8 +19,8 @@ pub struct Stamp {
     /// `None` until the log shows a step of the boot.
     pub boot_phase: Option<BootPhase>,
     pub section: Option<usize>,
-    /// True if digest 1 could not read a line of this form.
-    pub is_new_format: bool,
+    /// Digests before this version could not read a line of this form.
+    pub since_digest: u32,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -21,6 +21,9 @@ pub struct LogReport {
     #[serde(skip)]
     pub omitted_warnings: Vec<String>,
     pub facts: Facts,
+    /// This is `None` in a report that was read with digest 1 or 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Settings>,
     pub measurements: BTreeMap<String, f64>,
     /// This is `None` if the log does not show whether compiled graphs were reused.
     pub compile_cache: Option<CompileCache>,
@@ -45,6 +48,9 @@ pub struct EarlierFailures {
 }
 
 pub type Facts = BTreeMap<String, BTreeSet<String>>;
+
+/// The engine's resolved configuration, by names such as `compilation_config.mode`.
+pub type Settings = BTreeMap<String, String>;
 
 /// This key of [`LogReport::measurements`] holds the KV cache's capacity.
 pub const KV_CAPACITY: &str = "KV capacity";
@@ -140,6 +146,12 @@ pub struct Finding {
     /// True if digest 1 did not store this finding, so that its snapshots cannot hold it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub absent_from_digest_1: bool,
+    /// The same for digest 2.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub absent_from_digest_2: bool,
+    /// True if this is about a module that could not be imported, and that vLLM can do without.
+    #[serde(skip)]
+    pub is_optional_module: bool,
     /// True if this error only wraps or follows another one.
     #[serde(skip)]
     pub is_consequence: bool,

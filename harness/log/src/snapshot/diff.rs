@@ -6,22 +6,38 @@ use model::support::secrets::MASK;
 use model::{Claim, KV_CAPACITY, MAX_MODEL_LEN, Outcome, Subject};
 
 use super::capacity::{count_differently, is_same_fitted_length, kv_capacities};
+use super::settings::setting_changes;
 use super::warmup::{Snapshot, states_kv_capacity};
+use crate::Digest;
+use crate::wording::facts::{LAYER_FACTS, is_about_kernels};
 
 /// Returns a claim for each difference. `kv_tolerance` is the share of the KV cache that may be lost: 0.1 for 10%.
 pub fn diff(old: &Snapshot, new: &Snapshot, kv_tolerance: f64) -> Vec<Claim> {
     let (before, after) = (old.digest_beside(new), new.digest_beside(old));
-    let facts: BTreeSet<_> = before.facts.keys().chain(after.facts.keys()).collect();
-    let ignores_length = is_same_fitted_length(old, new, kv_tolerance);
-    let mut changes: Vec<_> = facts
-        .into_iter()
-        .filter(|fact| !(ignores_length && *fact == MAX_MODEL_LEN))
-        .filter_map(|fact| fact_change(fact, before.values(fact), after.values(fact)))
-        .chain(kv_cache_change(old, new, kv_tolerance))
-        .collect();
+    let mut changes = fact_changes(before, after);
+    if is_same_fitted_length(old, new, kv_tolerance) {
+        changes.retain(|claim| claim.name != MAX_MODEL_LEN);
+    }
+    changes.extend(setting_changes(before, after));
+    changes.extend(kv_cache_change(old, new, kv_tolerance));
     changes.extend(finding_changes(Subject::Error, "error", &before.errors, &after.errors));
     changes.extend(finding_changes(Subject::Warning, "warning", &before.warnings, &after.warnings));
-    changes.sort_by_key(|claim| (claim.outcome == Outcome::Better, claim.old.is_none()));
+    changes
+}
+
+/// Returns a claim for each fact that differs, those about kernels first.
+fn fact_changes(old: &Digest, new: &Digest) -> Vec<Claim> {
+    let facts: BTreeSet<_> = old.facts.keys().chain(new.facts.keys()).collect();
+    // Where the kernels themselves differ, their counts of layers would only say so again.
+    let is_repeat = |fact: &str| {
+        LAYER_FACTS
+            .iter()
+            .any(|(layers, kernels)| *layers == fact && old.values(kernels) != new.values(kernels))
+    };
+    let facts = facts.into_iter().filter(|fact| !is_repeat(fact));
+    let mut changes: Vec<_> =
+        facts.filter_map(|fact| fact_change(fact, old.values(fact), new.values(fact))).collect();
+    changes.sort_by_key(|claim| (!is_about_kernels(&claim.name), claim.old.is_none()));
     changes
 }
 
@@ -130,7 +146,7 @@ mod tests {
         Snapshot {
             digest: Digest::parse(body).unwrap(),
             digest_version: DIGEST_VERSION,
-            digest_1: None,
+            earlier_digests: Default::default(),
             vllm_version: None,
             measurements: [(KV_CACHE_TOKENS.to_owned(), tokens)].into(),
             compile_cache: Some(cache),
@@ -150,8 +166,8 @@ mod tests {
         let expected = [
             (Subject::Setting, Outcome::Changed, "a: 1 -> (not logged)"),
             (Subject::Setting, Outcome::Changed, "b: x, y -> x"),
-            (Subject::KvCapacity, Outcome::Worse, "kv_cache_tokens: 1000 -> 800 (-20.0%)"),
             (Subject::Setting, Outcome::Changed, "c: (not logged) -> 3"),
+            (Subject::KvCapacity, Outcome::Worse, "kv_cache_tokens: 1000 -> 800 (-20.0%)"),
             (Subject::Error, Outcome::Changed, "new error: E"),
             (Subject::Warning, Outcome::Changed, "new warning: new"),
             (Subject::Warning, Outcome::Better, "warning gone: old"),
@@ -225,7 +241,7 @@ WARNING 01-02 03:04:05 [a.py:5] Found duplicate keys --a, --b\n"
         assert_eq!(diff(&old, &boot("B"), 0.1)[0].why, "architecture: A -> B");
         assert_eq!(
             boot("A").unknown_to(&old),
-            ["attention_backend", "max_model_len", "2 warnings"]
+            ["attention_backend", "attention_layers", "max_model_len", "2 warnings"]
         );
     }
 }

@@ -101,7 +101,7 @@ impl Snapshot {
         Ok(Self {
             digest,
             digest_version: info.digest,
-            digest_1: None,
+            earlier_digests: Default::default(),
             vllm_version: info.vllm,
             measurements: info.measurements,
             compile_cache: info.compile_cache,
@@ -119,7 +119,7 @@ mod tests {
         Snapshot {
             digest: Digest::parse(body).unwrap(),
             digest_version: DIGEST_VERSION,
-            digest_1: None,
+            earlier_digests: Default::default(),
             vllm_version: Some("0.10".into()),
             measurements: [("kv_cache_tokens".into(), 68768.0), ("gib".into(), 0.25)].into(),
             compile_cache: Some(CompileCache::Warm),

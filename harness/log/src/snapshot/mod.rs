@@ -3,6 +3,7 @@
 mod capacity;
 mod diff;
 mod format;
+mod settings;
 mod warmup;
 
 pub use capacity::{is_same_fitted_length, kv_capacities};

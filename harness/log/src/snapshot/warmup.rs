@@ -16,8 +16,8 @@ pub type Measurements = BTreeMap<String, f64>;
 pub struct Snapshot {
     pub digest: Digest,
     pub digest_version: u32,
-    /// This is the digest as version 1 would have made it. It is known for a log, and never stored.
-    pub digest_1: Option<Digest>,
+    /// The digest as each earlier version would have made it. These are known for a log, and never stored.
+    pub earlier_digests: BTreeMap<u32, Digest>,
     pub vllm_version: Option<String>,
     pub measurements: Measurements,
     pub compile_cache: Option<CompileCache>,
@@ -46,10 +46,18 @@ impl Snapshot {
         if let Some(seconds) = phase_times.reduce(|sum, seconds| sum + seconds) {
             measurements.insert(BOOT_SECONDS.to_owned(), seconds);
         }
+        // A run that an earlier release stored lacks the fields that later digests need.
+        let digest_version = match (&report.digest_1_facts, &report.settings) {
+            (_, Some(_)) => DIGEST_VERSION,
+            (Some(_), None) => 2,
+            (None, None) => 1,
+        };
         Self {
             digest: Digest::of(report),
-            digest_version: if report.digest_1_facts.is_some() { DIGEST_VERSION } else { 1 },
-            digest_1: Some(Digest::version_1_of(report)),
+            digest_version,
+            earlier_digests: (1..digest_version)
+                .map(|it| (it, Digest::in_version(report, it)))
+                .collect(),
             vllm_version: report.version.clone(),
             measurements,
             compile_cache: report.compile_cache,
@@ -59,10 +67,7 @@ impl Snapshot {
 
     /// Returns the digest to compare with `other`'s, which may be of an older version.
     pub fn digest_beside(&self, other: &Self) -> &Digest {
-        match &self.digest_1 {
-            Some(digest) if other.digest_version <= 1 => digest,
-            _ => &self.digest,
-        }
+        self.earlier_digests.get(&other.digest_version).unwrap_or(&self.digest)
     }
 
     /// Names what this warm-up holds and the older digest of `other` could not read.
@@ -77,6 +82,9 @@ impl Snapshot {
         let warnings = self.digest.warnings.difference(&compared.warnings).count();
         if warnings > 0 {
             unknown.push(count(warnings, "warning"));
+        }
+        if self.digest.settings != compared.settings {
+            unknown.push(count(self.digest.settings.len(), "setting"));
         }
         unknown
     }

@@ -21,7 +21,7 @@ fn the_table_of_backends_gives_every_kernel_at_any_log_level() {
     assert_eq!(fact(&report, "encoder_attention_backend"), "FLASH_ATTN");
     assert_eq!(fact(&report, "linear_kernel"), "MarlinLinearKernel");
     assert_eq!(fact(&report, "moe_backend"), "TritonExperts");
-    assert!(Digest::version_1_of(&report).facts.is_empty());
+    assert!(Digest::in_version(&report, 1).facts.is_empty());
     let debug = logged("DEBUG", "fp8.py", "Using TRITON Fp8 MoE backend.");
     assert_eq!(booted_with(&(debug + &logged("INFO", "utils.py", BACKENDS))).facts, report.facts);
 }
@@ -45,7 +45,7 @@ fn the_context_length_is_the_one_that_is_served() {
     let lengths = logged("INFO", "model.py", "Using max model len 9000\nUsing max model len 70000");
     let with_draft = booted_with(&lengths);
     assert_eq!(fact(&with_draft, "max_model_len"), "9000");
-    assert_eq!(Digest::version_1_of(&with_draft).values("max_model_len").unwrap(), "70000, 9000");
+    assert_eq!(Digest::in_version(&with_draft, 1).values("max_model_len").unwrap(), "70000, 9000");
     let fitted = logged("INFO", "a.py", "Auto-fit max_model_len: reduced from 9000 to 4096 to fit");
     assert_eq!(fact(&booted_with(&(lengths.clone() + &fitted)), "max_model_len"), "4096");
     let last =

@@ -13,7 +13,7 @@ fn a_warning_from_before_logging_is_configured_is_stored() {
     let report = read(&[before, LAUNCH, "Could not load my notes\n", READY].concat());
     let warnings = Vec::from_iter(Digest::of(&report).warnings);
     assert_eq!(warnings, ["Failed to import from vllm._C: ImportError('x')"]);
-    assert!(Digest::version_1_of(&report).warnings.is_empty());
+    assert!(Digest::in_version(&report, 1).warnings.is_empty());
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn a_noisy_word_excuses_nothing() {
         assert_eq!(errors(&booted_with(&logged("ERROR", "a.py", said))), [said]);
         let report = booted_with(&logged("WARNING", "a.py", said));
         assert_eq!(Digest::of(&report).warnings.len(), 1, "{said}");
-        assert!(Digest::version_1_of(&report).warnings.is_empty(), "{said}");
+        assert!(Digest::in_version(&report, 1).warnings.is_empty(), "{said}");
     }
 }
 

@@ -97,6 +97,8 @@ pub static CAUSES: Table<Advice> = Table::new(&[
         "Another process has the port. Stop it (see `ss -ltnp`), or choose another with --port."),
     machine(r"GatedRepoError|[Aa]ccess (?:a )?gated repo", "GatedRepoError: 403 Client Error. Cannot access gated repo",
         "The model is gated. Accept its terms on its Hugging Face page, and set HF_TOKEN to a token of that account."),
+    machine(r"Make sure your token has the correct permissions|enable access to public gated repositories", "HfHubHTTPError: 403 Forbidden: None.\nMake sure your token has the correct permissions.",
+        "HF_TOKEN lacks the permission to read this model. Give the token read access to it, and to gated repositories, in its settings on Hugging Face."),
     machine(r"Invalid (?:user token|credentials in Authorization header)|LocalTokenNotFoundError|Access Token .* is expired", "HfHubHTTPError: Invalid credentials in Authorization header",
         "Hugging Face refused the token. Set HF_TOKEN to a valid one."),
     cause(r"RepositoryNotFoundError|RevisionNotFoundError|is not a valid model identifier|is not a local folder", "RepositoryNotFoundError: 404 Client Error.",

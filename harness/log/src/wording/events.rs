@@ -8,6 +8,10 @@ use super::table::{Table, row};
 pub enum LogEvent {
     Launch,
     Enter(BootPhase),
+    /// FlashInfer compiles a kernel, and hides its compilers' output.
+    BuildsKernel,
+    /// The served model has a processor for pictures or sound.
+    HasProcessor,
     /// vLLM announces its HTTP server. This is the last line of a boot where uvicorn is quiet.
     ServerStart,
     Routes,
@@ -36,6 +40,13 @@ pub static EVENTS: Table<LogEvent> = Table::of_starts(&[
     row(Answered, r#"^\S* ?- "[A-Z]+ \S+ HTTP/[\d.]+" [234]"#, r#"127.0.0.1:4 - "GET /health HTTP/1.1" 200 OK"#),
     row(AnsweredBadly, r#"^\S* ?- "[A-Z]+ \S+ HTTP/[\d.]+" 5"#, r#"127.0.0.1:4 - "POST /v1/completions HTTP/1.1" 500"#),
     row(Statistics, r"^(?:Engines? [\w ]+: )?Avg prompt throughput", "Engine 000: Avg prompt throughput: 0.0 tokens/s"),
+    // The Rust front end has no uvicorn, and words of its own.
+    row(Answered, r"^HTTP response .*status=[234]", "HTTP response method=GET version=HTTP/1.1 status=200 latency=1ms"),
+    row(AnsweredBadly, r"^HTTP response .*status=5", "HTTP response method=POST version=HTTP/1.1 status=500 latency=1ms"),
+    row(Statistics, r"^Avg prompt tput", "Avg prompt tput: 0.0 toks/s"),
+    row(ServerStart, r"^starting vLLM server", "starting vLLM server"),
+    row(Ready, r"^OpenAI server is ready to accept requests", "OpenAI server is ready to accept requests"),
+    row(Stop, r"^received shutdown signal", "received shutdown signal (SIGTERM), shutting down..."),
     row(Waiting, r"^(?:Prefix cache hit rate|SpecDecoding metrics|KV Transfer metrics)", "Prefix cache hit rate: GPU: 0.00%"),
     row(Waiting, r"^(?:Waiting for (?:\d+ local|creating a placement|output from MQ)|No available (?:shared memory|block found)|Still waiting)", "Waiting for 1 local, 0 remote core engine proc(s) to start."),
     row(Waiting, r"^(?:Received|Added|Finished|Aborted) request", "Added request chatcmpl-0a1b."),
@@ -50,6 +61,8 @@ pub static EVENTS: Table<LogEvent> = Table::of_starts(&[
     row(Enter(ProfilingMemory), r"^(?:\[\w+\] )?(?:Model loading took|Loading model weights took|torch.compile t\w+ |Memory profiling|Available KV cache memory)", "Model loading took 0.14 GiB and 1.2 seconds"),
     row(Enter(CapturingGraphs), r"^Capturing (?:\w+ )?(?:CUDA graph|cudagraphs|the model for CUDA)", "Capturing CUDA graphs (decode, FULL):   0%|"),
     row(Enter(WarmingUp), r"^(?:\w+ (?:\+ host )?KV cache size: |# \w+ blocks: |Graph capturing finished|init engine \(|Warming up (?:model|chat|audio|multimodal)|Supported.tasks: )", "init engine (profile, create kv cache, warmup model) took 2.1 seconds"),
+    row(BuildsKernel, r"^flashinfer\.jit: (?:Building JIT module|Loading JIT ops)", "flashinfer.jit: Building JIT module fused_moe_120; this can take several minutes on first use."),
+    row(HasProcessor, r"^(?:(?:Readonly m|M)ulti-modal warmup completed|Encoder cache will be initialized|All limits of multimodal modalities)", "Encoder cache will be initialized with a budget of 16384 tokens"),
     row(ServerStart, r"^Starting vLLM (?:API )?server (?:\d+ )?on ", "Starting vLLM API server 0 on http://127.0.0.1:8000"),
     row(Routes, r"^Available routes are", "Available routes are:"),
     row(Ready, r"^(?:Application startup complete|Uvicorn running on|Server is ready to accept requests|Processed prompts: )", "Application startup complete."),
@@ -70,6 +83,21 @@ pub static BARS: Table<()> = Table::of_starts(&[
 pub fn tracing_seconds(text: &str) -> Option<f64> {
     let (_, rest) = text.split_once("Dynamo bytecode transform time: ")?;
     rest.split(' ').next()?.parse().ok().filter(|seconds| *seconds >= 0.0)
+}
+
+/// Returns the architecture that `text` names. A draft model's comes after the served model's.
+pub fn resolved_architecture(text: &str) -> Option<&str> {
+    text.strip_prefix("Resolved architecture: ")
+}
+
+/// Returns true if `text` says that the API server got a signal to stop.
+pub fn says_server_is_signalled(text: &str) -> bool {
+    text.starts_with("[shutdown] API server: shutdown triggered")
+}
+
+/// Returns the name of the signal that the engine got, if `text` says so.
+pub fn engine_signal(text: &str) -> Option<&str> {
+    text.strip_prefix("[shutdown] EngineCore: trigger received signal=")?.split(' ').next()
 }
 
 /// Returns the path in a line of the list that [`LogEvent::Routes`] opens, unless it is a WebSocket's.

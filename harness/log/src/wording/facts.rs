@@ -1,4 +1,4 @@
-//! The lines that state a fact or a measurement, from vLLM 0.6 to 0.35.
+//! The lines that state a fact or a measurement, from vLLM 0.6 to 0.36.
 //!
 //! A fact is the same on every boot of one set-up: cold or warm, online or offline, on any host.
 //! Patterns are strict, so that unknown wording gives no fact rather than a wrong one.
@@ -11,7 +11,7 @@ use model::{
 use super::table::{Table, row};
 
 /// `ci/checks/wording` has held the tables against every minor release up to this one.
-pub const NEWEST_KNOWN_RELEASE: [u64; 3] = [0, 35, 0];
+pub const NEWEST_KNOWN_RELEASE: [u64; 3] = [0, 36, 0];
 
 /// Says what a line states. Digest 1 read only the first five kinds, so their rows never change:
 /// a new row is an `AddedFact`.
@@ -33,6 +33,10 @@ pub enum Statement {
     FallbackFact(&'static str),
     /// This is a row of the table of backends. Its modules say whether it is an encoder's.
     AttentionLayers,
+    /// This is a row of the table of backends, with its count of layers and its precisions.
+    Layers(&'static str),
+    /// The value is a Python list of strings.
+    AddedList(&'static str),
     Version,
     /// Of several ranks' measurements, the least counts.
     Least(&'static str),
@@ -41,7 +45,7 @@ pub enum Statement {
     /// This measurement replaces an earlier estimate.
     FinalLeast(&'static str),
     Cache(CompileCache),
-    /// The line holds the engine's configuration, which [`SETTINGS`] reads.
+    /// The line holds the engine's configuration. [`SETTINGS`] picks the facts from it.
     Settings,
 }
 use Statement::*;
@@ -51,6 +55,23 @@ pub const ENCODER_ATTENTION: &str = "encoder_attention_backend";
 pub const LINEAR: &str = "linear_kernel";
 pub const MODEL_RUNNER: &str = "model_runner";
 pub const MOE: &str = "moe_backend";
+pub const ALL_REDUCE: &str = "all_reduce_backends";
+const ATTENTION_LAYERS: &str = "attention_layers";
+const LINEAR_LAYERS: &str = "linear_layers";
+const MOE_LAYERS: &str = "moe_layers";
+
+/// Each fact that counts layers, with the fact that only names their kernels.
+pub const LAYER_FACTS: [(&str, &str); 3] =
+    [(ATTENTION_LAYERS, ATTENTION), (LINEAR_LAYERS, LINEAR), (MOE_LAYERS, MOE)];
+
+/// Digest 2 did not have these facts.
+pub const DIGEST_3_FACTS: [&str; 4] = [ALL_REDUCE, ATTENTION_LAYERS, LINEAR_LAYERS, MOE_LAYERS];
+
+/// Returns true if the fact of this name says which code runs the model.
+pub fn is_about_kernels(fact: &str) -> bool {
+    let words = ["backend", "kernel", "layers", "attention", "sampler", "runner", "graph_mode"];
+    words.iter().any(|word| fact.contains(word))
+}
 
 #[rustfmt::skip]
 pub static STATEMENTS: Table<Statement> = Table::new(&[
@@ -78,6 +99,10 @@ pub static STATEMENTS: Table<Statement> = Table::new(&[
     row(AttentionLayers, r"^ *attention +\| +\d+ \| ([\w.-]+)", "  attention |     8 | FLASH_ATTN [kv_cache=fp8] | model.layers.[0-7].attn => FLASH_ATTN"),
     row(AddedFact(LINEAR), r"^ *linear +\| +\d+ \| ([\w.-]+)", "  linear    |    45 | unquantized [w=float32] | proj_out => unquantized"),
     row(AddedFact(MOE), r"^ *moe +\| +\d+ \| ([\w.-]+)", "  moe       |     2 | TritonExperts | model.layers.[0-1].mlp => TritonExperts"),
+    row(Layers(ATTENTION_LAYERS), r"^ *attention +\| +(\d+ \| [^|]+)", "  attention |     8 | FLASH_ATTN [kv_cache=fp8] => 8 | FLASH_ATTN [kv_cache=fp8]"),
+    row(Layers(LINEAR_LAYERS), r"^ *linear +\| +(\d+ \| [^|]+)", "  linear    |    45 | unquantized [w=float32] => 45 | unquantized [w=float32]"),
+    row(Layers(MOE_LAYERS), r"^ *moe +\| +(\d+ \| [^|]+)", "  moe       |     2 | TritonExperts [w=mxfp4, a=mxfp8] => 2 | TritonExperts [w=mxfp4, a=mxfp8]"),
+    row(AddedList(ALL_REDUCE), r"^Using \[([^\]]*)\] all-reduce backends \(in dispatch order\) for group 'tp", "Using ['CUSTOM', 'PYNCCL'] all-reduce backends (in dispatch order) for group 'tp:0' out of potential backends: ['A']. => 'CUSTOM', 'PYNCCL'"),
     row(AddedFact(MOE), r"^Using '?([\w -]+?)'? (?:W4A8 Int8|\w+) MoE (?:LoRA )?backend(?:\.?$| out of| \()", "Using FlashInfer CUTLASS Unquantized MoE backend out of potential backends: ['TRITON']. => FlashInfer CUTLASS"),
     row(AddedFact(MOE), r"^Using ([\w -]+?) (?:backend |kernels )?for (?:(?:FP8|MXFP4|WNA16) MoE|Fp8MoEMethod)", "Using DeepGEMM backend for FP8 MoE => DeepGEMM"),
     row(AddedFact(MOE), r"^Using (FlashInfer FP8 MoE \w+) backend", "Using FlashInfer FP8 MoE TRTLLM backend for SM100 => FlashInfer FP8 MoE TRTLLM"),

@@ -16,6 +16,8 @@ pub enum Role {
     ProcessGone,
     /// The error only passes on another one.
     Wrapper,
+    /// The engine dumps its state on the way to its death. The exception comes later.
+    Dump,
     /// This line introduces a worker's exception, which the engine may or may not survive.
     WorkerError,
     /// This line introduces the failure of one request.
@@ -57,7 +59,7 @@ pub static ROLES: Table<Role> = Table::of_starts(&[
     row(Wrapper, r"^(?:ActorDiedError|RayActorError|ActorUnavailableError|RayTaskError|EngineGenerateError|ChildFailedError|ProcessRaisedException|(?:Base)?ExceptionGroup|SystemExit)\b", "ActorDiedError: The actor died unexpectedly"),
     row(Wrapper, r"^RayChannelTimeoutError: System error: If the execution is expected", "RayChannelTimeoutError: System error: If the execution is expected to take a long time"),
     row(Wrapper, r"^\w+: ray::", "ValueError: ray::RayWorkerWrapper.execute_method() (pid=7)"),
-    row(Wrapper, r"^Dumping (?:input data|scheduler)", "Dumping input data for V1 LLM engine"),
+    row(Dump, r"^Dumping (?:input data|scheduler)", "Dumping input data for V1 LLM engine"),
     row(Fatal, r"^AsyncLLM output_handler failed", "AsyncLLM output_handler failed."),
     row(WorkerError, r"^(?:WorkerProc hit an exception|Error executing method|Exception in worker \w+ while processing|Error in (?:inspecting|loading) model architecture)", "WorkerProc hit an exception."),
     row(Request, r"^(?:Exception in ASGI application|Error in (?:preprocessing|extracting tool|\w+(?: \w+)? stream generator)|Error trying to handle streaming tool|An error occurred in `\w+` while applying chat template)", "Error in chat completion stream generator."),
@@ -130,21 +132,40 @@ pub static OPENINGS: Table<Opening> = Table::of_starts(&[
     row(Opening::Warning, r"^(?:`\w+` is deprecated|Using a slow image processor|The tokenizer you are loading from|The argument `\w+` is to be used|You are using (?:a model of type|the default legacy)|Unrecognized keys in )", "`torch_dtype` is deprecated! Use `dtype` instead!"),
 ]);
 
-/// Returns true if `text`, which has no header, is a warning. Current releases configure logging
-/// only after their imports, so until then Python prints just the message.
-pub fn is_unlabelled_warning(text: &str, is_before_launch: bool) -> bool {
-    UNLABELLED_WARNINGS.first(text).is_some_and(|found| *found.meaning || is_before_launch)
+/// If `text`, which has no header, is a warning, returns the first version of the digest that knew so.
+/// Current releases configure logging only after their imports, so until then Python prints just the message.
+pub fn unlabelled_warning(text: &str, is_before_launch: bool) -> Option<u32> {
+    let (is_vllms_own, since_digest) = *UNLABELLED_WARNINGS.first(text)?.meaning;
+    (is_vllms_own || is_before_launch).then_some(since_digest)
 }
 
-/// A row says whether only vLLM uses its words. The other rows count only before the launch.
+/// A row says whether only vLLM uses its words, and which digest first read them. Words that others
+/// use too count only before the launch.
 #[rustfmt::skip]
-pub static UNLABELLED_WARNINGS: Table<bool> = Table::of_starts(&[
-    row(true, r"^(?:Failed to import (?:from |vendored )|Module \S+ was found but failed to import|The vLLM package was not found|Kernel \S+ is already registered|Import error msg: )", "Failed to import from vllm._C: ImportError('x')"),
-    row(true, r"^(?:\w+ kernels are disabled: |FlashInfer's precompiled kernels are missing|Triton is (?:not )?installed|AMD Zen CPU detected but|Detected different devices in the system|Using 'pin_memory=False')", "DeepGEMM kernels are disabled: DeepGEMM JIT-compiles its kernels with nvcc"),
-    row(true, r"^(?:Found duplicate keys |argument '\S+' is deprecated|With `vllm serve`, you should|Unknown vLLM environment variable|VLLM_\w+(?:=\S+)? is (?:set|enabled|deprecated|redundant))", "Found duplicate keys --port"),
-    row(false, r"^(?:(?:Failed|Unable) to|Could not|Cannot) (?:import|load|register|initialize) ", "Could not load the plugin x"),
-    row(false, r"^[A-Z][^=]*(?: (?:is|are) (?:deprecated|disabled|not (?:available|installed|supported))\b| [Ff]alling back to )", "Marlin is not available, falling back to Triton."),
+pub static UNLABELLED_WARNINGS: Table<(bool, u32)> = Table::of_starts(&[
+    row((true, 2), r"^(?:Failed to import (?:from |vendored )|Module \S+ was found but failed to import|The vLLM package was not found|Kernel \S+ is already registered|Import error msg: )", "Failed to import from vllm._C: ImportError('x')"),
+    row((true, 2), r"^(?:\w+ kernels are disabled: |FlashInfer's precompiled kernels are missing|Triton is (?:not )?installed|AMD Zen CPU detected but|Detected different devices in the system|Using 'pin_memory=False')", "DeepGEMM kernels are disabled: DeepGEMM JIT-compiles its kernels with nvcc"),
+    row((true, 2), r"^(?:Found duplicate keys |argument '\S+' is deprecated|With `vllm serve`, you should|Unknown vLLM environment variable|VLLM_\w+(?:=\S+)? is (?:set|enabled|deprecated|redundant))", "Found duplicate keys --port"),
+    row((false, 2), r"^(?:(?:Failed|Unable) to|Could not|Cannot) (?:import|load|register|initialize) ", "Could not load the plugin x"),
+    row((false, 2), r"^[A-Z][^=]*(?: (?:is|are) (?:deprecated|disabled|not (?:available|installed|supported))\b| [Ff]alling back to )", "Marlin is not available, falling back to Triton."),
+    row((true, 3), r"^Optional module \S+ is installed but failed to import", "Optional module a is installed but failed to import: no libb.so"),
 ]);
+
+/// These words say that vLLM goes on without a module, whatever their level and their traceback.
+#[rustfmt::skip]
+pub static OPTIONAL_MODULES: Table<()> = Table::of_starts(&[
+    row((), r"^(?:Optional m|M)odule \S+ (?:was found|is installed) but failed to import", "Module deep_gemm was found but failed to import"),
+    row((), r"^Failed to import (?:Triton kernels|vendored )", "Failed to import Triton kernels. Please make sure your triton version is compatible."),
+    row((), r"^AMD Zen CPU detected but zentorch failed to import", "AMD Zen CPU detected but zentorch failed to import, falling back to CpuPlatform."),
+]);
+
+pub const OPTIONAL_MODULE_HINT: &str = "vLLM goes on without this module. If it holds kernels, as DeepGEMM \
+                                        does, the FP8 and MoE kernels may differ and be slower.";
+
+/// Returns true if `text` says that something will stop working in a later release.
+pub fn is_deprecation(text: &str) -> bool {
+    ["deprecat", "Deprecat", "FutureWarning", "will be removed"].iter().any(|it| text.contains(it))
+}
 
 /// Returns true if `text` says that the model has lost its pictures and sound. That is an error
 /// whatever its level, unlike the notice that the user's own limits turned them off.

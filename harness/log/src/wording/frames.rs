@@ -45,6 +45,17 @@ pub fn is_engine_loop(frame: &Frame) -> bool {
     )
 }
 
+/// Returns true if the engine was running the model at this frame.
+pub fn is_engine_step(frame: &Frame) -> bool {
+    frame.file.ends_with("v1/engine/core.py")
+        && matches!(&*frame.function, "execute_model" | "step" | "log_error_detail")
+}
+
+/// Returns true if vLLM only tried at this frame whether a module can be imported.
+pub fn is_trial_import(frame: &Frame) -> bool {
+    frame.function == "_has_module"
+}
+
 /// Returns true if a traceback that starts at this frame was uncaught.
 pub fn is_entry(frame: &Frame) -> bool {
     match frame.function.as_str() {

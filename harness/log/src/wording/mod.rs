@@ -9,6 +9,7 @@ pub mod failures;
 pub mod frames;
 pub mod noise;
 pub mod prefixes;
+pub mod settings;
 mod table;
 pub mod variables;
 

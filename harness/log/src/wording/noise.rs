@@ -31,7 +31,8 @@ use ExceptionKind::{Absent, File, Network, Nvml};
 
 /// Returns the kind of noise that `message` is. `origin` is the file that logged it, or empty.
 pub fn noise_of(origin: &str, message: &str) -> Option<Noise> {
-    let mut message = message.trim_start();
+    // The name of FlashInfer's logger stays in the message, since snapshots and `allow` hold it.
+    let mut message = message.trim_start().trim_start_matches("flashinfer.jit: ");
     // Python and torch put a label such as "UserWarning: " first.
     if let Some((label, rest)) = message.split_once(": ")
         && label.ends_with("Warning")
@@ -58,6 +59,8 @@ pub static NOISE: Table<Noise> = Table::of_starts(&[
     row(Recovered(Nvml), r"^NVLink detection (?:failed|not possible)", "NVLink detection failed. This is normal if your machine has no NVLink equipped."),
     row(Recovered(File), r"^(?:Failed to prefetch checkpoint|Could not release checkpoint page cache|Error saving model info cache|Could not fill the model info cache|Ignored error while writing|Could not cache non-existence)", "Error saving model info cache."),
     row(Recovered(Absent), r"^Auto thread-binding failed", "Auto thread-binding failed due to world size: 2 is larger than allowed NUMA nodes number: 1."),
+    row(Warning, r"^(?:memory allocation|expandable_segments: memory mapping) failed with OOM on device", "memory allocation failed with OOM on device 0 while trying to allocate 2 bytes"),
+    row(Warning, r"^(?:Downloading \S+: attempt \d+ failed|sha256 mismatch \(expected )", "Downloading https://a/b.cubin: attempt 1 failed: 503 Server Error"),
     // Cores, memory and limits.
     row(Warning, r"^(?:Reducing Torch (?:parallelism|threads)|\**\s*Setting OMP_NUM_THREADS environment variable|OMP_NUM_THREADS(?:=\S+)? is (?:invalid|set|not set)|(?:Note: )?NumExpr (?:defaulting|detected)|Note: detected \d+ virtual cores|Could not find the number of physical cores)", "Reducing Torch parallelism from 96 threads to 1"),
     row(Warning, r"^(?:Auto thread-binding is not supported|CPU backend doesn't allow to use `torch\.set_num_threads`|CPU affinity is already constrained|CPU group key \S+ is not a valid memory node|Node \S+ is not in available memory nodes)", "Node 1 is not in available memory nodes [0]."),
@@ -80,7 +83,11 @@ pub static NOISE: Table<Noise> = Table::of_starts(&[
     // The state of a cache decides whether these are logged.
     row(StaleCache, r"^(?:\[[\w.-]+\] )?(?:Compiling model again due to a load failure|unable to save AOT compiled function|Cannot (?:load|save) aot compilation (?:from|to) path)", "[backbone] Compiling model again due to a load failure from /a, reason: Source code has changed"),
     row(Warning, r"^(?:Prebuilt kernels not found|Could not \w+ compile cache metadata|Cannot (?:install remote|publish) compile cache|Source does not provide a compile cache|Timed out waiting for the source compile cache|Matplotlib (?:created a temporary|is building the font)|SyntaxWarning: |invalid escape sequence )", "Could not write compile cache metadata at /a"),
-    row(Warning, r"^(?:No FlashInfer (?:[\w ]+ )?autotune cache entries found|Ignoring invalid segmented attention tuning cache|\[Auto[tT]uner\]: (?:Skipping tactic|No tuned config|Cache )|Two processes do not agree on the P2P access status|Failed to read file \S+$)", "No FlashInfer autotune cache entries found.Falling back to default tactics."),
+    row(Warning, r"^(?:No FlashInfer (?:[\w ]+ )?autotune cache entries found|Ignoring invalid segmented attention tuning cache|Two processes do not agree on the P2P access status|Failed to read file \S+$)", "No FlashInfer autotune cache entries found.Falling back to default tactics."),
+    row(Warning, r"^\[Auto[tT]uner\]: (?:Skipp(?:ing|ed) |No tuned config|(?:Managed c|C)ache |cached tactic |(?:Ignoring invalid|Failed to \w+) managed cache|Dropped \d+ cached)", "[Autotuner]: Ignoring invalid managed cache entry /a.json"),
+    row(Warning, r"^(?:Failed to (?:load cached|persist) CuTe-DSL kernel|Cannot write JIT build log)", "Failed to load cached CuTe-DSL kernel from /a.o: bad. Recompiling."),
+    // Triton says these as it compiles, in the name of the kernel's own file.
+    row(Warning, r"^(?:tl\.\w+ (?:is deprecated|with a non-boolean)|Logical operators 'and' and 'or' are deprecated)", "tl.make_block_ptr is deprecated."),
     row(Warning, r"^[\w -]{1,60} during inference: .*(?:This causes a latency spike|\(key=)", "Triton kernel JIT compilation during inference: _scan. This causes a latency spike"),
     row(Recovered(Absent), r"^(?:Runtime error during autotuning: ?\s*|Exception )(?:No valid triton configs|out of resource)", "Runtime error during autotuning: \nNo valid triton configs. OutOfResources: shared memory."),
     // Only a slow machine logs these.
@@ -89,6 +96,9 @@ pub static NOISE: Table<Noise> = Table::of_starts(&[
     row(Warning, r"^(?:Overwriting environment variable|Unknown vLLM environment variable detected: VLLM_(?:\w*(?:SERVICE|PORT_\d|_PORT$)|BUILD_|IMAGE_TAG)|Running pip as the 'root' user)", "Unknown vLLM environment variable detected: VLLM_SERVICE_HOST"),
     // Cleaning up.
     row(Warning, r"^(?:resource_tracker: |(?:WARNING: )?(?:destroy_process_group\(\) was not called|process group has NOT been destroyed)|\[shutdown\] (?:Executor|(?:Subp|P)rocess manager|force))", "resource_tracker: There appear to be 1 leaked semaphore objects"),
+    // A library's remarks on its own code.
+    row(Harmless, r"^(?:`\w+` is part of .*, but not documented|\w+ for \S+ in file \S+ has no type|(?:Config not|No checkpoint) found for .*auto_docstring)", "`fps` is part of AKwargs, but not documented. Make sure to add it to the docstring"),
+    row(Harmless, r"^PrometheusLogger instance already created with", "PrometheusLogger instance already created withdifferent metadata."),
     // Other programs that happen to be installed.
     row(Harmless, r"^(?:Unable to register cu\w+ factory|computation placer already registered|All log messages before absl::InitializeLog|(?:failed call to cuInit|TF-TRT Warning): )", "Unable to register cuDNN factory: Attempting to register factory"),
     row(Harmless, r"^(?:ld\.so: object .* from LD_PRELOAD cannot be preloaded|pip's dependency resolver)", "ld.so: object 'libtcmalloc.so' from LD_PRELOAD cannot be preloaded"),
@@ -98,7 +108,7 @@ pub static NOISE: Table<Noise> = Table::of_starts(&[
 #[rustfmt::skip]
 pub static NOISY_FILES: Table<Noise> = Table::new(&[
     // Compilers run only when their cache is cold.
-    row(Warning, r"(?:^|/)(?:torch/(?:_inductor|_dynamo|_functorch|fx)/|torch/utils/cpp_extension|numba/|nvidia_cutlass_dsl/|tvm_ffi/_optional_torch_c_dlpack|lowering_pass\.py)", "torch/_inductor/utils.py:17"),
+    row(Warning, r"(?:^|/)(?:torch/(?:_inductor|_dynamo|_functorch|fx)/|torch/utils/cpp_extension|triton/(?:language|compiler)/|numba/|nvidia_cutlass_dsl/|tvm_ffi/_optional_torch_c_dlpack|lowering_pass\.py)", "torch/_inductor/utils.py:17"),
     // NCCL and torch try each network device and address that the host has.
     row(Warning, r"^(?:misc/(?:ibv\w+|socket|mlx5\w+)|transport/net\w*)\.cc:\d|^socket\.cpp:\d", "misc/ibvwrap.cc:1"),
     // transformers imports TensorFlow wherever it is installed.

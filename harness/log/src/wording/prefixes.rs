@@ -25,17 +25,25 @@ pub static COLLECTORS: Table<Collector> = Table::of_starts(&[
     row(Time, r"^(?:[^\t]{1,80}\t){2}\d{4}-\d\d-\d\dT[\d:.]+Z(?: |$)", "nightly\tRun tests\t2026-01-02T03:04:05.6Z a => a"),
 ]);
 
-/// These are the headers of other loggers. Their time was already removed as a collector's prefix.
+/// These are the headers of other loggers. Their time was already removed.
+/// Each row gives the first version of the digest that read it.
 #[rustfmt::skip]
-pub static HEADERS: Table<()> = Table::of_starts(&[
-    row((), r"^\[(?<level>[IWE])(?:\d+ [\d:.]+)? (?<origin>[\w./-]+:\d+)\] ?", "[W102 03:04:05.678 socket.cpp:204] a => a"),
-    row((), r"^(?<level>[IWE])(?:\d{4} [\d:.]+ +\d+)? (?<origin>[\w./-]+:\d+)\] ?", "W0102 03:04:05.678 99 torch/_inductor/utils.py:17] a => a"),
-    row((), r"^\[(?<level>INFO|WARNING|ERROR)\|(?<origin>[\w.]+:\d+)\] [\d:, -]+>> ", "[WARNING|logging.py:3] 2026-01-02 03:04:05,678 >> a => a"),
-    row((), r"^[a-zA-Z0-9][\w.-]*:\d+:\d+ \[\d+\] (?:(?<origin>\S+:\d+) )?NCCL (?<level>INFO|WARN) ", "gpu1:30:31 [0] misc/shm.cc:7 NCCL WARN a => a"),
-    row((), r"^ *(?:- )?(?:[\w.]+ - )?(?<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) +[-|] (?:(?<origin>[\w.:<>]+:\d+) - |\w+ \|(?: |$))?", "- WARNING - autotuner.py:25 - a => a"),
-    row((), r"^\[(?<level>DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)\]:? (?:[\w.]+ - (?<origin>[\w.]+:\d+): )?", "[WARNING] hosting - loader.py:71: a => a"),
-    row((), r"^ *(?<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)[ \t](?<origin>[\w.]+:\d+)(?::| --) ", "INFO worker.py:16 -- a => a"),
-    row((), r"^(?<level>DEBUG|INFO|WARNING|Warning|ERROR|CRITICAL):(?:[\w.]+:| +)", "WARNING:root:a => a"),
+pub static HEADERS: Table<u32> = Table::of_starts(&[
+    row(1, r"^\[(?<level>[IWE])(?:\d+ [\d:.]+)? (?<origin>[\w./-]+:\d+)\] ?", "[W102 03:04:05.678 socket.cpp:204] a => a"),
+    row(1, r"^(?<level>[IWE])(?:\d{4} [\d:.]+ +\d+)? (?<origin>[\w./-]+:\d+)\] ?", "W0102 03:04:05.678 99 torch/_inductor/utils.py:17] a => a"),
+    row(1, r"^\[(?<level>INFO|WARNING|ERROR)\|(?<origin>[\w.]+:\d+)\] [\d:, -]+>> ", "[WARNING|logging.py:3] 2026-01-02 03:04:05,678 >> a => a"),
+    row(1, r"^[a-zA-Z0-9][\w.-]*:\d+:\d+ \[\d+\] (?:(?<origin>\S+:\d+) )?NCCL (?<level>INFO|WARN) ", "gpu1:30:31 [0] misc/shm.cc:7 NCCL WARN a => a"),
+    row(1, r"^ *(?:- )?(?:[\w.]+ - )?(?<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) +[-|] (?:(?<origin>[\w.:<>]+:\d+) - |\w+ \|(?: |$))?", "- WARNING - autotuner.py:25 - a => a"),
+    row(1, r"^\[(?<level>DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)\]:? (?:[\w.]+ - (?<origin>[\w.]+:\d+): )?", "[WARNING] hosting - loader.py:71: a => a"),
+    row(1, r"^ *(?<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)[ \t](?<origin>[\w.]+:\d+)(?::| --) ", "INFO worker.py:16 -- a => a"),
+    row(1, r"^(?<level>DEBUG|INFO|WARNING|Warning|ERROR|CRITICAL):(?:[\w.]+:| +)", "WARNING:root:a => a"),
+    row(3, r"^LMCache (?<level>DEBUG|INFO|WARNING|ERROR|CRITICAL): ?", "LMCache ERROR: a => a"),
+]);
+
+/// A logger's own time, which one of [`HEADERS`] may follow. It is found anywhere in a line.
+#[rustfmt::skip]
+pub static OWN_TIMES: Table<()> = Table::new(&[
+    row((), r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]*\]?(?: \|)?[ \t]", "9it/s]2026-01-02 03:04:05,678 - WARNING => - WARNING"),
 ]);
 
 /// A record or a frame surely begins at these patterns, whatever stands before them.

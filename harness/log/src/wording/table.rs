@@ -171,7 +171,9 @@ impl<'a, T> RowMatch<'a, T> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{causes, digest_1, events, facts, failures, noise, prefixes, variables};
+    use super::super::{
+        causes, digest_1, events, facts, failures, noise, prefixes, settings, variables,
+    };
     use super::*;
     use crate::fingerprint;
 
@@ -200,6 +202,7 @@ mod tests {
         assert_each_row_wins(&events::BARS);
         assert_each_row_wins(&events::EVENTS);
         assert_each_row_wins(&failures::OPENINGS);
+        assert_each_row_wins(&failures::OPTIONAL_MODULES);
         assert_each_row_wins(&failures::ROLES);
         assert_each_row_wins(&failures::WARM_UP_FAILURES);
         assert_each_row_wins(&failures::UNLABELLED_WARNINGS);
@@ -210,6 +213,8 @@ mod tests {
         assert_each_row_wins(&prefixes::ANCHORS);
         assert_each_row_wins(&prefixes::COLLECTORS);
         assert_each_row_wins(&prefixes::HEADERS);
+        assert_each_row_wins(&prefixes::OWN_TIMES);
+        assert_each_row_wins(&settings::IGNORED_SETTINGS);
         assert!(causes::CAUSES.rows.len() >= 25);
     }
 

@@ -16,6 +16,8 @@ pub static VARIABLES: Table<&str> = Table::new(&[
     row("<size>", r"(?:\b\d[\d.]*/)?\b\d[\d.,]* ?(?:[KMGT]i?B|bytes)\b", "free (13.45/15.99 GiB), 20MiB => free (<size>), <size>"),
     row("<duration>", r"\b\d[\d.]* ?(?:ms|s|secs?|seconds?|milliseconds?|minutes?)\b", "took 1.25 s => took <duration>"),
     row("$1<n>", r"(auto reduced max_model_len from \d+ to |Requests longer than |(?:equivalent to|[iI]ncrease|lower) --gpu-memory-utilization(?:=| to ))\d+(?:\.\d+)?", "auto reduced max_model_len from 900 to 512 => auto reduced max_model_len from 900 to <n>"),
+    row("$1<n>", r"(\b(?:free|total|available|allocated|reserved): |\bon device )\d+", "on device 1 (free: 15794176, total: 150111977) => on device <n> (free: <n>, total: <n>)"),
+    row("$1<n>", r"(Capping cudagraph capture sizes from max \d+ to |potential format mismatch: seq_len \()\d+", "Capping cudagraph capture sizes from max 512 to 296 => Capping cudagraph capture sizes from max 512 to <n>"),
     row("<n>%", r"\b\d+\.\d+%", "used 15.7% => used <n>%"),
     row("<n> $1", r"\b\d+ (threads|cores|blocks|leaked)\b", "from 96 threads => from <n> threads"),
     row("$1<n>", r"(stored in KV cache \(|estimated maximum model length is |total_num_cumulative_preemption=)\d+", "stored in KV cache (23968) => stored in KV cache (<n>)"),
