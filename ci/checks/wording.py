@@ -3,8 +3,9 @@
     ci/checks/wording 0.36.0                 compares it with the release before it
     ci/checks/wording 0.33.0 0.34.0 ../vllm  compares each with the one before; a folder is a checkout
 
-It lists the rows that matched the earlier release and no longer match. It exits 1 if no row at all
-finds an essential line. The source is downloaded from PyPI, or PIP_INDEX_URL, and is never run.
+It lists the rows that matched the earlier release and no longer match, and the new warnings that may
+be printed with no header. It exits 1 if no row at all finds an essential line.
+The source is downloaded from PyPI, or PIP_INDEX_URL, and is never run.
 """
 
 import argparse
@@ -47,6 +48,11 @@ TOKEN = re.compile(
     r"(?=[#.\"'])(?:#.*|\"\"\"(?s:.*?)\"\"\"|'''(?s:.*?)'''"
     rf"|\.debug(?:_once)?\(\s*f?{STRING}{MORE_STRINGS}|(?P<message>{STRING}{MORE_STRINGS}))"
 )
+RUST_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"', re.DOTALL)
+WARNING = re.compile(rf"\.warning(?:_once)?\(\s*f?({STRING}{MORE_STRINGS})")
+# These files log before vLLM has set up its logging, so the reader knows their warnings only by a row.
+EARLY_FILE = re.compile(r"vllm/(?:utils/import_utils\.py|platforms/)")
+SOURCE_FILE = re.compile(r"vllm/.*\.py|rust/(?!.*tests?[/.]).*\.rs")
 PLACEHOLDER = re.compile(r"%[\d.#-]*[sdfr]|\{[^{}]*\}")
 FIELD = re.compile(r"^    (\w+): ", re.MULTILINE)
 
@@ -66,7 +72,13 @@ class Release:
     def __init__(self, files: Iterator[tuple[str, str]]) -> None:
         messages: set[str] = set()
         self.settings: set[str] = set()
+        self.early_warnings: set[str] = set()
         for name, source in files:
+            if name.endswith(".rs"):
+                messages.update(messages_in_rust(source))
+                continue
+            if EARLY_FILE.search(name):
+                self.early_warnings.update(map(joined, WARNING.findall(source)))
             # Files that neither log nor raise, such as kernels, are most of the source.
             if "logger" in source or "Error" in source or "Using " in source:
                 messages.update(messages_in(source))
@@ -92,10 +104,20 @@ class Release:
         return any(can_print(parts, row.example) for parts in self.templates)
 
 
+def joined(literals: str) -> str:
+    return "".join(text[1:-1] for text in re.findall(STRING, literals))
+
+
+def messages_in_rust(source: str) -> Iterator[str]:
+    for text in RUST_STRING.findall(source.replace("'\"'", "")):
+        if " " in text:
+            yield re.sub(r"\\\n\s*", "", text)
+
+
 def messages_in(source: str) -> Iterator[str]:
     for token in TOKEN.finditer(source):
         if token["message"] and " " in token["message"]:
-            message = "".join(text[1:-1] for text in re.findall(STRING, token["message"]))
+            message = joined(token["message"])
             yield message
             # A placeholder at the start may be a tag that is usually empty.
             if message.startswith("%s"):
@@ -151,9 +173,9 @@ def published() -> dict[str, str]:
     return urls
 
 
-def python_files(release: str) -> Iterator[tuple[str, str]]:
+def source_files(release: str) -> Iterator[tuple[str, str]]:
     if Path(release).is_dir():
-        for path in Path(release, "vllm").rglob("*.py"):
+        for path in [*Path(release, "vllm").rglob("*.py"), *Path(release, "rust").rglob("*.rs")]:
             yield path.as_posix(), path.read_text(errors="replace")
         return
     url = published().get(release)
@@ -165,12 +187,12 @@ def python_files(release: str) -> Iterator[tuple[str, str]]:
         if url.endswith(".whl"):
             with zipfile.ZipFile(file) as wheel:
                 for name in wheel.namelist():
-                    if re.fullmatch(r"vllm/.*\.py", name):
+                    if SOURCE_FILE.fullmatch(name):
                         yield name, wheel.read(name).decode(errors="replace")
             return
         with tarfile.open(fileobj=file, mode="r|gz") as archive:
             for member in archive:
-                is_wanted = re.fullmatch(r"[^/]+/vllm/.*\.py", member.name) and member.isfile()
+                is_wanted = SOURCE_FILE.fullmatch(member.name.partition("/")[2]) and member.isfile()
                 if is_wanted and (source := archive.extractfile(member)):
                     yield member.name, source.read().decode(errors="replace")
 
@@ -198,25 +220,26 @@ def main() -> int:
     options = parser.parse_args()
     rows = read_rows()
 
-    def matching(release: str) -> set[Row]:
-        return set(filter(Release(python_files(release)).matches, rows))
-
-    before: set[Row] = set()
+    earlier: Release | None = None
     if len(options.releases) == 1 and not options.all:
-        before = matching(release_before(options.releases[0]))
+        earlier = Release(source_files(release_before(options.releases[0])))
+    before = set(filter(earlier.matches, rows)) if earlier else set()
     status = 0
     for release in options.releases:
-        found = matching(release)
+        source = Release(source_files(release))
+        found = set(filter(source.matches, rows))
         print(f"{release}: {len(found)} of {len(rows)} rows match", flush=True)
         for row in rows:
             if row not in found and (options.all or row in before):
                 label = "no longer matches" if row in before else "does not match"
                 print(f"  {label}: {row.place}: {row.example[:90]}")
+        for warning in sorted(source.early_warnings - (earlier or source).early_warnings):
+            print(f"  new warning, which may have no header: {warning[:90]}")
         for what, meaning in ESSENTIAL.items():
             if not any(re.search(meaning, row.meaning) for row in found):
                 print(f"  MISSING: no row finds {what}")
                 status = 1
-        before = found
+        earlier, before = source, found
     return status
 
 

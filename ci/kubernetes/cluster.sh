@@ -83,7 +83,9 @@ make_keys() {
   openssl req -x509 "${new_key[@]}" -subj /CN=authority -keyout ca.key -out ca.crt
   openssl req -x509 "${new_key[@]}" "${signed[@]}" -subj /CN=api -addext subjectAltName=IP:127.0.0.1 \
     -keyout api.key -out api.crt
-  openssl req -x509 "${new_key[@]}" "${signed[@]}" -subj /O=system:masters/CN=admin -keyout admin.key -out admin.crt
+  # This makes a certificate of version 1, as many a hand-made user has.
+  openssl req "${new_key[@]}" -subj /O=system:masters/CN=admin -keyout admin.key |
+    openssl x509 -req -CA ca.crt -CAkey ca.key -days 2 -out admin.crt
   openssl genrsa -out accounts.key 2048
 }
 

@@ -16,6 +16,7 @@ use super::expected;
 use super::failures::{check_results, failures};
 use super::fault_claims::{MAX_REASON_CHARS, fault_claim, passing_claims};
 use super::masking::{masked_log, masked_result};
+use super::order::sort_by_cost;
 use super::status::StatusInput;
 use super::warmup::warnings;
 
@@ -96,6 +97,7 @@ fn judge_run(
                 .chain(earlier_warnings)
                 .collect()
         }),
+        drafts: run.surface.drafts,
     };
 
     let baseline = baseline.filter(|_| run.became_ready);
@@ -122,6 +124,7 @@ fn judge_run(
         )
     });
     claims.extend(compared.iter_mut().flat_map(|(_, it)| it.claims.drain(..)));
+    sort_by_cost(&mut claims);
 
     let input = StatusInput {
         run,

@@ -1,4 +1,6 @@
 //! Everything that is recorded and never compared. What is not named here counts.
+//!
+//! The engine's settings that vary by themselves are never recorded. They are in `log/wording/settings.rs`.
 
 /// Fields of a reply. A name matches the end of a field's path, and all that is inside that field.
 pub const IGNORED_FIELDS: &[(&str, &str)] = &[

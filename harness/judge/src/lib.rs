@@ -18,7 +18,9 @@ pub mod fleet;
 pub mod ignored;
 mod logged_errors;
 mod masking;
+mod order;
 pub mod rules;
+mod speculation;
 mod status;
 #[cfg(test)]
 mod tests;

@@ -4,12 +4,15 @@ use log::Digest;
 use model::support::secrets::Secrets;
 use model::{CaseResult, LogReport, Status};
 
-/// Returns `log` with the texts of its findings masked, and its digest made anew from those. A digest
+/// Returns `log` with its findings and settings masked, and its digest made anew from those. A digest
 /// rewrites ids and paths, so masking it afterwards could miss a part of a secret.
 pub fn masked_log(log: &LogReport, secrets: &Secrets) -> LogReport {
     let mut masked = log.clone();
     for finding in &mut masked.findings {
         finding.message = secrets.mask(&finding.message);
+    }
+    for value in masked.settings.iter_mut().flat_map(|settings| settings.values_mut()) {
+        *value = secrets.mask(value);
     }
     masked.snapshot = Digest::of(&masked).body();
     masked

@@ -1,6 +1,6 @@
 //! The rules that turn a case's failures and claims into a status.
 
-use log::{cuda_fault, headline};
+use log::{cuda_fault, fingerprint, headline};
 use model::support::secrets::Secrets;
 use model::support::text::{count, one_line};
 use model::{Claim, Expectations, Fault, FaultStage, NotRun, Outcome, ServerRun, Status, Subject};
@@ -60,7 +60,10 @@ impl StatusInput<'_> {
             if !more.is_empty() {
                 reason += &format!(" (and {})", count(more.len(), "more change"));
             }
-            return ruled(Status::Changed, reason, None);
+            let mut findings = self.run.findings().iter();
+            let warning =
+                findings.find(|it| it.hint.is_some() && fingerprint(&it.text()) == first.name);
+            return ruled(Status::Changed, reason, warning.and_then(|it| it.hint.clone()));
         }
         if let Some(failure) = self.failures.first() {
             let why = known_failure.map(|known| known.reason.0.clone());

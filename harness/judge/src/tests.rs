@@ -1,5 +1,6 @@
 //! Each row is what a server logged and answered, what its case expects, and the status it must get.
 
+mod gpu_boots;
 mod scene;
 
 use std::time::Duration;
@@ -19,8 +20,11 @@ use self::scene::*;
 use super::*;
 
 const CUDA: &str = "RuntimeError: CUDA error: an illegal memory access was encountered";
-const STALLED: ServerFailure =
-    ServerFailure::Stalled { limit: Duration::from_secs(9), phase: BootPhase::Compiling };
+const STALLED: ServerFailure = ServerFailure::Stalled {
+    limit: Duration::from_secs(9),
+    phase: BootPhase::Compiling,
+    is_building_kernel: false,
+};
 
 #[track_caller]
 fn assert_rows<const ROWS: usize>(rows: [(&str, Scene, Status, &str); ROWS]) {

@@ -38,4 +38,5 @@ pub use fingerprint::fingerprint;
 pub use reader::{LiveStatus, LogReader, Mark, read};
 pub use release::{count_tokens_differently, counts_whole_requests, unread_facts};
 pub use warmup_lines::WarmupLines;
+pub use wording::causes::says_no_gpu;
 pub use wording::failures::{cuda_fault, heads_failed_request, is_deprecation};

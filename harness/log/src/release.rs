@@ -54,8 +54,11 @@ pub fn unread_facts(report: &LogReport) -> Vec<Claim> {
     let has = |fact: &str| report.facts.contains_key(fact);
     let is_quantized = report.facts.get("quantization").is_some_and(|it| !it.contains("none"));
     let has_kernels = has(ATTENTION) && (!is_quantized || has(LINEAR) || has(MOE));
-    let has_capacity =
-        [KV_CACHE_TOKENS, KV_CACHE_BLOCKS].iter().any(|it| report.measurements.contains_key(*it));
+    // Most models that only pool have no KV cache.
+    let has_capacity = has("pooling")
+        || [KV_CACHE_TOKENS, KV_CACHE_BLOCKS]
+            .iter()
+            .any(|it| report.measurements.contains_key(*it));
     let mut unread = Vec::new();
     for (subject, what, is_read) in [
         (Subject::Setting, "kernels", has_kernels),

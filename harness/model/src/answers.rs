@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Drafts;
 use crate::support::json::Packed;
 
 /// What a server did once it was ready.
@@ -15,6 +16,7 @@ pub struct CaseAnswers {
     pub checks: Vec<Arc<CheckAnswers>>,
     /// The fingerprints of the warnings that it logged meanwhile. Format 1 does not have them.
     pub warnings: Option<BTreeSet<String>>,
+    pub drafts: Option<Drafts>,
 }
 
 /// The JSON types that were seen at each path of a reply, such as `choices[].index`.

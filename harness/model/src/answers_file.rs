@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::support::json::Packed;
-use crate::{CaseAnswers, CheckAnswers, RecordedAnswer, Tokens};
+use crate::{CaseAnswers, CheckAnswers, Drafts, RecordedAnswer, Tokens};
 
-/// Format 2 only adds to format 1: further attempts, whole replies, scored texts and warnings.
+/// Format 2 only adds to format 1: further attempts, whole replies, scored texts, warnings and drafts.
 const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -20,6 +20,7 @@ enum Line<'a> {
     /// The first line gives the version of the format.
     WarmcheckAnswers(u32),
     Warnings(BTreeSet<String>),
+    Drafts(Drafts),
     /// The lines that follow belong to this check.
     Check(Cow<'a, CheckAnswers>),
     Field(String, BTreeSet<String>),
@@ -35,6 +36,7 @@ enum Line<'a> {
 pub fn render(record: &CaseAnswers) -> Result<Vec<u8>> {
     let mut lines = vec![Line::WarmcheckAnswers(VERSION)];
     lines.extend(record.warnings.clone().map(Line::Warnings));
+    lines.extend(record.drafts.map(Line::Drafts));
     for check in &record.checks {
         lines.push(Line::Check(Cow::Borrowed(check)));
         lines.extend(check.shape.clone().into_iter().map(|(path, types)| Line::Field(path, types)));
@@ -56,7 +58,7 @@ pub fn render(record: &CaseAnswers) -> Result<Vec<u8>> {
 }
 
 pub fn parse(text: &str) -> Result<CaseAnswers> {
-    let (mut checks, mut warnings) = (Vec::<CheckAnswers>::new(), None);
+    let (mut checks, mut warnings, mut drafts) = (Vec::<CheckAnswers>::new(), None, None);
     let (mut has_begun, mut has_ended) = (false, false);
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         let damaged = || format!("line {number} is damaged");
@@ -70,6 +72,7 @@ pub fn parse(text: &str) -> Result<CaseAnswers> {
             (Line::WarmcheckAnswers(_), _) if !has_begun => has_begun = true,
             _ if !has_begun || has_ended => bail!(damaged()),
             (Line::Warnings(logged), _) => warnings = Some(logged),
+            (Line::Drafts(counted), _) => drafts = Some(counted),
             (Line::Check(check), _) => checks.push(check.into_owned()),
             (Line::Field(path, types), Some(check)) => drop(check.shape.insert(path, types)),
             (Line::Answer(answer), Some(check)) => check.answers.push(answer.into_owned()),
@@ -89,5 +92,5 @@ pub fn parse(text: &str) -> Result<CaseAnswers> {
         }
     }
     ensure!(has_ended, "its end is missing");
-    Ok(CaseAnswers { checks: checks.into_iter().map(Arc::new).collect(), warnings })
+    Ok(CaseAnswers { checks: checks.into_iter().map(Arc::new).collect(), warnings, drafts })
 }

@@ -211,6 +211,16 @@ pub struct SnapshotResult {
 pub struct ApiSurface {
     pub routes: BTreeSet<String>,
     pub metrics: BTreeSet<String>,
+    /// This is `None` unless the server speculates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drafts: Option<Drafts>,
+}
+
+/// The tokens that speculative decoding proposed during one case, and how many of them it kept.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drafts {
+    pub drafted: u64,
+    pub accepted: u64,
 }
 
 /// Where a case's time went, in seconds.

@@ -22,6 +22,10 @@ pub struct Tolerances {
     #[serde(deserialize_with = "share")]
     #[schemars(range(min = 0, max = 1))]
     pub kv_cache: f64,
+    /// The share of speculation's acceptance rate that may be lost: 0.10 lets 70% become 63%.
+    #[serde(deserialize_with = "share")]
+    #[schemars(range(min = 0, max = 1))]
+    pub acceptance: f64,
     /// How many times longer the first request after boot, or a steady one, may take: 2.0 is twice as long.
     #[serde(deserialize_with = "ratio")]
     #[schemars(range(min = 1))]
@@ -34,7 +38,7 @@ pub struct Tolerances {
 
 impl Default for Tolerances {
     fn default() -> Self {
-        Self { wer: 0.05, kv_cache: 0.10, first_request: 2.0, speed: 0.10 }
+        Self { wer: 0.05, kv_cache: 0.10, acceptance: 0.10, first_request: 2.0, speed: 0.10 }
     }
 }
 

@@ -19,6 +19,8 @@ pub enum ServerFailure {
     Stalled {
         limit: Duration,
         phase: BootPhase,
+        /// True if the log's last news was that a kernel is being built.
+        is_building_kernel: bool,
     },
     /// /health answers 200 while the engine does nothing.
     Frozen,
@@ -61,6 +63,9 @@ impl ServerFailure {
                 Some("The kernel does this when RAM runs out; see `dmesg`.")
             }
             Self::TimedOut { .. } => Some("If this boot is slow but sound, raise `timeouts.boot`."),
+            Self::Stalled { is_building_kernel: true, .. } => Some(
+                "FlashInfer was building a kernel. Set the engine's `download_kernels = true`, or raise `timeouts.stall`.",
+            ),
             Self::Stalled { .. } => {
                 Some("If this step is silent but sound, raise `timeouts.stall`.")
             }
@@ -87,7 +92,7 @@ impl std::fmt::Display for ServerFailure {
             Self::TimedOut { limit, phase } => {
                 write!(out, "the boot timed out after {}, while {}", time(limit), phase.label())
             }
-            Self::Stalled { limit, phase } => {
+            Self::Stalled { limit, phase, .. } => {
                 write!(out, "the boot stalled while {}: no progress for {}", phase.label(), time(limit))
             }
             Self::Frozen => out.write_str(

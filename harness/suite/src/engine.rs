@@ -126,7 +126,7 @@ impl Engine {
             Kind::Container(Image { source: ImageSource::Reference(name), .. })
                 if name.is_empty() || name.contains(char::is_whitespace) =>
             {
-                let fix = "write it like vllm/vllm-openai:v0.35.0";
+                let fix = "write it like vllm/vllm-openai:v0.36.0";
                 mistakes.push(("image", format!("`{name}` is not an image's name"), fix));
             }
             Kind::Container(Image {

@@ -50,6 +50,13 @@ fn a_container_that_dies_keeps_its_whole_log_and_cause() {
 }
 
 #[test]
+fn a_silent_kernel_build_in_a_container_is_no_stall() {
+    let project = project();
+    project.case("a", "env = { STAND_IN_FAULT = 'builds-kernel', STAND_IN_BOOT_SECONDS = 7 }\ntimeouts.stall = '4s'");
+    run_tidily(&project, "").exits(0);
+}
+
+#[test]
 fn a_load_sees_a_containers_memory_grow() {
     let project = project();
     let variables = "env = { STAND_IN_REQUEST_SECONDS = 0.1, STAND_IN_LEAK_MB = 1 }";

@@ -51,6 +51,17 @@ fn a_progress_bar_that_advances_is_no_stall() {
 }
 
 #[test]
+fn a_silent_kernel_build_is_no_stall_until_it_stops_writing() {
+    let project = Project::new();
+    project.case("builds", "env = { STAND_IN_FAULT = 'builds-kernel', STAND_IN_BOOT_SECONDS = 7 }\ntimeouts.stall = '4s'");
+    project
+        .case("stuck", "env.STAND_IN_FAULT = 'builds-kernel,hang-at-boot'\ntimeouts.stall = '3s'");
+    project.run("--jobs 2").exits(1).says("download_kernels");
+    project.expect("builds", "passed", "");
+    project.expect("stuck", "failed", "stalled");
+}
+
+#[test]
 fn a_silent_download_is_no_stall() {
     let project = Project::new();
     let blob = "hub/hub/models--test--model/blobs/weights.incomplete";

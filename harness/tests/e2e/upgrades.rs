@@ -136,3 +136,45 @@ fn bisect_resumes_after_an_interrupt() {
     project.warmcheck(line).exits(0).leads_with("first bad build: c");
     assert_eq!(project.boots().len(), 4, "only the interrupted build boots again");
 }
+
+#[test]
+fn the_reports_list_the_settings_and_the_lines_that_differ() {
+    let project = with_engines(&[
+        ("flipped", "REPLACE=cudagraph_metrics=False=>cudagraph_metrics=True"),
+        (
+            "added",
+            "REPLACE=seed=0,=>seed=0, unheard_of=7,;BOOT_LOG=INFO 01-01 00:00:00 [x.py:1] Using a new scheduler",
+        ),
+    ]);
+    let change = "observability_config.cudagraph_metrics: false -> true";
+    project
+        .warmcheck("compare stand-in flipped --out out")
+        .exits(1)
+        .leads_with("REVIEW")
+        .says(change);
+    assert!(
+        project
+            .read("out/summary.md")
+            .contains(&format!("Settings that changed\n\n- <code>{change}"))
+    );
+
+    project.warmcheck("compare stand-in added --out out").exits(0).leads_with("SAFE");
+    assert!(project.read("out/summary.md").contains("unheard_of: (not logged) -> 7"));
+    let page = project.read("out/report.html");
+    assert!(page.contains("Only one side has these (1)"));
+    assert!(
+        page.contains(r#"only one side logged"#) && page.contains(r#""ins">Using a new scheduler"#)
+    );
+}
+
+#[test]
+fn a_drafter_that_is_no_longer_accepted_is_not_safe() {
+    let project = with_engines(&[("good", "ACCEPTED_PERCENT=70"), ("dead", "ACCEPTED_PERCENT=0")]);
+    project.warmcheck("compare good good --out out").exits(0);
+    let ran = project.warmcheck("compare good dead --out out").exits(1);
+    ran.leads_with("NOT SAFE").says("draft acceptance: 70.0% -> 0.0%");
+    project.run("--engine good").exits(0);
+    project.warmcheck("accept --from out").exits(0);
+    project.run("--engine dead").exits(1);
+    project.expect("a", "changed", "draft acceptance");
+}

@@ -105,3 +105,14 @@ fn another_run_gives_up_on_a_busy_gpu_and_gets_it_after_sigkill() {
     crate::support::eventually("an empty namespace", || site.objects().is_empty().then_some(()));
     site.run("next --kubernetes --gpu-wait 1s").exits(0);
 }
+
+#[test]
+fn a_pod_that_got_no_device_is_the_clusters_fault() {
+    let site = Site::new();
+    site.case("gpu", "env.STAND_IN_FAULT = 'no-gpu'\n[gpu]")
+        .case("cpu", "env.STAND_IN_FAULT = 'no-gpu'");
+    let _turn = turn();
+    site.run("--kubernetes").exits(1);
+    site.expect("gpu", "error", "runtimeClassName");
+    site.expect("cpu", "failed", "Failed to infer device type");
+}

@@ -174,3 +174,24 @@ fn only_a_cold_run_gives_its_pod_an_empty_compile_cache() {
     site.run("--kubernetes --cold").exits(0);
     assert_eq!(latest_cache(), "/warmcheck-compile/vllm");
 }
+
+#[test]
+fn a_user_without_a_name_gets_a_home_and_may_build_kernels_there_in_silence() {
+    let site = Site::new();
+    site.template(|container| {
+        container["securityContext"] = json!({ "runAsUser": 1_000_680_000 });
+        // That user cannot write the stand-in's record.
+        container["env"] = json!([]);
+    });
+    let setup = "engine = { from = 'stand-in', setup = [\"python3 -c 'import getpass; getpass.getuser()'\"] }\n";
+    site.case("a", setup.to_owned() + "env = { STAND_IN_FAULT = 'builds-kernel', STAND_IN_BOOT_SECONDS = 7 }\ntimeouts.stall = '4s'");
+    site.run("--kubernetes").exits(0);
+}
+
+#[test]
+fn a_client_certificate_of_version_1_is_accepted() {
+    let mut site = Site::new();
+    let administrator = std::env::var_os("KUBECONFIG").unwrap();
+    site.settings(&format!("namespace = '{}'", site.namespace));
+    site.env("KUBECONFIG", administrator).case("a", TRANSCRIBE).run("--kubernetes").exits(0);
+}

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::support::{Project, ROOT, take_turn, wheel};
 
-const RELEASES: [&str; 2] = ["0.14.1", "0.35.0"];
+const RELEASES: [&str; 2] = ["0.14.1", "0.36.0"];
 
 /// Leaves the folder `night`, in which the case failed.
 fn have_red_night(project: &Project) {

@@ -25,6 +25,7 @@ Variables, each beginning with STAND_IN_:
     FIRST_REQUEST_SECONDS   how long the model takes over its first request
     REQUEST_SECONDS         how long it takes over the others
     TOKEN_SECONDS           how long each frame of a stream takes
+    ACCEPTED_PERCENT        it drafts 100 tokens for each request, and this many are accepted
     MOST_IN_FLIGHT          the faults die-on-request and freeze strike only above this load
     LEAK_MB                 memory that each request takes for good, up to LEAK_UNTIL_MB if that is set
     RECORD                  a file that gets a JSON line at start and at exit
@@ -38,6 +39,8 @@ Faults of the process:
     exit-0-at-boot          exits 0 halfway through the boot
     hang-at-boot            repeats one line for ever
     slow-progress           shows a progress bar that advances for BOOT_SECONDS
+    builds-kernel           logs that FlashInfer builds a kernel, and writes files for BOOT_SECONDS
+    no-gpu                  dies as vLLM does when it finds no GPU
     die-on-request          logs that the engine died, answers with an error and exits 0
     freeze                  /health stays 200, while requests hang and the counters stand still
     ignore-sigterm          has to be killed

@@ -73,5 +73,8 @@ class Engine:
             "iteration_tokens_total_count": self.steps,
             "request_success_total": self.finished,
         }
+        if accepted := variable("ACCEPTED_PERCENT"):
+            values["spec_decode_num_draft_tokens_total"] = 100 * self.finished
+            values["spec_decode_num_accepted_tokens_total"] = int(accepted) * self.finished
         labels = f'{{engine="0",model_name="{model}"}}'
         return "".join(f"vllm:{name}{labels} {value:.1f}\n" for name, value in values.items())

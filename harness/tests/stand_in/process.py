@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from . import logs
 from .server import Server
@@ -60,8 +61,13 @@ def load_model() -> None:
             print(f"\rLoading safetensors checkpoint shards: {bar}", end="", flush=True)
             time.sleep(duration / PROGRESS_STEPS)
         print(flush=True)
+    elif has_fault("builds-kernel"):
+        build_kernel(duration)
     else:
         time.sleep(duration)
+    if has_fault("no-gpu"):
+        logs.from_server(logs.traceback_of(RuntimeError("Failed to infer device type")))
+        sys.exit(1)
     if has_fault("crash-at-boot"):
         message = "No available memory for the cache blocks."
         logs.from_server(logs.traceback_of(ValueError(message)))
@@ -72,6 +78,16 @@ def load_model() -> None:
         waiting = "No available shared memory broadcast block found in 60 seconds."
         logs.log("INFO", "shm_broadcast.py:542", waiting)
         time.sleep(0.1)
+
+
+def build_kernel(duration: float) -> None:
+    said = "flashinfer.jit: Building JIT module fused_moe; this can take several minutes."
+    logs.write(f"2027-01-02 03:04:05,678 - INFO - core.py:638 - {said}")
+    folder = Path(os.environ.get("FLASHINFER_WORKSPACE_BASE", Path.home()), ".cache/flashinfer")
+    folder.mkdir(parents=True, exist_ok=True)
+    for step in range(PROGRESS_STEPS):
+        (folder / f"{step}.o").write_text("code")
+        time.sleep(duration / PROGRESS_STEPS)
 
 
 def stop(_signal: int, _frame: object) -> None:

@@ -141,6 +141,6 @@ fn every_kind_of_answer_reads_back_as_it_was_written() {
         record(AnswerContent::Transcript(Default::default()), 1.0),
     ];
     let warnings = Some(["Slow kernel".to_owned()].into());
-    let answers = CaseAnswers { checks: checks.map(Arc::new).to_vec(), warnings };
+    let answers = CaseAnswers { checks: checks.map(Arc::new).to_vec(), warnings, drafts: None };
     assert_eq!(parse(&String::from_utf8(render(&answers).unwrap()).unwrap()).unwrap(), answers);
 }

@@ -12,6 +12,7 @@ use model::{
 use super::Baseline;
 use crate::answers::{self, CheckDiff, shape};
 use crate::compare::is_slower;
+use crate::speculation::{ACCEPTANCE, acceptance_claim, are_enough};
 use crate::warmup::{SERVING_WARNINGS, serving_claims};
 
 const ANSWER_CHANGES: &str = "answer changes";
@@ -57,6 +58,10 @@ pub fn compare(
         compared.candidate.checks.extend(stored.checks.iter().filter(was_not_sent).cloned());
     }
 
+    compared.candidate.drafts = stored.drafts;
+    if all_checks_ran && checks.iter().all(|check| check.passed) {
+        compared.add_drafts(baseline, tonight);
+    }
     match (&stored.warnings, log) {
         (Some(known), Some(log)) => {
             let at_boot = baseline.stored.iter().flat_map(|it| &it.digest.warnings);
@@ -149,6 +154,26 @@ impl AnswerComparison {
         kept
     }
 
+    /// Judges the acceptance rate. The baseline keeps its own unless that has really moved.
+    fn add_drafts(&mut self, baseline: &Baseline, tonight: &CaseAnswers) {
+        let stored = &baseline.answers;
+        // Other prompts may rightly have another rate.
+        let can_answer = stored.drafts.is_some() && requests_of(stored) == requests_of(tonight);
+        if !can_answer {
+            self.candidate.drafts = tonight.drafts;
+            if are_enough(tonight.drafts) {
+                self.add_missing(Subject::Figure, ACCEPTANCE);
+            }
+        } else if let Some(claim) =
+            acceptance_claim(stored.drafts, tonight.drafts, &baseline.tolerances)
+        {
+            if claim.is_a_difference() || !are_enough(stored.drafts) && are_enough(tonight.drafts) {
+                self.candidate.drafts = tonight.drafts;
+            }
+            self.claims.push(claim);
+        }
+    }
+
     fn add_missing(&mut self, subject: Subject, name: &str) {
         self.claims.push(Claim::not_checked(
             subject,
@@ -156,6 +181,11 @@ impl AnswerComparison {
             "the baseline lacks this; `accept` adds it",
         ));
     }
+}
+
+fn requests_of(record: &CaseAnswers) -> HashSet<(&String, &String)> {
+    let checks = record.checks.iter();
+    checks.flat_map(|check| check.answers.iter().map(|it| (&check.request, &it.id))).collect()
 }
 
 /// Puts back each stored answer that has not changed, so that noise neither shows in Git nor adds up.

@@ -1,7 +1,6 @@
 //! Gathers every claim of one case's comparison.
 
 use log::snapshot::{self, Snapshot};
-use log::unread_facts;
 use model::{
     CaseComparison, CaseResult, Claim, Fault, FaultStage, KV_CAPACITY, LogReport, Outcome, Subject,
     Tolerances, add_distinct,
@@ -13,6 +12,8 @@ use super::load::compare_loads;
 use super::surface::surface_claims;
 use super::{measurements, owed};
 use crate::fault_claims::{fault_claim, fault_text, passing_claims};
+use crate::order::sort_by_cost;
+use crate::speculation::acceptance_claim;
 use crate::warmup::{serving_claims, warmup_claims, warnings};
 
 /// Returns the claims, the worst first, and adds what they rest on to `case`. Each slice holds one
@@ -27,7 +28,6 @@ pub fn gather_claims(
     let (before, after) = (old[0], new[0]);
     let both_booted = booted(before) && booted(after);
     let mut claims = fault_claims(old, after, faults);
-    // A lost route breaks clients, so it goes before the many warnings of a new release.
     claims.extend(surface_claims(before, after));
     if both_booted {
         add_distinct(&mut claims, log_claims(old, new, faults, tolerances));
@@ -37,6 +37,7 @@ pub fn gather_claims(
         case.load = loads.changes;
         claims.extend(measurements::time_claims(old, new, tolerances));
         claims.extend(measurements::memory_claims(old, new));
+        claims.extend(acceptance_claim(before.surface.drafts, after.surface.drafts, tolerances));
         claims.extend(answer_claims(old, new, tolerances.wer, case));
     }
     if after.flaky && !before.flaky {
@@ -49,7 +50,7 @@ pub fn gather_claims(
     if both_booted && !was_cut_short(after) {
         claims.extend(owed::unclaimed(before, after, &claims));
     }
-    claims.sort_by_key(|claim| (claim.outcome, !claim.owed));
+    sort_by_cost(&mut claims);
     claims
 }
 
@@ -128,11 +129,13 @@ fn log_claims(
     if faults.iter().any(|(_, fault)| fault.stage == FaultStage::Warmup) {
         claims.retain(|claim| claim.subject != Subject::Error || claim.new.is_none());
     }
-    let unread = [old_log, new_log].map(|log| unread_facts(log));
-    claims.extend(
-        unread.concat().into_iter().filter(|it| !unread.iter().all(|all| all.contains(it))),
-    );
-    claims.extend(kv_capacity_doubt(&Snapshot::of(old_log), &Snapshot::of(new_log)));
+    let (before, after) = (Snapshot::of(old_log), Snapshot::of(new_log));
+    claims.extend(kv_capacity_doubt(&before, &after));
+    let unknown = [before.unknown_to(&after), after.unknown_to(&before)].concat().join(", ");
+    if !unknown.is_empty() {
+        let why = format!("one side is from a warmcheck that did not read {unknown}; run it again");
+        claims.push(Claim::not_checked(Subject::WarmUp, "warm-up changes", why));
+    }
     claims
 }
 

@@ -63,8 +63,13 @@ pub fn left_by_sides(old: &CaseResult, new: &CaseResult, both_booted: bool) -> V
             &mut claims,
             these.iter().map(|claim| {
                 // How a case is set up is the user's choice, and what it leaves out is judged by `unclaimed`.
+                // What only one log states has a claim of its own, whatever the two releases are.
+                let is_judged_elsewhere = matches!(
+                    claim.subject,
+                    Subject::Setup | Subject::Setting | Subject::KvCapacity
+                );
                 let is_one_sided =
-                    claim.subject != Subject::Setup && those.iter().all(|it| it.name != claim.name);
+                    !is_judged_elsewhere && those.iter().all(|it| it.name != claim.name);
                 Claim { owed: claim.owed || both_booted && is_one_sided, ..claim.clone() }
             }),
         );

@@ -299,8 +299,6 @@ fn what_could_be_read_on_one_side_only_needs_a_review() {
         (with(|case| case.checks.truncate(1)), case(&[]), "b"),
         (kv(CompileCache::Cold), case(&[]), "KV capacity"),
         (kv(CompileCache::Cold), kv(CompileCache::Warm), "KV capacity"),
-        (gap(Subject::Setting, "kernels"), case(&[]), "kernels"),
-        (log(|log| log.version = Some("9.0.0".to_owned())), case(&[]), "kernels"),
     ];
     for (one, other, what) in table {
         assert_eq!(pair(one.clone(), one.clone()).conclusion, Conclusion::Safe, "{what}");

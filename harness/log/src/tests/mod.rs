@@ -5,14 +5,17 @@ mod corpus;
 mod facts;
 mod findings;
 mod formats;
+mod gpu;
 mod live;
 mod noise;
 mod properties;
+mod settings;
 
 use model::{LogReport, Severity};
 
 const WHISPER: &str = include_str!("../../../tests/fixtures/logs/whisper-stopped.log");
 const KILLED: &str = include_str!("../../../tests/fixtures/logs/smolvlm-engine-killed.log");
+const RUST: &str = include_str!("../../../tests/fixtures/logs/rust-front-end.log");
 
 const LAUNCH: &str = "INFO 01-02 03:04:05 [api_server.py:1] vLLM API server version 0.14.1\n";
 const READY: &str = "INFO:     Application startup complete.\n";

@@ -16,6 +16,8 @@ pub struct Advice {
 pub enum Blame {
     /// The fault is the build's or the case's, or it is unknown.
     Unknown,
+    /// vLLM saw no GPU. Only its back end can tell whether it had one.
+    NoGpu,
     /// The fault is surely the machine's.
     Machine,
     /// The fault is the machine's if the log also shows a failed download.
@@ -28,6 +30,11 @@ pub const FAILED_LISTING: Advice = Advice {
     hint: "Hugging Face did not list the model's files, so no weights were downloaded. Check the network, the proxy and HF_ENDPOINT, or serve a local folder.",
     blame: Blame::Machine,
 };
+
+/// Returns true if an error, which is written `Class: message`, means that vLLM saw no GPU.
+pub fn says_no_gpu(text: &str) -> bool {
+    advice(text).is_some_and(|advice| advice.blame == Blame::NoGpu)
+}
 
 /// Returns the advice for an error, which is written `Class: message`.
 pub fn advice(text: &str) -> Option<Advice> {
@@ -132,8 +139,8 @@ pub static CAUSES: Table<Advice> = Table::new(&[
         "The kernels were compiled by a newer CUDA than the driver knows. Upgrade the driver, or use a build for an older CUDA."),
     cause(r"no kernel image is available|Unsupported gpu architecture|invalid device function|is not defined for option .gpu-name|No compiled \w+ for (?:a |CUDA device )?(?:compute )?capability|[Uu]nsupported (?:CUDA )?arch|No supported CUDA architectures|requires GPUs with sm\d+", "RuntimeError: CUDA error: no kernel image is available for execution on the device",
         "This build has no kernels for this GPU. Use one made for its compute capability; an RTX 50 GPU needs CUDA 12.8 or later."),
-    cause(r"Failed to infer device type|Device string must not be empty|No CUDA GPUs are available|Found no NVIDIA driver|libcuda\.so(?:\.1)?:? cannot|could not select device driver|no CUDA-capable device|No HIP GPUs|Torch not compiled with CUDA|^(?:RuntimeError: )?0 active drivers|UnspecifiedPlatform", "RuntimeError: Failed to infer device type",
-        "vLLM sees no GPU. Check nvidia-smi, CUDA_VISIBLE_DEVICES and Docker's --gpus; with no GPU, use a CPU build."),
+    row(Advice { blame: Blame::NoGpu, hint: "vLLM sees no GPU. Check nvidia-smi, CUDA_VISIBLE_DEVICES, Docker's --gpus or a Pod's runtimeClassName; with no GPU, use a CPU build." },
+        r"Failed to infer device type|Device string must not be empty|No CUDA GPUs are available|Found no NVIDIA driver|libcuda\.so(?:\.1)?:? cannot|could not select device driver|no CUDA-capable device|No HIP GPUs|Torch not compiled with CUDA|^(?:RuntimeError: )?0 active drivers|UnspecifiedPlatform", "RuntimeError: Failed to infer device type"),
     cause(r"Bfloat16 is only supported on GPUs", "ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0.",
         "This GPU has no bfloat16. Pass --dtype half."),
     cause(r"not supported for the current GPU|fp8e4nv not supported|No valid attention backend|Failed to find a kernel that can|No (?:\w+ ){0,2}MoE backend supports|MoE backend \S+ does not support|Selected backend \S+ is not valid|[Ss]inks are only supported|only supports Ampere|FA version \d is not supported|(?:requires|only supported on (?:devices|GPUs) with) compute capability|[Hh]ead size \d+ is not supported|does not support (?:headdim|head size)", "ValueError: The quantization method fp8 is not supported for the current GPU.",

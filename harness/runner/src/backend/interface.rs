@@ -137,6 +137,16 @@ pub trait Instance: Send + Sync {
         None
     }
 
+    /// Returns a way to see whether the server's compilers are at work, if there is one.
+    fn compile_gauge(&self) -> Option<Box<dyn CompileGauge>> {
+        None
+    }
+
+    /// Says what is wrong with the machine if vLLM should find no GPU, where the back end doubts that it has one.
+    fn why_no_gpu(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Returns how long a line may take from the server to its [`Output`].
     fn log_delay(&self) -> Duration {
         Duration::from_millis(120)
@@ -151,6 +161,13 @@ pub trait Instance: Send + Sync {
     fn verify_port(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// Looks into a server's compile caches, since its compilers may log nothing for many minutes.
+#[async_trait]
+pub trait CompileGauge: Send + Sync {
+    /// Returns true if a file there was written in the last `period`.
+    async fn has_written_within(&self, period: Duration) -> bool;
 }
 
 /// Reads how much memory a running server holds, without the files that the kernel caches for it.

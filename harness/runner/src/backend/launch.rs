@@ -18,6 +18,10 @@ pub const COMPILE_CACHES: [(&str, &str); 4] = [
     ("FLASHINFER_WORKSPACE_BASE", "flashinfer"),
 ];
 
+/// Where the compile caches are if no variable places them.
+pub const USUAL_COMPILE_CACHES: [&str; 4] =
+    ["~/.cache/vllm", "~/.cache/flashinfer", "~/.triton", "/tmp/torchinductor_*"];
+
 pub struct Launch<'a> {
     /// The case, with its `[[when]]` tables applied.
     pub case: &'a Case,

@@ -13,7 +13,9 @@ mod script;
 mod site;
 mod this_machine;
 
-pub use interface::{Backend, Discovered, Instance, MemoryGauge, NoSuchHardware, Output, Started};
+pub use interface::{
+    Backend, CompileGauge, Discovered, Instance, MemoryGauge, NoSuchHardware, Output, Started,
+};
 pub use launch::Launch;
 pub use site::{Preparation, Site};
 pub use this_machine::ThisMachine;

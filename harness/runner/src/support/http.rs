@@ -5,15 +5,8 @@ use std::time::Duration;
 /// vLLM closes a connection that has been idle for five seconds, which a request must not run into.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(2);
 
-/// Selects the TLS implementation that testcontainers already links.
-pub fn install_tls() {
-    // An error only means that it is installed already.
-    #[expect(deprecated, reason = "the alternative would link a second TLS library")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 fn builder() -> reqwest::ClientBuilder {
-    install_tls();
+    super::tls::install();
     reqwest::Client::builder().user_agent(concat!("warmcheck/", env!("CARGO_PKG_VERSION")))
 }
 

@@ -8,3 +8,4 @@ pub mod owner;
 pub mod process;
 pub mod scratch;
 pub mod semaphore;
+pub mod tls;

@@ -5,7 +5,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use base64::Engine;
-use model::{CaseResult, Status, case_files};
+use log::WarmupLines;
+use model::{CaseComparison, CaseResult, Status, case_files};
 use serde::Serialize;
 
 use super::wording;
@@ -107,6 +108,27 @@ impl Loader {
             media: media.collect(),
             files: files.into_iter().filter(|file| path(file).is_some()).collect(),
         }
+    }
+
+    /// Returns the warm-up lines that only OLD logged, and those that only NEW did, if both booted.
+    pub fn own_lines(
+        &mut self,
+        case: &CaseComparison,
+        old_folder: &Path,
+        new_folder: &Path,
+    ) -> Option<[Vec<String>; 2]> {
+        let read = |side: Option<&CaseResult>, run_folder: &Path| {
+            let side =
+                side.filter(|side| side.timings.boot.is_some() && self.log_bytes_left > 0)?;
+            let path = run_folder.join(wording::case_file(side, case_files::SERVER_LOG)?);
+            WarmupLines::read(File::open(path.is_file().then_some(path)?).ok()?).ok()
+        };
+        let (old, new) =
+            (read(case.old.as_ref(), old_folder)?, read(case.new.as_ref(), new_folder)?);
+        let lines = [old.not_in(&new), new.not_in(&old)];
+        let size = lines.iter().flatten().map(String::len).sum();
+        self.log_bytes_left = self.log_bytes_left.saturating_sub(size);
+        Some(lines)
     }
 
     fn media(&mut self, path: &Path) -> Media {

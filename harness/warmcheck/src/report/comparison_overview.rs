@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use model::support::text::{count, excerpts_from_word, one_line};
 use model::{
     CaseComparison, Claim, Comparison, Conclusion, Divergence, Exit, FailOn, PackageChange,
-    PackageRole, not_checked,
+    PackageRole, Subject, not_checked,
 };
 
 use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
 use super::text::{self, TextBuilder};
-use super::{alike, load_text, side_by_side, wording};
+use super::{alike, load_text, settings, side_by_side, wording};
 
 /// Lists the suspects one a line, then the other packages in brief.
 pub fn package_diff_text(changes: &[PackageChange]) -> String {
@@ -50,6 +50,8 @@ pub fn of_comparison(comparison: &Comparison) -> Overview {
         .context
         .extend(comparison.runners.iter().map(wording::runner).filter(|it| !it.is_empty()));
     overview.differs = side_by_side::setup_lines(&comparison.cases);
+    overview.changed_settings = settings::changed(&comparison.cases);
+    overview.one_sided_settings = settings::one_sided(&comparison.cases);
     overview.quality_summary = side_by_side::quality_lines(&comparison.cases);
     overview.speed_summary = overview.speed_lines();
     overview.package_diffs = package_diffs(&comparison.cases);
@@ -96,7 +98,11 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
         Conclusion::Review => Attention::Notice,
         Conclusion::Safe => Attention::Green,
     };
-    let is_shown = |claim: &&Claim| claim.is_a_difference() || claim.needs_review();
+    // The many settings that only one side has are listed once, for all cases.
+    let is_shown = |claim: &&Claim| {
+        claim.is_a_difference() && (claim.owed || claim.subject != Subject::Setting)
+            || claim.needs_review()
+    };
     let others: Vec<&Claim> =
         case.claims.iter().filter(is_shown).filter(|it| it.text() != case.reason).collect();
     // What was not checked has its own list in the report.

@@ -42,6 +42,7 @@ pub fn render(overview: &Overview) -> String {
     let answers =
         rows.iter().flat_map(|row| row.answers.iter().map(|it| format!("{}: {it}", row.title())));
     let parts = parts.chain([
+        long_list("Settings that changed", &overview.changed_settings),
         list("Not checked", &overview.not_checked),
         list("Answers", &answers.collect::<Vec<_>>()),
         list("Speed", &overview.speed_lines()),
@@ -50,7 +51,8 @@ pub fn render(overview: &Overview) -> String {
     let parts = parts.chain(overview.package_diffs.iter().map(packages));
     let parts = parts
         .chain(rows.first().map(|_| table_head.to_owned()))
-        .chain(rows.iter().map(|row| table_row(row)));
+        .chain(rows.iter().map(|row| table_row(row)))
+        .chain([folded("Settings that only one side has", &overview.one_sided_settings)]);
     for part in parts {
         if page.len() + part.len() > SIZE_LIMIT {
             return page + &format!("\nThe rest is in {}.\n", files::PAGE);
@@ -144,6 +146,21 @@ fn list(title: &str, lines: &[String]) -> String {
         return String::new();
     }
     format!("\n### {title}\n\n{}", bullets(lines, LIST_LINES_SHOWN, |line| code(line)))
+}
+
+fn long_list(title: &str, lines: &[String]) -> String {
+    if lines.is_empty() {
+        return String::new();
+    }
+    format!("\n### {title}\n\n{}", bullets(lines, TABLE_LINES_SHOWN, |line| code(line)))
+}
+
+fn folded(title: &str, lines: &[String]) -> String {
+    if lines.is_empty() {
+        return String::new();
+    }
+    let items = bullets(lines, TABLE_LINES_SHOWN, |line| code(line));
+    format!("\n<details><summary>{title} ({})</summary>\n\n{items}\n</details>\n", lines.len())
 }
 
 /// Lists the first `shown` items, and counts the rest.

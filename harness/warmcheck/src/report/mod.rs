@@ -15,6 +15,7 @@ mod local_paths;
 mod markdown;
 mod overview;
 mod run_overview;
+mod settings;
 mod side_by_side;
 mod terminal;
 #[cfg(test)]

@@ -71,6 +71,10 @@ pub struct Overview {
     pub problems: Vec<ProblemGroup>,
     /// Each line says how the two sides of a comparison were set up differently.
     pub differs: Vec<String>,
+    /// Each line names a fact or a setting whose value differs between the two sides.
+    pub changed_settings: Vec<String>,
+    /// Each line names a setting that only one side has.
+    pub one_sided_settings: Vec<String>,
     /// These lines on word errors and answers go into the terminal's summary of a comparison.
     #[serde(skip)]
     pub quality_summary: Vec<String>,

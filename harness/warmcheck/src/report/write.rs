@@ -31,7 +31,9 @@ pub fn write_comparison(
         let sides = sides.into_iter().filter_map(|(name, result, run_folder)| {
             Some(PageSide { name, ..side(result.as_ref()?, run_folder, folder, &mut loader) })
         });
-        Section { sides: sides.collect(), comparison: Some(case), history: None }
+        let sides = sides.collect();
+        let own_lines = loader.own_lines(case, old_folder, new_folder).unwrap_or_default();
+        Section { sides, comparison: Some(case), history: None, own_lines }
     });
     write_all(
         folder,
@@ -130,6 +132,7 @@ fn run_sections<'a>(report: &'a RunReport, folder: &Path) -> Vec<Section<'a>> {
         sides: vec![side(case, folder, folder, &mut loader)],
         comparison: None,
         history: None,
+        own_lines: Default::default(),
     };
     report.cases.iter().map(section).collect()
 }

@@ -137,6 +137,11 @@ jobs:
     needs: plan
     runs-on: ubuntu-latest
     continue-on-error: true
+    # A hosted job ends after 6 hours and a comparison may take 10, so a second job takes over.
+    strategy:
+      max-parallel: 1
+      matrix:
+        shift: [1, 2]
     permissions:
       actions: write
     steps:
@@ -146,7 +151,7 @@ jobs:
           GH_REPO: ${{ github.repository }}
           PATIENCE_SECONDS: 10800
         run: |
-          while sleep 60; do
+          while ((SECONDS < 21000)) && sleep 60; do
             states=$(gh run view "$GITHUB_RUN_ID" --json jobs \
               --jq '.jobs[] | select(.name | startswith("Compare on ")) | .status') || continue
             if [[ $states != *queued* ]]; then

@@ -8,9 +8,10 @@ use futures_util::StreamExt;
 use model::ServerExit;
 
 use super::spec::SETUP_FAILED;
-use crate::backend::interface::{Instance, MemoryGauge, Started};
+use crate::backend::interface::{CompileGauge, Instance, MemoryGauge, Started};
+use crate::backend::launch::{COMPILE_CACHES, USUAL_COMPILE_CACHES};
 use crate::backend::port::Port;
-use crate::engine::docker::{self, Container, ContainerMemory, Spec};
+use crate::engine::docker::{self, Container, ContainerGauges, Spec};
 
 pub struct ContainerInstance {
     container: Container,
@@ -55,15 +56,29 @@ impl Instance for ContainerInstance {
         return_hub_cache(&self.spec).await;
     }
 
+    fn compile_gauge(&self) -> Option<Box<dyn CompileGauge>> {
+        Some(Box::new(self.container.gauges()))
+    }
+
     fn memory_gauge(&self) -> Result<Box<dyn MemoryGauge>, &'static str> {
-        Ok(Box::new(self.container.memory()))
+        Ok(Box::new(self.container.gauges()))
     }
 }
 
 #[async_trait]
-impl MemoryGauge for ContainerMemory {
+impl MemoryGauge for ContainerGauges {
     async fn bytes(&mut self) -> Option<u64> {
-        self.read().await
+        self.memory().await
+    }
+}
+
+#[async_trait]
+impl CompileGauge for ContainerGauges {
+    async fn has_written_within(&self, period: Duration) -> bool {
+        let placed = COMPILE_CACHES.map(|(name, _)| format!("${{{name}:+\"${name}\"}}")).join(" ");
+        let usual = USUAL_COMPILE_CACHES.join(" ");
+        let is_new = format!("-type f -newermt '{} seconds ago'", period.as_secs().max(1));
+        self.succeeds(&format!("find {placed} {usual} {is_new} -print -quit | grep -q .")).await
     }
 }
 

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::json::{items, text};
 use super::settings::CONTAINER;
-use crate::support::{clock, http};
+use crate::support::{clock, http, tls};
 
 /// The API server must begin to answer within this time.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -52,7 +52,7 @@ impl Api {
     /// Reads the kubeconfig, or else the account of the Pod that warmcheck runs in. Returns `None`
     /// if there is neither. It sends nothing yet.
     pub async fn find(namespace: Option<&str>) -> Result<Option<Self>> {
-        http::install_tls();
+        tls::install();
         let files = std::env::var_os("KUBECONFIG").unwrap_or_default();
         let files: Vec<PathBuf> = std::env::split_paths(&files).filter(|it| it.exists()).collect();
         if let Some(pipe) = files.iter().find(|it| !it.is_file() && *it != Path::new("/dev/null")) {

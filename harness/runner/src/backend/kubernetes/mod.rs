@@ -6,6 +6,7 @@ mod api;
 mod cluster;
 mod examine;
 mod json;
+mod labels;
 mod leftovers;
 mod offers;
 mod pod;

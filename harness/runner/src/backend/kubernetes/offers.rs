@@ -7,28 +7,39 @@ use serde_json::Value;
 use suite::{Case, GpuNeed};
 
 use super::json::text;
+use super::labels::{self, PRODUCT_LABEL};
 use super::settings::ClusterSettings;
 use crate::gpu::{GpuOption, fits};
 use crate::plan;
 
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
-pub const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
 /// Stands for the model until the Pod tells it.
 pub const UNKNOWN_GPU: &str = "unknown GPU";
 
 /// The GPUs of one kind of node.
 #[derive(Debug, Clone, PartialEq)]
 struct Offer {
-    /// The value of [`PRODUCT_LABEL`], if the node has it.
+    /// The value of the label that names the GPU, if the node has one.
     product: Option<String>,
+    label: String,
     gpu: Gpu,
     /// `None` if no such node has been seen, and so only the scheduler can tell.
     count: Option<u32>,
     driver: Option<String>,
 }
 
+/// The nodes that a Pod asks for.
+pub struct NodeChoice<'a> {
+    pub label: &'a str,
+    pub product: &'a str,
+    /// These nodes have that label too, but no whole GPU to give.
+    pub shared: Vec<&'a str>,
+}
+
 pub struct Offers {
     offers: Vec<Offer>,
+    /// The nodes that are left out since they split or share their GPUs, each by its name.
+    shared: Vec<(String, Offer)>,
     sees_nodes: bool,
     /// True if there are nodes with GPUs, and the template's `nodeSelector` matches none of them.
     selects_no_gpu: bool,
@@ -38,13 +49,27 @@ pub struct Offers {
 impl Offers {
     /// `nodes` is `None` if the account may not read them.
     pub fn new(settings: &ClusterSettings, nodes: Option<&[Value]>) -> Self {
-        let mut offers = Vec::new();
-        for node in nodes.unwrap_or_default().iter().filter(|node| is_selected(settings, node)) {
-            if let Some(offer) = offer_of(settings, node).filter(|offer| !offers.contains(offer)) {
+        let (mut offers, mut shared) = (Vec::<Offer>::new(), Vec::new());
+        let selected = nodes.unwrap_or_default().iter().filter(|node| is_selected(settings, node));
+        let (parts, whole): (Vec<_>, Vec<_>) = selected.partition(|node| labels::is_shared(node));
+        for offer in whole.into_iter().filter_map(|node| offer_of(settings, node)) {
+            if !offers.contains(&offer) {
+                offers.push(offer);
+            }
+        }
+        let whole_products: Vec<_> = offers.iter().map(|offer| offer.product.clone()).collect();
+        for node in parts {
+            let Some(offer) = offer_of(settings, node) else { continue };
+            let is_wanted = offer.product.as_ref().is_some_and(|it| settings.names_product(it))
+                && !whole_products.contains(&offer.product);
+            if !is_wanted {
+                shared.push((text(&node["metadata"]["name"]).to_owned(), offer));
+            } else if !offers.contains(&offer) {
                 offers.push(offer);
             }
         }
         let selects_no_gpu = offers.is_empty()
+            && shared.is_empty()
             && nodes.unwrap_or_default().iter().any(|node| offer_of(settings, node).is_some());
         // A case that names no model always gets the same, since each has a snapshot of its own.
         offers.sort_by_key(|offer: &Offer| (offer.product.is_none(), offer.product.clone()));
@@ -57,16 +82,30 @@ impl Offers {
         if nodes.is_none() && offers.is_empty() {
             offers.push(offer_without_node(settings, None));
         }
-        Self { offers, sees_nodes: nodes.is_some(), selects_no_gpu, settings: settings.clone() }
+        Self {
+            offers,
+            shared,
+            sees_nodes: nodes.is_some(),
+            selects_no_gpu,
+            settings: settings.clone(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.offers.is_empty()
+        self.offers.is_empty() && self.shared.is_empty()
     }
 
     /// Returns the value of the nodes' label for `gpu`, which is one of [`Self::options`].
     pub fn product_of(&self, gpu: &Gpu) -> Option<&str> {
         self.offers.iter().find(|offer| offer.gpu == *gpu)?.product.as_deref()
+    }
+
+    /// Returns the nodes that have `gpu`, which is one of [`Self::options`], unless any node will do.
+    pub fn nodes_with(&self, gpu: &Gpu) -> Option<NodeChoice<'_>> {
+        let Offer { label, product, .. } = self.offers.iter().find(|offer| offer.gpu == *gpu)?;
+        let alike = self.shared.iter().filter(|(_, offer)| offer.product == *product);
+        let shared = alike.map(|(node, _)| node.as_str()).collect();
+        Some(NodeChoice { label, product: product.as_deref()?, shared })
     }
 
     /// Returns true if a node was seen to have `gpu`, which is one of [`Self::options`].
@@ -173,6 +212,9 @@ impl Offers {
                 (None, None) => "nodes that this account may not list".to_owned(),
             });
         }
+        for (_, offer) in &self.shared {
+            kinds.push(format!("parts of {} (used only if `products` names them)", offer.gpu.name));
+        }
         kinds.dedup();
         if kinds.is_empty() { "no GPU".to_owned() } else { kinds.join(", ") }
     }
@@ -184,11 +226,11 @@ fn is_selected(settings: &ClusterSettings, node: &Value) -> bool {
     wanted.all(|(label, value)| node["metadata"]["labels"][label] == *value)
 }
 
-/// Reads the labels of NVIDIA's GPU Feature Discovery.
+/// Only NVIDIA's GPU Feature Discovery tells more than a GPU's name.
 fn offer_of(settings: &ClusterSettings, node: &Value) -> Option<Offer> {
-    let label = |name: &str| node["metadata"]["labels"][name].as_str();
+    let label = |name: &str| labels::label(node, name);
     let number = |name: &str| label(name)?.parse::<u32>().ok();
-    let product = label(PRODUCT_LABEL);
+    let (product_label, product) = labels::product(settings, node).unzip();
     let capacity = text(&node["status"]["capacity"][GPU_RESOURCE]).parse::<u32>().ok();
     // A node whose device plugin is down still has its GPUs. Its cases must not be skipped.
     let count = capacity.max(number("nvidia.com/gpu.count")).filter(|count| *count > 0);
@@ -196,6 +238,7 @@ fn offer_of(settings: &ClusterSettings, node: &Value) -> Option<Offer> {
         return None;
     }
     let mut offer = offer_without_node(settings, product);
+    product_label.unwrap_or(PRODUCT_LABEL).clone_into(&mut offer.label);
     offer.count = count;
     offer.driver = label("nvidia.com/cuda.driver-version.full").map(str::to_owned);
     offer.gpu.memory = number("nvidia.com/gpu.memory").map(|mebibytes| u64::from(mebibytes) << 20);
@@ -212,7 +255,14 @@ fn offer_without_node(settings: &ClusterSettings, product: Option<&str>) -> Offe
             name = model.clone();
         }
     }
-    Offer { product: product.map(str::to_owned), gpu: Gpu::named(name), count: None, driver: None }
+    let label = labels::label_for(settings, product.unwrap_or_default()).to_owned();
+    Offer {
+        product: product.map(str::to_owned),
+        label,
+        gpu: Gpu::named(name),
+        count: None,
+        driver: None,
+    }
 }
 
 #[cfg(test)]
@@ -302,6 +352,70 @@ mod tests {
         let mut selecting = ClusterSettings::default();
         selecting.template.pod["spec"]["nodeSelector"] = json!({ "pool": "gpuu" });
         assert!(choice(&Offers::new(&selecting, Some(&nodes)), "").contains("nodeSelector"));
+    }
+
+    fn labelled(name: &str, labels: Value) -> Value {
+        json!({ "metadata": { "name": name, "labels": labels }, "status": { "capacity": { GPU_RESOURCE: "4" } } })
+    }
+
+    /// Returns the affinity of a case on an H200, or else on an L40S. `products` is in TOML.
+    fn affinity(products: &str, nodes: Option<&[Value]>) -> String {
+        let table = toml::from_str(&format!("products = {{ {products} }}")).unwrap();
+        let offers = Offers::new(&ClusterSettings::load(&table, "".as_ref()).unwrap(), nodes);
+        let need = toml::from_str("models = ['H200', 'L40S']").unwrap();
+        let options = match offers.options_for(&need, |_| 1) {
+            Ok(options) => options,
+            Err(why) => return why.to_string(),
+        };
+        let NodeChoice { label, product, shared } = offers.nodes_with(&options[0].gpus[0]).unwrap();
+        format!("{label}={product} {shared:?}")
+    }
+
+    #[test]
+    fn a_part_of_a_gpu_is_taken_only_where_products_names_it() {
+        let whole = node(Some("NVIDIA-L40S"), 1, 46068);
+        for (product, replicas) in
+            [("NVIDIA-H200-MIG-1g.18gb", "1"), ("NVIDIA-H200-SHARED", "4"), ("NVIDIA-H200", "4")]
+        {
+            let part = labelled(
+                "a",
+                json!({ PRODUCT_LABEL: product, "nvidia.com/gpu.replicas": replicas }),
+            );
+            let nodes = [part, whole.clone()];
+            assert_eq!(affinity("", Some(&nodes)), format!("{PRODUCT_LABEL}=NVIDIA-L40S []"));
+            let named = format!("H200 = '{product}'");
+            assert_eq!(affinity(&named, Some(&nodes)), format!("{PRODUCT_LABEL}={product} []"));
+            assert!(
+                affinity("", Some(&nodes[..1])).contains("the cluster has parts of NVIDIA H200")
+            );
+        }
+    }
+
+    #[test]
+    fn each_clouds_label_is_read() {
+        let gke = "cloud.google.com/gke-accelerator";
+        let nodes = [
+            labelled(
+                "sliced",
+                json!({ gke: "nvidia-h200-141gb", "cloud.google.com/gke-gpu-partition-size": "1g.18gb" }),
+            ),
+            labelled("whole", json!({ gke: "nvidia-h200-141gb" })),
+        ];
+        let product = "H200 = 'nvidia-h200-141gb'";
+        for products in ["", product] {
+            assert_eq!(
+                affinity(products, Some(&nodes)),
+                format!("{gke}=nvidia-h200-141gb [\"sliced\"]")
+            );
+        }
+        assert_eq!(affinity(product, None), format!("{gke}=nvidia-h200-141gb []"));
+
+        let karpenter = "karpenter.k8s.aws/instance-gpu-name";
+        let nodes = [labelled("a", json!({ karpenter: "l40s", "pool": "big" }))];
+        assert_eq!(affinity("", Some(&nodes)), format!("{karpenter}=l40s []"));
+        for nodes in [Some(&nodes[..]), None] {
+            assert_eq!(affinity("L40S = 'pool=big'", nodes), "pool=big []");
+        }
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub struct ClusterSettings {
     pub template: Template,
     /// Maps a GPU model to the value of the nodes' label for it.
     pub products: BTreeMap<String, String>,
+    /// Maps such a value to its label, where `products` wrote it as `LABEL=VALUE`.
+    pub labels: BTreeMap<String, String>,
     /// The only model of GPU that this run may use.
     pub only_gpu: Option<String>,
 }
@@ -35,7 +37,18 @@ impl ClusterSettings {
             template = Template::parse(&yaml).with_context(|| path.display().to_string())?;
         }
         let namespace = table.namespace.as_ref().map(|name| name.0.clone());
-        Ok(Self { namespace, template, products: table.products.clone(), only_gpu: None })
+        let (mut products, mut labels) = (table.products.clone(), BTreeMap::new());
+        for product in products.values_mut() {
+            if let Some((label, value)) = product.clone().split_once('=') {
+                labels.insert(value.to_owned(), label.to_owned());
+                value.clone_into(product);
+            }
+        }
+        Ok(Self { namespace, template, products, labels, only_gpu: None })
+    }
+
+    pub fn names_product(&self, value: &str) -> bool {
+        self.products.values().any(|product| product == value)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A running server and all the processes that it starts.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,11 +10,13 @@ use futures_util::StreamExt;
 use model::ServerExit;
 use tokio::process::Command;
 use tokio_util::io::ReaderStream;
+use walkdir::WalkDir;
 
 use super::listeners;
 use super::memory::ProcessMemory;
 use super::spec::ProcessSpec;
-use crate::backend::interface::{Instance, MemoryGauge, Output};
+use crate::backend::interface::{CompileGauge, Instance, MemoryGauge, Output};
+use crate::backend::launch::COMPILE_CACHES;
 use crate::backend::port::Port;
 use crate::support::process::{ProcessGroup, run_tool};
 use crate::support::scratch::Scratch;
@@ -21,8 +24,12 @@ use crate::support::scratch::Scratch;
 pub struct ProcessInstance {
     processes: ProcessGroup,
     port: Port,
+    compile_folders: CompileFolders,
     _compile_cache: Option<Scratch>,
 }
+
+#[derive(Clone)]
+struct CompileFolders(Vec<PathBuf>);
 
 impl ProcessInstance {
     /// Runs the setup commands, then starts the server.
@@ -47,7 +54,9 @@ impl ProcessInstance {
         // An error ends the stream, and a log that ends before its server is never a pass.
         let pieces = ReaderStream::with_capacity(pipe, 1 << 16);
         let output = pieces.filter_map(async |piece| Some((false, piece.ok()?))).boxed();
-        Ok((Self { processes, port, _compile_cache: compile_cache }, output))
+        let folders = COMPILE_CACHES.iter().filter_map(|(name, _)| env.get(*name));
+        let compile_folders = CompileFolders(folders.map(|folder| workdir.join(folder)).collect());
+        Ok((Self { processes, port, compile_folders, _compile_cache: compile_cache }, output))
     }
 }
 
@@ -69,11 +78,30 @@ impl Instance for ProcessInstance {
         Duration::from_millis(1)
     }
 
+    fn compile_gauge(&self) -> Option<Box<dyn CompileGauge>> {
+        Some(Box::new(self.compile_folders.clone()))
+    }
+
     fn memory_gauge(&self) -> Result<Box<dyn MemoryGauge>, &'static str> {
         Ok(Box::new(ProcessMemory::of_server(self.processes.id(), self.port.number)?))
     }
 
     fn verify_port(&self) -> Result<()> {
         listeners::verify_unshared(self.port.number, || self.processes.members())
+    }
+}
+
+#[async_trait]
+impl CompileGauge for CompileFolders {
+    async fn has_written_within(&self, period: Duration) -> bool {
+        let Self(folders) = self.clone();
+        let search = move || {
+            let entries = folders.iter().flat_map(WalkDir::new).flatten();
+            let files = entries.filter(|entry| entry.file_type().is_file());
+            let mut ages =
+                files.filter_map(|file| file.metadata().ok()?.modified().ok()?.elapsed().ok());
+            ages.any(|age| age < period)
+        };
+        tokio::task::spawn_blocking(search).await.unwrap_or(false)
     }
 }

@@ -9,7 +9,7 @@ use testcontainers::bollard::errors::Error;
 use testcontainers::core::client::docker_client_instance;
 
 use super::context::describe_context;
-use crate::support::http;
+use crate::support::{http, tls};
 
 #[derive(Debug, Clone, Default)]
 pub struct Daemon {
@@ -67,7 +67,7 @@ pub async fn connect() -> Result<Docker> {
     if wants_tls && std::env::var_os("DOCKER_CERT_PATH").is_none() {
         bail!("Docker is set to use TLS, but DOCKER_CERT_PATH is not set");
     }
-    http::install_tls();
+    tls::install();
     let reach = async {
         let docker = docker_client_instance().await?;
         tokio::time::timeout(Duration::from_secs(20), docker.ping()).await??;

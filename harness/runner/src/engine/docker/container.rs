@@ -9,6 +9,7 @@ use futures_util::{Stream, StreamExt};
 use suite::Mount;
 use testcontainers::bollard::Docker;
 use testcontainers::bollard::container::LogOutput;
+use testcontainers::bollard::exec::{CreateExecOptions, StartExecResults};
 use testcontainers::bollard::models::{self, DeviceRequest, HostConfig, MountType, PortBinding};
 use testcontainers::bollard::query_parameters::{
     KillContainerOptionsBuilder, LogsOptionsBuilder, StatsOptionsBuilder, WaitContainerOptions,
@@ -212,8 +213,8 @@ impl Container {
         })
     }
 
-    pub fn memory(&self) -> ContainerMemory {
-        ContainerMemory { docker: self.docker.clone(), id: self.guard.id().to_owned() }
+    pub fn gauges(&self) -> ContainerGauges {
+        ContainerGauges { docker: self.docker.clone(), id: self.guard.id().to_owned() }
     }
 
     /// Waits for it to exit, and returns its status and whether the kernel killed it for memory.
@@ -252,14 +253,29 @@ impl Container {
     }
 }
 
-pub struct ContainerMemory {
+/// Reads what a running container is doing.
+pub struct ContainerGauges {
     docker: Docker,
     id: String,
 }
 
-impl ContainerMemory {
+impl ContainerGauges {
+    /// Runs a shell command in the container, and returns true if it succeeds.
+    pub async fn succeeds(&self, command: &str) -> bool {
+        let cmd = Some(vec!["sh", "-c", command]);
+        let options = CreateExecOptions { cmd, attach_stdout: Some(true), ..Default::default() };
+        let Ok(exec) = self.docker.create_exec(&self.id, options).await else { return false };
+        if let Ok(StartExecResults::Attached { output, .. }) =
+            self.docker.start_exec(&exec.id, None).await
+        {
+            // The output ends when the command does.
+            output.count().await;
+        }
+        self.docker.inspect_exec(&exec.id).await.is_ok_and(|ended| ended.exit_code == Some(0))
+    }
+
     /// Returns the bytes that no file on disk backs, or `None` if Docker does not count them.
-    pub async fn read(&self) -> Option<u64> {
+    pub async fn memory(&self) -> Option<u64> {
         let options = StatsOptionsBuilder::new().stream(false).one_shot(true).build();
         let stats = self.docker.stats(&self.id, Some(options)).next().await?.ok()?;
         let kinds = stats.memory_stats?.stats?;

@@ -15,7 +15,7 @@ mod pull;
 use anyhow::{Context, Result};
 pub use caches::{add_compile_cache, add_hub_cache, open_volumes, return_hub_cache, volume_opener};
 pub use client::{Daemon, examine};
-pub use container::{Container, ContainerMemory, Spec, run_to_end, verify_gpu_access};
+pub use container::{Container, ContainerGauges, Spec, run_to_end, verify_gpu_access};
 pub use context::{describe_context, use_current_context};
 pub use derive::apt_command;
 pub use eviction::{compile_volume, drop_compile_cache, evict};

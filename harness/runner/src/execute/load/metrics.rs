@@ -46,7 +46,7 @@ impl MetricsSeries {
     }
 }
 
-fn total(exposition: &str, names: &[&str]) -> Option<f64> {
+pub fn total(exposition: &str, names: &[&str]) -> Option<f64> {
     values(exposition, names).into_iter().reduce(|sum, value| sum + value)
 }
 

@@ -1,6 +1,7 @@
 //! Watches one running server, on any back end: its log, its health and its end.
 
 mod capture;
+mod drafts;
 mod probe;
 mod readiness;
 
@@ -9,8 +10,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use capture::LogCapture;
+use drafts::DraftCounter;
 use futures_util::future::OptionFuture;
 use log::Mark;
 use model::support::secrets::Secrets;
@@ -41,6 +43,7 @@ pub struct Server {
     pub has_failed_request: bool,
     /// The version and the routes, which are the same for every case.
     identity: Arc<OnceCell<(Option<String>, BTreeSet<String>)>>,
+    drafts: Arc<DraftCounter>,
 }
 
 impl Server {
@@ -64,6 +67,7 @@ impl Server {
                 section: 0,
                 has_failed_request: false,
                 identity: Arc::default(),
+                drafts: Arc::default(),
             }),
             (Err(error), _) | (_, Err(error)) => {
                 instance.stop(Duration::ZERO).await;
@@ -103,12 +107,13 @@ impl Server {
         let Self { instance, log, probe, .. } = self;
         let gauge = instance.download_gauge();
         let downloaded = move || gauge.as_ref().map_or_else(&downloaded, |gauge| gauge());
+        let compiling = instance.compile_gauge();
         match log {
             Some(log) if instance.is_ours() => tokio::select! {
                 biased;
                 failure = until_dead(&mut **instance, Some(log)) => return Err(failure),
                 healthy = readiness::until_healthy(probe, log) => healthy?,
-                overdue = readiness::until_overdue(log, timeouts, downloaded, progress) => {
+                overdue = readiness::until_overdue(log, timeouts, downloaded, compiling, progress) => {
                     // A server whose log says that it is up has not stalled; its /health is at fault.
                     if log.status().ready && let Err(error) = probe.health().await {
                         return Err(error.into());
@@ -116,7 +121,11 @@ impl Server {
                     return Err(overdue);
                 }
             },
-            _ => readiness::until_reachable(probe, timeouts).await?,
+            _ => {
+                readiness::until_reachable(probe, timeouts).await?;
+                // What a running server drafted for its earlier clients is not this case's.
+                self.drafts.rise(&probe.metrics().await.unwrap_or_default());
+            }
         }
         self.read_log(Duration::ZERO, Some(Mark::Ready)).await;
         Ok(())
@@ -160,6 +169,7 @@ impl Server {
     /// Asks the server for its version, routes and metrics.
     pub fn describe(&self) -> impl Future<Output = (Option<String>, ApiSurface)> + use<> {
         let (probe, identity) = (self.probe.clone(), Arc::clone(&self.identity));
+        let counter = Arc::clone(&self.drafts);
         let logged_routes = self.log.as_ref().and_then(LogCapture::routes);
         async move {
             let ask = async || match logged_routes {
@@ -168,7 +178,9 @@ impl Server {
                 None => (probe.version().await, probe.routes().await),
             };
             let (version, routes) = identity.get_or_init(ask).await.clone();
-            (version, ApiSurface { routes, metrics: probe.metric_names().await })
+            let exposition = probe.metrics().await.unwrap_or_default();
+            let (metrics, drafts) = (probe::metric_names(&exposition), counter.rise(&exposition));
+            (version, ApiSurface { routes, metrics, drafts })
         }
     }
 
@@ -216,8 +228,16 @@ impl Server {
             self.read_log(TIME_TO_END_LOG, None).await;
         }
         let captured = OptionFuture::from(self.log.map(LogCapture::finish)).await.transpose();
+        let why_no_gpu = self.instance.why_no_gpu();
         self.instance.remove().await;
-        undisturbed.and(captured)
+        let captured = undisturbed.and(captured)?;
+        if let Some(why) = why_no_gpu
+            && let Some(cause) = captured.as_ref().and_then(|log| log.report.root_cause.as_ref())
+            && log::says_no_gpu(&cause.text())
+        {
+            bail!("vLLM found no GPU: {why}");
+        }
+        Ok(captured)
     }
 }
 

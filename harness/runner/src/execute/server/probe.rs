@@ -102,16 +102,15 @@ impl Probe {
         let document = self.json("/openapi.json").await.unwrap_or_default();
         document["paths"].as_object().into_iter().flat_map(Map::keys).cloned().collect()
     }
+}
 
-    /// Returns the names of vLLM's own metrics. An empty set means that they could not be read.
-    pub async fn metric_names(&self) -> BTreeSet<String> {
-        let exposition = self.metrics().await.unwrap_or_default();
-        // A sample appears only once it has a value, but its declaration is always there.
-        let declared =
-            exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-        let own = declared.filter(|name| name.starts_with("vllm") && !name.ends_with("_created"));
-        own.map(str::to_owned).collect()
-    }
+/// Returns the names of vLLM's own metrics. An empty set means that they could not be read.
+pub fn metric_names(exposition: &str) -> BTreeSet<String> {
+    // A sample appears only once it has a value, but its declaration is always there.
+    let declared =
+        exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    let own = declared.filter(|name| name.starts_with("vllm") && !name.ends_with("_created"));
+    own.map(str::to_owned).collect()
 }
 
 /// Returns the lines of /metrics that change for as long as the engine works.

@@ -9,12 +9,15 @@ use tokio::time::sleep;
 
 use super::capture::LogCapture;
 use super::probe::Probe;
+use crate::backend::CompileGauge;
 use crate::support::clock::{self, Stopwatch};
 
 /// A server that has started and answers /health with 500 for this long will not recover.
 const MAX_UNHEALTHY_TIME: Duration = Duration::from_secs(5);
 /// A server that is said to be running already gets this long, unless `timeouts.boot` is stated.
 const RUNNING_SERVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// A compile cache on a network's disk may take this long to search.
+const TIME_TO_SEARCH_CACHE: Duration = Duration::from_secs(60);
 
 /// Waits for a server that warmcheck did not start.
 pub async fn until_reachable(probe: &Probe, timeouts: Timeouts) -> Result<(), ServerFailure> {
@@ -54,11 +57,12 @@ async fn poll_health(probe: &Probe, has_started: bool) -> Result<(), ServerFailu
 }
 
 /// Returns when the boot has taken too long or stands still, and reports its phases on the way.
-/// vLLM downloads in silence, so a change in `downloaded` counts as progress too.
+/// vLLM downloads and builds kernels in silence, so `downloaded` and `compiling` show progress too.
 pub async fn until_overdue(
     log: &LogCapture,
     timeouts: Timeouts,
     downloaded: impl Fn() -> u64,
+    compiling: Option<Box<dyn CompileGauge>>,
     progress: &Progress,
 ) -> ServerFailure {
     let booting = Stopwatch::start();
@@ -72,8 +76,9 @@ pub async fn until_overdue(
             status = log.until(|status| status.novelty != novelty || status.phase != phase) => seen = status,
             () = clock::sleep(timeouts.stall) => {
                 let bytes_before = std::mem::replace(&mut bytes, downloaded());
-                if bytes == bytes_before {
-                    return ServerFailure::Stalled { limit: timeouts.stall, phase };
+                if bytes == bytes_before && !has_compiled(compiling.as_deref(), timeouts.stall).await {
+                    let is_building_kernel = log.status().is_building_kernel;
+                    return ServerFailure::Stalled { limit: timeouts.stall, phase, is_building_kernel };
                 }
             }
         }
@@ -81,4 +86,9 @@ pub async fn until_overdue(
             progress(Activity::Booting(seen.phase));
         }
     }
+}
+
+async fn has_compiled(gauge: Option<&dyn CompileGauge>, period: Duration) -> bool {
+    let Some(gauge) = gauge else { return false };
+    clock::timeout(TIME_TO_SEARCH_CACHE, gauge.has_written_within(period)).await.unwrap_or(false)
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 use model::support::text::{duration, sanitize};
-use model::{CaseComparison, CaseHistory, CaseResult};
+use model::{CaseComparison, CaseHistory, CaseResult, Claim, Subject};
 
 use super::attachments::Attachments;
 use super::grid::Grid;
@@ -22,6 +22,8 @@ pub struct Section<'a> {
     pub sides: Vec<PageSide<'a>>,
     pub comparison: Option<&'a CaseComparison>,
     pub history: Option<&'a CaseHistory>,
+    /// The warm-up lines that only OLD logged, and those that only NEW did.
+    pub own_lines: [Vec<String>; 2],
 }
 
 pub struct PageSide<'a> {
@@ -88,9 +90,13 @@ fn section(section: &Section) -> Value {
             timeline => Serde(plot::timeline(side.case, longest_boot)),
         }
     });
+    // Settings that only one side has are listed once, at the top.
+    let is_shown =
+        |it: &&Claim| it.is_a_difference() && (it.owed || it.subject != Subject::Setting);
     context! {
         sides => Value::from_iter(sides),
-        claims => Serde(section.comparison.map(|case| Vec::from_iter(case.claims.iter().filter(|it| it.is_a_difference())))),
+        claims => Serde(section.comparison.map(|case| Vec::from_iter(case.claims.iter().filter(is_shown)))),
+        own_lines => Serde(&section.own_lines),
         answers => Serde(section.comparison.map(|case| &case.answers)),
         loads => Serde(load::views(&section.sides, section.comparison.map_or(&[], |case| &case.load))),
         stale => section.history.is_some_and(|history| history.stale),

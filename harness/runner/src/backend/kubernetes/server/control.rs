@@ -86,6 +86,11 @@ impl Control {
         self.downloaded.load(Ordering::Relaxed)
     }
 
+    /// Returns the age of the newest file in the Pod's compile caches, if there is one.
+    pub async fn seconds_since_compiling(&self) -> Option<f64> {
+        self.ask("compiled").await.ok()?
+    }
+
     /// Every question may be asked twice without harm.
     async fn ask<T: DeserializeOwned>(&self, question: &str) -> Result<T> {
         let mut kept = self.connection.lock().await;

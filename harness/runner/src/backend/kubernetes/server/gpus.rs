@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use model::gpu::{Gpu, name_matches};
 use suite::GpuNeed;
 
-use crate::backend::kubernetes::offers::{PRODUCT_LABEL, UNKNOWN_GPU};
+use crate::backend::kubernetes::labels::PRODUCT_LABEL;
+use crate::backend::kubernetes::offers::UNKNOWN_GPU;
 use crate::backend::launch::Launch;
 use crate::gpu::fits;
 

@@ -10,7 +10,7 @@ use model::ServerExit;
 use super::control::Control;
 use super::log::PodLog;
 use super::tunnel::Tunnel;
-use crate::backend::interface::{Instance, MemoryGauge};
+use crate::backend::interface::{CompileGauge, Instance, MemoryGauge};
 use crate::backend::kubernetes::pod::Pod;
 use crate::backend::kubernetes::state::PodState;
 use crate::support::clock;
@@ -20,20 +20,30 @@ const TIME_TO_REPORT_END: Duration = Duration::from_secs(45);
 const STOPPED: &str = "something other than warmcheck stopped the Pod; run the case again";
 const GAP_FIX: &str =
     "run the case again; if the server logs very much, raise kubelet's containerLogMaxSize";
+const NO_RUNTIME: &str = "nvidia-smi saw none in the Pod either; where NVIDIA's runtime is not the \
+                          default, set `runtimeClassName: nvidia` in the template";
 
 pub struct PodInstance {
     pod: Pod,
     log: PodLog,
     control: Arc<Control>,
     tunnel: Tunnel,
+    /// True if the Pod asked for GPUs, and nvidia-smi listed none.
+    may_lack_gpus: bool,
     is_stopped: bool,
     /// Why the log once could not be read up to the present, if it could not.
     lag: OnceLock<String>,
 }
 
 impl PodInstance {
-    pub fn new(pod: Pod, log: PodLog, control: Arc<Control>, tunnel: Tunnel) -> Self {
-        Self { pod, log, control, tunnel, is_stopped: false, lag: OnceLock::new() }
+    pub fn new(
+        pod: Pod,
+        log: PodLog,
+        control: Arc<Control>,
+        tunnel: Tunnel,
+        may_lack_gpus: bool,
+    ) -> Self {
+        Self { pod, log, control, tunnel, may_lack_gpus, is_stopped: false, lag: OnceLock::new() }
     }
 
     /// Waits for all that the server has written. Returns true if the Pod is running and undisturbed.
@@ -165,6 +175,14 @@ impl Instance for PodInstance {
         Some(Box::new(move || control.downloaded_bytes()))
     }
 
+    fn compile_gauge(&self) -> Option<Box<dyn CompileGauge>> {
+        Some(Box::new(Arc::clone(&self.control)))
+    }
+
+    fn why_no_gpu(&self) -> Option<&'static str> {
+        self.may_lack_gpus.then_some(NO_RUNTIME)
+    }
+
     fn memory_gauge(&self) -> Result<Box<dyn MemoryGauge>, &'static str> {
         Ok(Box::new(Arc::clone(&self.control)))
     }
@@ -174,5 +192,12 @@ impl Instance for PodInstance {
 impl MemoryGauge for Arc<Control> {
     async fn bytes(&mut self) -> Option<u64> {
         self.status().await.ok()?.memory_bytes
+    }
+}
+
+#[async_trait]
+impl CompileGauge for Arc<Control> {
+    async fn has_written_within(&self, period: Duration) -> bool {
+        self.seconds_since_compiling().await.is_some_and(|seconds| seconds < period.as_secs_f64())
     }
 }

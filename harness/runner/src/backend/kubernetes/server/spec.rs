@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::image::PodImage;
 use super::waiting::MAX_START_TIME;
 use crate::backend::kubernetes::json::{items, text};
-use crate::backend::kubernetes::offers::{GPU_RESOURCE, PRODUCT_LABEL};
+use crate::backend::kubernetes::offers::{GPU_RESOURCE, NodeChoice};
 use crate::backend::kubernetes::settings::Template;
-use crate::backend::launch::{COMPILE_CACHES, Launch, command_line};
+use crate::backend::launch::{COMPILE_CACHES, Launch, USUAL_COMPILE_CACHES, command_line};
 use crate::engine::{DOWNLOAD_KERNELS, weights};
 
 const SUPERVISOR: &str = include_str!("supervisor.py");
@@ -27,7 +27,7 @@ pub struct PodSpec {
 /// Where a Pod may run, and what it is called there.
 pub struct Placement<'a> {
     pub name: &'a str,
-    pub product: Option<&'a str>,
+    pub nodes: Option<NodeChoice<'a>>,
     pub node: Option<&'a str>,
     pub port: u16,
 }
@@ -114,6 +114,8 @@ fn supervisor_plan(launch: &Launch, image: &PodImage, port: u16) -> Value {
         "setup": case.engine.setup,
         "model_folder": case.local_model().map(Path::to_string_lossy),
         "repository": download_folder.join(&*repository).to_string_lossy(),
+        "compile_variables": COMPILE_CACHES.map(|(name, _)| name),
+        "compile_folders": USUAL_COMPILE_CACHES,
         "has_gpus": !launch.gpus.is_empty(),
         "port": port,
     })
@@ -144,16 +146,19 @@ fn set_pod_fields(pod: &mut Value, launch: &Launch, placement: &Placement) {
     if spec["serviceAccountName"].is_null() {
         set_default(&mut spec["automountServiceAccountToken"], false.into());
     }
-    if let Some(product) = placement.product {
-        require_of_node(spec, "matchExpressions", PRODUCT_LABEL, product);
+    if let Some(NodeChoice { label, product, shared }) = &placement.nodes {
+        require_of_node(spec, "matchExpressions", label, "In", product);
+        for node in shared {
+            require_of_node(spec, "matchFields", "metadata.name", "NotIn", node);
+        }
     }
     if let Some(node) = placement.node {
         // `nodeName` would bypass the scheduler, and the Pod would fail where it should wait.
-        require_of_node(spec, "matchFields", "metadata.name", node);
+        require_of_node(spec, "matchFields", "metadata.name", "In", node);
     }
 }
 
-fn require_of_node(spec: &mut Value, kind: &str, key: &str, value: &str) {
+fn require_of_node(spec: &mut Value, kind: &str, key: &str, operator: &str, value: &str) {
     let required =
         &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let mut terms = items(&required["nodeSelectorTerms"]).to_vec();
@@ -162,7 +167,7 @@ fn require_of_node(spec: &mut Value, kind: &str, key: &str, value: &str) {
     }
     // A node needs to match only one term, so each of them needs the condition.
     for term in &mut terms {
-        push(&mut term[kind], json!({ "key": key, "operator": "In", "values": [value] }));
+        push(&mut term[kind], json!({ "key": key, "operator": operator, "values": [value] }));
     }
     required["nodeSelectorTerms"] = terms.into();
 }
@@ -289,7 +294,7 @@ mod tests {
         let zone = |name: &str| json!({ "matchExpressions": [{ "key": "zone", "operator": "In", "values": [name] }] });
         let terms = json!({ "nodeSelectorTerms": [zone("a"), zone("b")] });
         let mut spec = json!({ "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": terms } } });
-        require_of_node(&mut spec, "matchExpressions", PRODUCT_LABEL, "NVIDIA-H200");
+        require_of_node(&mut spec, "matchExpressions", "product", "In", "NVIDIA-H200");
         assert_eq!(spec.to_string().matches("NVIDIA-H200").count(), 2);
         assert_eq!(spec.to_string().matches("zone").count(), 2);
     }

@@ -64,14 +64,15 @@ impl Starter<'_> {
                 return Err(if let PodState::Removed(why) = state { anyhow!(why) } else { error });
             }
         };
-        let PreparedPod { log, output, control, waited, .. } = prepared;
+        let PreparedPod { log, output, control, contents, waited } = prepared;
+        let may_lack_gpus = !gpus.is_empty() && contents.gpus.trim().is_empty();
         let node = pod.status.borrow().node.clone().unwrap_or_default();
         let mut notes = self.launch.notes();
         notes.push(format!("ran as the Pod {} on {node}", pod.name));
         notes.extend(remark);
         let preparation = stopwatch.seconds() - waited;
         Ok(Started {
-            instance: Box::new(PodInstance::new(pod, log, control, tunnel)),
+            instance: Box::new(PodInstance::new(pod, log, control, tunnel, may_lack_gpus)),
             base_url,
             output: Some(output),
             script,
@@ -100,8 +101,8 @@ impl Starter<'_> {
     async fn create(&self, port: u16) -> Result<(Pod, PodSpec)> {
         let Self { cluster, image, launch } = self;
         let (name, node) = (pod_name(&launch.case.name), self.earlier_node());
-        let placement =
-            Placement { name: &name, product: self.product(), node: node.as_deref(), port };
+        let nodes = launch.job_gpu.and_then(|gpu| cluster.offers.nodes_with(gpu));
+        let placement = Placement { name: &name, nodes, node: node.as_deref(), port };
         let spec = PodSpec::new(launch, image, &cluster.settings.template, &placement);
         let pod = Pod::create(cluster, spec.manifest.clone(), &spec.secrets, launch).await?;
         Ok((pod, spec))

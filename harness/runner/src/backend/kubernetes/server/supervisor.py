@@ -12,8 +12,10 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import glob
 import json
 import os
+import pwd
 import re
 import select
 import shutil
@@ -21,6 +23,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import termios
 import time
 from pathlib import Path
@@ -32,6 +35,7 @@ KINDS = {b"\n": b"|", b"\r": b"<", b"": b"+"}
 # If warmcheck does not ask for the server within this time, it is gone, and the GPUs are given back.
 LONGEST_WAIT = 600
 UV_ONLY = ("--compile-bytecode", "--index-strategy", "--reinstall-package")
+HOME_FOLDERS = (".", ".cache", ".cache/huggingface", ".cache/vllm")
 GPU_QUERY = "--query-gpu=name,uuid,memory.total,compute_cap,driver_version"
 
 
@@ -70,6 +74,23 @@ def run(step: str, command: list[str]) -> str:
     if ended.returncode != 0:
         raise SetupError(step, output or f"it exited with status {ended.returncode}")
     return output
+
+
+def give_user_a_name_and_a_home() -> None:
+    """torch dies at import without them, and OpenShift's users have neither."""
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        name = "vllm"
+    os.environ["USER"] = os.environ.get("USER") or name
+    home = os.path.expanduser("~")
+    # On a read-only root, the template may still have mounted caches in the home.
+    if not any(os.access(Path(home, inside), os.W_OK) for inside in HOME_FOLDERS):
+        with contextlib.suppress(OSError):
+            os.environ["HOME"] = tempfile.mkdtemp(prefix="home-")
+        # A model may be mounted there for reading only.
+        if os.access(models := Path(home, ".cache/huggingface"), os.R_OK):
+            os.environ.setdefault("HF_HOME", str(models))
 
 
 def read_contents(plan: dict[str, Any]) -> dict[str, Any]:
@@ -162,6 +183,19 @@ def downloaded_bytes(repository: str) -> int:
     return total
 
 
+def seconds_since_compiling(plan: dict[str, Any]) -> float | None:
+    folders = [os.environ[name] for name in plan["compile_variables"] if name in os.environ]
+    for pattern in plan["compile_folders"]:
+        folders += glob.glob(os.path.expanduser(pattern))
+    times = []
+    for folder in folders:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                with contextlib.suppress(OSError):
+                    times.append(Path(parent, name).stat().st_mtime)
+    return time.time() - max(times) if times else None
+
+
 class Supervisor:
     def __init__(self, log: Log, plan: dict[str, Any], contents: dict[str, Any]) -> None:
         self.log = log
@@ -204,7 +238,9 @@ class Supervisor:
         if waiting:
             self.log.output(os.read(self.output, waiting))
 
-    def answer(self, question: bytes) -> dict[str, Any]:
+    def answer(self, question: bytes) -> object:
+        if question == b"compiled":
+            return seconds_since_compiling(self.plan)
         if question == b"contents":
             return self.contents
         if question == b"start":
@@ -270,6 +306,7 @@ def main() -> int | str:
     # PID 1 ignores a signal that it has no handler for.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     log, plan = Log(), json.loads(os.environ.pop("WARMCHECK_PLAN"))
+    give_user_a_name_and_a_home()
     try:
         supervisor = Supervisor(log, plan, prepare(plan))
     except SetupError as error:

@@ -1,0 +1,43 @@
+//! Answers "which defaults changed under me?" for a whole comparison.
+
+use std::collections::HashMap;
+
+use model::support::text::listed;
+use model::{CaseComparison, Claim, Subject};
+
+use super::wording;
+
+/// Returns a line for each fact or setting whose value differs.
+pub fn changed(cases: &[CaseComparison]) -> Vec<String> {
+    lines(cases, |claim| claim.owed)
+}
+
+/// Returns a line for each setting that only one side has.
+pub fn one_sided(cases: &[CaseComparison]) -> Vec<String> {
+    lines(cases, |claim| !claim.owed)
+}
+
+/// A line names its cases unless it holds for all.
+fn lines(cases: &[CaseComparison], is_wanted: fn(&Claim) -> bool) -> Vec<String> {
+    let ran: Vec<_> = cases.iter().filter(|case| !case.is_skipped()).collect();
+    let mut groups: Vec<(&String, Vec<String>)> = Vec::new();
+    let mut group_of = HashMap::new();
+    for case in &ran {
+        let settings = case.claims.iter().filter(|claim| claim.subject == Subject::Setting);
+        for claim in settings.filter(|claim| claim.is_a_difference() && is_wanted(claim)) {
+            let at = *group_of.entry(&claim.why).or_insert(groups.len());
+            if at == groups.len() {
+                groups.push((&claim.why, Vec::new()));
+            }
+            groups[at].1.push(wording::title(&case.name, case.gpu.as_deref()));
+        }
+    }
+    let line = |(text, titles): (&String, Vec<String>)| {
+        if titles.len() < ran.len() {
+            format!("{text} (in {})", listed(titles, 3))
+        } else {
+            text.clone()
+        }
+    };
+    groups.into_iter().map(line).collect()
+}
