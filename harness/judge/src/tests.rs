@@ -1,5 +1,6 @@
 //! Each row is what a server logged and answered, what its case expects, and the status it must get.
 
+mod gpu_boots;
 mod nights;
 mod scene;
 
@@ -20,8 +21,11 @@ use self::scene::*;
 use super::*;
 
 const CUDA: &str = "RuntimeError: CUDA error: an illegal memory access was encountered";
-const STALLED: ServerFailure =
-    ServerFailure::Stalled { limit: Duration::from_secs(9), phase: BootPhase::Compiling };
+const STALLED: ServerFailure = ServerFailure::Stalled {
+    limit: Duration::from_secs(9),
+    phase: BootPhase::Compiling,
+    is_building_kernel: false,
+};
 
 #[track_caller]
 fn assert_rows<const ROWS: usize>(rows: [(&str, Scene, Status, &str); ROWS]) {

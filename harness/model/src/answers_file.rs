@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::support::json::Packed;
-use crate::{CaseAnswers, CheckAnswers, ProbeResult, ProbeRule, RecordedAnswer, Tokens};
+use crate::{CaseAnswers, CheckAnswers, Drafts, ProbeResult, ProbeRule, RecordedAnswer, Tokens};
 
-/// Format 2 only adds to format 1: further attempts, whole replies, scored texts, warnings and probes.
+/// Format 2 only adds to format 1: further attempts, whole replies, scored texts, warnings, drafts and probes.
 const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -20,6 +20,7 @@ enum Line<'a> {
     /// The first line gives the version of the format.
     WarmcheckAnswers(u32),
     Warnings(BTreeSet<String>),
+    Drafts(Drafts),
     /// The probes come last. The rules and the check that follow belong to this one.
     Probe(ProbeResult),
     Rule(Cow<'a, ProbeRule>),
@@ -38,6 +39,7 @@ enum Line<'a> {
 pub fn render(record: &CaseAnswers) -> Result<Vec<u8>> {
     let mut lines = vec![Line::WarmcheckAnswers(VERSION)];
     lines.extend(record.warnings.clone().map(Line::Warnings));
+    lines.extend(record.drafts.map(Line::Drafts));
     lines.extend(record.checks.iter().flat_map(|check| lines_of(check)));
     for probe in &record.probes {
         lines.push(Line::Probe(ProbeResult { rules: Vec::new(), ..probe.clone() }));
@@ -67,7 +69,7 @@ fn lines_of(check: &CheckAnswers) -> Vec<Line<'_>> {
 }
 
 pub fn parse(text: &str) -> Result<CaseAnswers> {
-    let (mut checks, mut warnings) = (Vec::<CheckAnswers>::new(), None);
+    let (mut checks, mut warnings, mut drafts) = (Vec::<CheckAnswers>::new(), None, None);
     let mut probes = Vec::<ProbeResult>::new();
     let (mut has_begun, mut has_ended) = (false, false);
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
@@ -86,6 +88,7 @@ pub fn parse(text: &str) -> Result<CaseAnswers> {
             (Line::WarmcheckAnswers(_), _) if !has_begun => has_begun = true,
             _ if !has_begun || has_ended => bail!(damaged()),
             (Line::Warnings(logged), _) => warnings = Some(logged),
+            (Line::Drafts(counted), _) => drafts = Some(counted),
             (Line::Probe(probe), _) => probes.push(probe),
             (Line::Rule(rule), _) => {
                 probes.last_mut().with_context(damaged)?.rules.push(rule.into_owned())
@@ -112,5 +115,5 @@ pub fn parse(text: &str) -> Result<CaseAnswers> {
         }
     }
     ensure!(has_ended, "its end is missing");
-    Ok(CaseAnswers { checks: checks.into_iter().map(Arc::new).collect(), probes, warnings })
+    Ok(CaseAnswers { checks: checks.into_iter().map(Arc::new).collect(), probes, warnings, drafts })
 }
