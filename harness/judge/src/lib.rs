@@ -18,8 +18,10 @@ pub mod fleet;
 pub mod ignored;
 mod logged_errors;
 mod masking;
+mod order;
 mod probes;
 pub mod rules;
+mod speculation;
 mod status;
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Drafts;
 use crate::ProbeResult;
 use crate::support::json::Packed;
 
@@ -17,6 +18,7 @@ pub struct CaseAnswers {
     pub probes: Vec<ProbeResult>,
     /// The fingerprints of the warnings that it logged meanwhile. Format 1 does not have them.
     pub warnings: Option<BTreeSet<String>>,
+    pub drafts: Option<Drafts>,
 }
 
 impl CaseAnswers {

@@ -168,6 +168,6 @@ fn every_kind_of_answer_reads_back_as_it_was_written() {
     ];
     let warnings = Some(["Slow kernel".to_owned()].into());
     let answers =
-        CaseAnswers { checks: checks.map(Arc::new).to_vec(), probes: Vec::new(), warnings };
+        CaseAnswers { checks: checks.map(Arc::new).to_vec(), warnings, ..CaseAnswers::default() };
     assert_eq!(parse(&String::from_utf8(render(&answers).unwrap()).unwrap()).unwrap(), answers);
 }
