@@ -2,6 +2,7 @@
 
 mod gpu_boots;
 mod nights;
+mod probe_verdicts;
 mod scene;
 
 use std::time::Duration;

@@ -1,4 +1,7 @@
 mod gpu_noise;
+mod limits;
+mod replies;
+mod speech;
 mod texts;
 
 use std::sync::Arc;

@@ -54,7 +54,10 @@ pub fn compare(
     }
     compared.candidate.checks = kept.into_iter().map(Arc::new).collect();
     if !all_checks_ran {
-        let was_not_sent = |old: &&Arc<CheckAnswers>| checks.iter().all(|it| it.name != old.name);
+        let was_not_sent = |old: &&Arc<CheckAnswers>| {
+            tonight.checks.iter().all(|it| it.name != old.name)
+                && checks.iter().all(|it| it.name != old.name)
+        };
         compared.candidate.checks.extend(stored.checks.iter().filter(was_not_sent).cloned());
     }
 

@@ -264,6 +264,168 @@ fn loads_that_sent_other_traffic_are_not_compared() {
 }
 
 #[test]
+fn each_figure_has_its_own_limit() {
+    type Setter = fn(&mut LoadStep, f64);
+    // Each row has OLD's value, one of NEW's within the limit and one beyond it, over so many requests.
+    let rows: [(&str, Setter, [f64; 3], u64); 13] = [
+        ("audio", |it, value| it.audio_seconds_per_second = Some(value), [100.0, 92.0, 89.0], 200),
+        ("a median", |it, value| it.ttft_seconds.p50 = Some(value), [0.2, 0.215, 0.225], 200),
+        ("a tiny median", |it, value| it.ttft_seconds.p50 = Some(value), [0.01, 0.014, 0.016], 200),
+        (
+            "a tiny time a token",
+            |it, value| it.tpot_seconds.p50 = Some(value),
+            [0.002, 0.0028, 0.0032],
+            200,
+        ),
+        ("p95", |it, value| it.ttft_seconds.p95 = Some(value), [1.0, 1.08, 1.12], 100),
+        ("p95 of few requests", |it, value| it.ttft_seconds.p95 = Some(value), [1.0, 2.9, 3.1], 99),
+        ("p95 a token", |it, value| it.tpot_seconds.p95 = Some(value), [0.1, 0.145, 0.155], 100),
+        (
+            "a tiny p95 a token",
+            |it, value| it.tpot_seconds.p95 = Some(value),
+            [0.01, 0.019, 0.021],
+            100,
+        ),
+        ("p99", |it, value| it.latency_seconds.p99 = Some(value), [1.0, 1.45, 1.55], 500),
+        ("a tiny p99", |it, value| it.latency_seconds.p99 = Some(value), [0.05, 0.095, 0.105], 500),
+        (
+            "a tiny p99 of few requests",
+            |it, value| it.latency_seconds.p99 = Some(value),
+            [0.1, 0.34, 0.36],
+            499,
+        ),
+        (
+            "peak memory",
+            |it, value| it.peak_memory_bytes = Some(value as u64),
+            [1e10, 1.19e10, 1.21e10],
+            200,
+        ),
+        (
+            "peak GPU memory",
+            |it, value| it.peak_gpu_memory_bytes = Some(value as u64),
+            [1e10, 1.09e10, 1.11e10],
+            200,
+        ),
+    ];
+    for (name, set, [before, within, beyond], requests) in rows {
+        let side = |value| {
+            move |_| {
+                let mut step = LoadStep { requests, ..step() };
+                set(&mut step, value);
+                step
+            }
+        };
+        let found = [within, beyond].map(|after| compare(side(before), side(after)).0.conclusion);
+        assert_eq!(found, [Conclusion::Safe, Conclusion::NotSafe], "{name}");
+    }
+}
+
+#[test]
+fn a_load_without_tokens_is_judged_by_its_requests_a_second() {
+    let side = |requests_per_second| {
+        move |_| LoadStep { requests_per_second, output_tokens_per_second: None, ..step() }
+    };
+    let found = [7.5, 7.0].map(|after| compare(side(8.0), side(after)).0.conclusion);
+    assert_eq!(found, [Conclusion::Safe, Conclusion::NotSafe]);
+}
+
+#[test]
+fn the_engines_counters_may_get_a_fifth_worse() {
+    type Setter = fn(&mut LoadStep, f64);
+    let rows: [(&str, Setter, [f64; 4]); 4] = [
+        (
+            "rare preemptions",
+            |it, value| it.engine.preemptions = Some(value),
+            [20.0, 0.0, 58.0, 62.0],
+        ),
+        (
+            "frequent preemptions",
+            |it, value| it.engine.preemptions = Some(value),
+            [1000.0, 0.0, 1190.0, 1210.0],
+        ),
+        (
+            "the prefix cache",
+            |it, value| it.engine.prefix_cache_hit_rate = Some(value),
+            [0.6, 1.0, 0.41, 0.39],
+        ),
+        (
+            "the media cache",
+            |it, value| it.engine.media_cache_hit_rate = Some(value),
+            [0.6, 1.0, 0.41, 0.39],
+        ),
+    ];
+    for (name, set, values) in rows {
+        let with = |value| {
+            let mut step = step();
+            set(&mut step, value);
+            step
+        };
+        let is_safe =
+            |after| compare_once(with(values[0]), with(after)).conclusion == Conclusion::Safe;
+        assert_eq!(values.map(is_safe), [true, true, true, false], "{name}");
+    }
+}
+
+#[test]
+fn memory_that_rises_unevenly_may_double_for_as_many_requests() {
+    let rising = |megabytes: u64, requests| LoadStep {
+        memory_rise_bytes: Some(megabytes * 1_000_000),
+        requests,
+        ..step()
+    };
+    let is_safe = |(megabytes, requests)| {
+        compare_once(rising(100, 200), rising(megabytes, requests)).conclusion == Conclusion::Safe
+    };
+    assert_eq!(
+        [(264, 200), (265, 200), (464, 400), (465, 400), (264, 100)].map(is_safe),
+        [true, false, true, false, true]
+    );
+}
+
+#[test]
+fn answers_are_cut_only_if_old_had_the_asked_length_and_new_is_clearly_shorter() {
+    use Conclusion::{NotSafe, Review, Safe};
+    let with = |tokens| LoadStep { output_tokens: Some(tokens), ..step() };
+    let found = [(100.0, 96.0), (100.0, 94.0), (100.0, 120.0), (90.0, 50.0)];
+    let found = found.map(|(old, new)| compare_once(with(old), with(new)).conclusion);
+    assert_eq!(found, [Safe, NotSafe, Review, Review]);
+}
+
+#[test]
+fn prompts_of_other_lengths_are_other_work_unless_one_side_got_further_into_a_file() {
+    let is_safe = |(asked_output_tokens, requests)| {
+        let sending = |tokens, requests| LoadStep {
+            input_tokens: Some(tokens),
+            asked_output_tokens,
+            requests,
+            ..step()
+        };
+        compare_once(sending(100.0, 200), sending(50.0, requests)).conclusion == Conclusion::Safe
+    };
+    assert_eq!([(None, 200), (Some(100), 210), (None, 210)].map(is_safe), [false, false, true]);
+}
+
+#[test]
+fn a_load_that_fails_on_both_sides_is_worse_if_it_fails_at_an_earlier_step() {
+    let failing_at = |steps: usize| {
+        let mut case = boot(step());
+        let at = |at| LoadStep { concurrency: Some(at), complete: at < steps, ..step() };
+        case.checks[0] = CheckResult {
+            passed: false,
+            load: (1..=steps).map(at).collect(),
+            ..case.checks[0].clone()
+        };
+        [case]
+    };
+    let conclusion =
+        |steps| compare_case(&failing_at(2), &failing_at(steps), &Tolerances::default()).conclusion;
+    assert_eq!(
+        [1, 2, 3].map(conclusion),
+        [Conclusion::NotSafe, Conclusion::Review, Conclusion::Review]
+    );
+}
+
+#[test]
 fn two_stored_runs_prove_only_a_loss_of_half_the_speed() {
     let conclusion = |speed| {
         compare_case(&[boot(step())], &[boot(at_speed(speed))], &Tolerances::default()).conclusion

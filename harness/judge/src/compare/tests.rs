@@ -295,6 +295,39 @@ fn two_names_for_one_setup_prove_nothing() {
 }
 
 #[test]
+fn logged_memory_may_grow_by_a_tenth_or_by_a_quarter_of_a_gib() {
+    let is_safe = |(name, before, after): (&str, f64, f64)| {
+        let side = |amount| log(|log| log.measurements.extend([(name.to_owned(), amount)]));
+        pair(side(before), side(after)).conclusion == Conclusion::Safe
+    };
+    let weights = [(10.0, 10.9), (10.0, 11.1), (1.0, 1.25), (1.0, 1.3)];
+    assert_eq!(
+        weights.map(|(old, new)| is_safe(("weights_gib", old, new))),
+        [true, false, true, false]
+    );
+    assert!(is_safe(("kv_cache_gib", 1.0, 9.0)) && is_safe(("compile_seconds", 1.0, 9.0)));
+}
+
+#[test]
+fn word_errors_that_rise_on_one_boot_need_a_review() {
+    let boots =
+        |rates: [f64; 2]| rates.map(|rate| with(|case| case.checks[0].wer = Some(rate))).to_vec();
+    let conclusion = |new| compare(boots([0.1, 0.2]), boots(new)).conclusion;
+    let found = [[0.25, 0.1], [0.26, 0.1], [0.26, 0.26]].map(conclusion);
+    assert_eq!(found, [Conclusion::Safe, Conclusion::Review, Conclusion::NotSafe]);
+}
+
+#[test]
+fn a_flag_that_new_no_longer_knows_needs_a_review() {
+    let side = |unknown: &[&str]| {
+        let unknown_options = unknown.iter().map(|flag| (*flag).to_owned()).collect();
+        with(|case| case.engine = Some(Build { unknown_options, ..Build::default() }))
+    };
+    assert_eq!(pair(side(&["--a"]), side(&["--a", "--b"])).reason, "NEW no longer knows --b");
+    assert_eq!(pair(side(&["--a"]), side(&[])).conclusion, Conclusion::Safe);
+}
+
+#[test]
 fn a_failure_that_got_worse_is_a_regression() {
     use CheckFailure::*;
     let kinds = [TooSlow, WrongAnswer, Garbage, Error, TimedOut];

@@ -41,7 +41,9 @@ fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Cl
     let said =
         |outcome, text: String| claim(probe, name, outcome, format!("{text} ({probe} probe)"));
     Some(match (old, &rule.reading) {
-        (Some(Reading::Holds), Reading::Breaks { kind, what, .. }) => {
+        (Some(old), Reading::Breaks { kind, what, .. })
+            if !matches!(old, Reading::Breaks { .. }) =>
+        {
             let (outcome, kind) = match kind {
                 RuleKind::Essential | RuleKind::Exact => (Outcome::Worse, "an exact rule"),
                 RuleKind::Numeric => (Outcome::Worse, "a numeric rule"),

@@ -81,3 +81,22 @@ impl std::fmt::Display for Answer {
         out.write_str(&parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_answer_is_the_choice_with_index_0_wherever_it_stands() {
+        let choice =
+            |index, text, ending| json!({"index": index, "text": text, "finish_reason": ending});
+        let answer = Answer::of_reply(
+            json!({"choices": [choice(1, "b", "stop"), choice(0, "a", "length")]}),
+        );
+        assert_eq!((answer.to_string(), answer.reached_token_limit()), ("a".to_owned(), true));
+        let further = answer.further_choices().map(|it| (it.to_string(), it.reached_token_limit()));
+        assert_eq!(Vec::from_iter(further), [("b".to_owned(), false)]);
+        assert!(answer.is_generated() && Answer::of_text("").is_generated());
+        assert!(!Answer::of_reply(json!({"choices": []})).is_generated());
+    }
+}

@@ -106,3 +106,47 @@ impl Problem {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn problems_go_from_mild_to_bad_and_say_whose_they_are() {
+        let problems = [
+            (Problem::machine_fault(""), [true, false, false]),
+            (Problem::too_slow(""), [false; 3]),
+            (Problem::wrong_answer(""), [false; 3]),
+            (Problem::garbage(""), [false; 3]),
+            (Problem::server_error(""), [false, true, false]),
+            (Problem::broken_connection(""), [false, false, true]),
+            (Problem::timed_out(""), [false, false, true]),
+        ];
+        assert!(problems.is_sorted_by_key(|(problem, _)| problem.severity()));
+        assert!(problems[0].0.severity() < problems[1].0.severity());
+        for (problem, expected) in problems {
+            assert_eq!([problem.machine_fault, problem.server_error, problem.unanswered], expected);
+            assert_eq!(
+                problem.quoting("no").server_message(),
+                expected[1].then(|| "no".to_owned())
+            );
+        }
+    }
+
+    #[test]
+    fn the_token_limit_is_blamed_only_for_an_incomplete_answer_that_reached_it() {
+        let is_blamed = |problem: Problem, reached| problem.blame_token_limit(reached).cut_off;
+        let wrong = || Problem::wrong_answer("wrong");
+        assert!(is_blamed(wrong().incomplete(), true));
+        assert!(!is_blamed(wrong().incomplete(), false) && !is_blamed(wrong(), true));
+    }
+
+    #[test]
+    fn a_private_problem_is_described_without_its_quote() {
+        let problem = Problem::wrong_answer("wrong").quoting("gout");
+        assert_eq!(
+            [false, true].map(|private| problem.describe(private)),
+            ["wrong: gout", "wrong"]
+        );
+    }
+}

@@ -66,3 +66,70 @@ fn readable(body: &str) -> String {
         _ => body.to_owned(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use model::CheckFailure::{Error, Garbage, WrongAnswer};
+    use serde_json::json;
+
+    use super::*;
+    use crate::rules::Phrases;
+
+    fn rules(shared: &AnswerRules, status: Option<u16>, values: Value) -> RequestRules<'_> {
+        RequestRules {
+            shared,
+            status,
+            values: values.as_object().unwrap().clone(),
+            tools: &Value::Null,
+        }
+    }
+
+    #[test]
+    fn another_status_is_an_error_unless_the_server_only_took_or_refused_otherwise() {
+        for (wanted, found, expected) in [
+            (400, 400, None),
+            (400, 200, Some(WrongAnswer)),
+            (400, 422, Some(WrongAnswer)),
+            (400, 500, Some(Error)),
+            (200, 204, Some(WrongAnswer)),
+            (200, 400, Some(Error)),
+        ] {
+            let judged = rules(&AnswerRules::default(), Some(wanted), json!({}))
+                .judge_status(found, String::new());
+            assert_eq!(judged.err().map(|it| it.kind), expected, "{found} for {wanted}");
+        }
+    }
+
+    #[test]
+    fn a_check_may_ask_for_an_error_by_its_status_or_its_values() {
+        for (status, values, expected) in [
+            (Some(200), json!({"object": "error"}), false),
+            (Some(300), json!({}), true),
+            (None, json!({"/error/code": 400}), true),
+            (None, json!({"/choices/0/finish_reason": "abort"}), true),
+            (None, json!({"/choices/0/finish_reason": "error"}), true),
+            (None, json!({"/choices/0/finish_reason": "stop"}), false),
+        ] {
+            assert_eq!(
+                rules(&AnswerRules::default(), status, values.clone()).expects_error(),
+                expected,
+                "{values}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_body_must_have_its_values_and_its_words() {
+        let phrases = Phrases { contains: vec!["café".to_owned()], ..Phrases::default() };
+        let shared = AnswerRules { phrases, ..AnswerRules::default() };
+        let failure = |values, body, answer: Option<&Answer>| {
+            rules(&shared, None, values).judge_body(body, answer).err().map(|it| it.kind)
+        };
+        assert_eq!(failure(json!({}), "a café", None), None);
+        assert_eq!(failure(json!({"/a": 1}), r#"{"a": 1, "b": "a\ncaf\u00e9"}"#, None), None);
+        assert_eq!(failure(json!({"/a": 1}), r#"{"a": 2, "b": "café"}"#, None), Some(WrongAnswer));
+        assert_eq!(failure(json!({"/a": 1}), "a café", None), Some(Garbage));
+        assert_eq!(failure(json!({}), "a café", Some(&Answer::of_text("tea"))), Some(WrongAnswer));
+        assert_eq!(failure(json!({}), "a café", Some(&Answer::of_text(""))), Some(Garbage));
+    }
+}

@@ -37,13 +37,13 @@ fn text_of(answers: &CaseAnswers) -> String {
 }
 
 impl Scene {
-    fn after_accepting(self, accepted: &Scene) -> Self {
+    pub fn after_accepting(self, accepted: &Scene) -> Self {
         let mut scene = self.after(accepted.clone());
         scene.baseline.answers = answers_file::parse(&text_of(&candidate(accepted))).unwrap();
         scene
     }
 
-    fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         self.judge().result.status
     }
 }
@@ -168,4 +168,36 @@ fn a_run_obeys_the_tolerance_for_the_kv_cache() {
         scene.status()
     };
     assert_eq!([status(0.01, 950), status(0.5, 600)], [Changed, Passed]);
+}
+
+#[test]
+fn an_answer_that_only_moved_by_noise_stays_as_it_is_stored() {
+    let taking = |seconds: f64| answers(json!({"duration": seconds}));
+    let tonight = taking(10.2).after_accepting(&taking(10.0));
+    assert_eq!((tonight.status(), tonight.judge().result.has_new_answers()), (Passed, false));
+}
+
+#[test]
+fn a_check_that_was_not_sent_keeps_its_baseline() {
+    let both = paris().check(replied("diagnosis", json!({})), "");
+    let mut cut_short = paris().then(ServerFailure::Frozen).known("frozen").after_accepting(&both);
+    cut_short.expectations.check_count = 2;
+    assert_eq!(text_of(&candidate(&cut_short)).matches("\"check\"").count(), 2);
+}
+
+#[test]
+fn the_first_requests_time_is_compared_only_for_the_same_request() {
+    let taking = |seconds, edit: fn(&mut CheckAnswers)| {
+        let mut scene = paris();
+        scene.checks[0].0.latency.first_request_seconds = Some(seconds);
+        edit(Arc::make_mut(scene.checks[0].0.recorded.as_mut().unwrap()));
+        scene
+    };
+    let edits: [fn(&mut CheckAnswers); 2] = [|it| it.request += "2", |it| it.answers[0].id += "2"];
+    for edit in edits {
+        assert_eq!(
+            taking(9.0, edit).after_accepting(&taking(0.5, |_| ())).judge().slow_figure,
+            None
+        );
+    }
 }
