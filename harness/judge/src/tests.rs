@@ -789,6 +789,66 @@ fn a_result_names_its_build_and_gpu_even_if_it_did_not_run() {
 }
 
 #[test]
+fn a_result_keeps_all_that_a_comparison_or_a_merge_goes_by() {
+    let mut observation =
+        healthy().with(|run| run.surface.routes = ["/a".to_owned()].into()).observe();
+    let gpu = |uuid: &str| Gpu {
+        index: 0,
+        pci_index: 0,
+        uuid: uuid.into(),
+        name: "L40S".into(),
+        memory: None,
+        capability: None,
+    };
+    observation.gpus = vec![gpu("GPU-0"), gpu("")];
+    observation.build = Some(Build::default());
+    observation.setup.flags.push("--seed 1".to_owned());
+    (observation.seconds, observation.timings.boot) = (9.0, Some(5.0));
+    observation.notes.push("a note".to_owned());
+    // A case is found again by its name and its file, so no secret may alter those.
+    (observation.name, observation.file) = ("whisper-large".into(), "whisper-large.toml".into());
+    let secrets = Secrets::default().with([observation.name.clone()]);
+    let result = judge_case(&observation, None, &["x".to_owned()], &secrets).result;
+    assert_eq!(
+        (result.name, result.file, result.gpu_uuids),
+        (observation.name, observation.file, vec!["GPU-0".into()])
+    );
+    assert_eq!((result.server, result.timings), (Some(observation.setup), observation.timings));
+    assert_eq!(
+        (result.seconds, result.notes, result.earlier_attempts),
+        (9.0, observation.notes, vec!["x".into()])
+    );
+    assert_eq!((result.surface.routes.len(), result.log.is_some()), (1, true));
+    let build = result.engine.unwrap();
+    assert_eq!([build.version.as_deref(), build.resolved.as_deref()], [Some("0.14.1"); 2]);
+}
+
+#[test]
+fn a_result_points_at_the_fault_that_no_known_failure_covers() {
+    let result =
+        boots(error("TypeError: x") + &error("NameError: y")).known("TypeError").judge().result;
+    assert_eq!(result.faults[result.cause].message, "y");
+    let failing = result.claims.iter().filter(|claim| claim.fails).map(|claim| claim.outcome);
+    assert_eq!(Vec::from_iter(failing), [model::Outcome::Worse, model::Outcome::Same]);
+}
+
+#[test]
+fn a_warning_that_only_one_side_may_have_been_given_cause_for_is_tolerated() {
+    let is_tolerated = |edit| {
+        let scene = healthy().check(passing(), line("WARNING", "Slow kernel")).with(edit);
+        scene.judge().result.log.unwrap().findings[0].tolerated
+    };
+    assert!(!is_tolerated(|_| ()) && !is_tolerated(|run| run.is_ours = false));
+    assert!(!is_tolerated(|run| log_of(run).report.findings[0].section = None));
+    assert!(is_tolerated(
+        |run| run.checks[0].follow_up_section = run.checks.pop().map(|it| it.section)
+    ));
+    assert!(is_tolerated(
+        |run| (run.is_ours, log_of(run).report.findings[0].section) = (false, None)
+    ));
+}
+
+#[test]
 fn an_allow_that_matched_nothing_is_noted() {
     let scene = boots(error("KeyError: 1")).allow("KeyError").allow("TypeError");
     assert_eq!(scene.judge().result.notes, ["unused allow: nothing matched `TypeError`"]);

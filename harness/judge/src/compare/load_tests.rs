@@ -426,6 +426,29 @@ fn a_load_that_fails_on_both_sides_is_worse_if_it_fails_at_an_earlier_step() {
 }
 
 #[test]
+fn a_bisection_skips_a_build_whose_lost_figure_is_in_doubt() {
+    use crate::bisection::BuildState::{Bad, Good, Skipped};
+    let tokens = |rate| LoadStep { output_tokens_per_second: Some(rate), ..step() };
+    let (good, tolerances) = ([boot(step())], Tolerances::default());
+    let sought = compare_once(step(), tokens(200.0));
+    for (name, tried, expected) in [
+        ("as fast", step(), Good),
+        ("as slow", tokens(200.0), Bad),
+        ("in doubt", tokens(700.0), Skipped),
+        (
+            "in doubt about another figure",
+            LoadStep { mean_request_seconds: Some(2.3), ..step() },
+            Good,
+        ),
+        ("without the figure", LoadStep { output_tokens_per_second: None, ..step() }, Skipped),
+        ("without another figure", LoadStep { mean_request_seconds: None, ..step() }, Good),
+    ] {
+        let state = crate::bisection::build_state(&good, &sought, &[boot(tried)], &tolerances);
+        assert_eq!(state, expected, "{name}");
+    }
+}
+
+#[test]
 fn two_stored_runs_prove_only_a_loss_of_half_the_speed() {
     let conclusion = |speed| {
         compare_case(&[boot(step())], &[boot(at_speed(speed))], &Tolerances::default()).conclusion

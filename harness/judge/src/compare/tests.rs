@@ -328,6 +328,74 @@ fn a_flag_that_new_no_longer_knows_needs_a_review() {
 }
 
 #[test]
+fn one_version_is_one_setup_only_under_one_name_with_the_same_packages_and_hardware() {
+    let side = |edit: fn(&mut CaseResult, &mut Build, &mut Runner)| {
+        let (mut case, mut runner, version) =
+            (case(&[]), Runner::default(), Some("1.0".to_owned()));
+        let packages = [("torch".to_owned(), "2".to_owned())].into();
+        let mut build = Build { resolved: version.clone(), version, packages, ..Build::default() };
+        edit(&mut case, &mut build, &mut runner);
+        RunReport {
+            cases: vec![CaseResult { engine: Some(build), ..case }],
+            runner,
+            ..Default::default()
+        }
+    };
+    let old = side(|_, _, _| ());
+    for (name, new, expected) in [
+        ("nothing differs", old.clone(), Conclusion::Review),
+        ("another command", side(|_, build, _| build.requested += "b"), Conclusion::Safe),
+        (
+            "another package",
+            side(|_, build, _| drop(build.packages.insert("torch".into(), "3".into()))),
+            Conclusion::Safe,
+        ),
+        ("more GPUs", side(|case, _, _| case.gpu_uuids.push("GPU-1".into())), Conclusion::Safe),
+        (
+            "another driver",
+            side(|_, _, runner| runner.driver = Some("580".into())),
+            Conclusion::Safe,
+        ),
+    ] {
+        let compared = compare_runs(&old, &new, &Tolerances::default(), FailOn::Changed);
+        assert_eq!(doubt_one_setup(compared).conclusion, expected, "{name}");
+    }
+}
+
+#[test]
+fn a_comparison_keeps_all_that_a_sign_off_goes_by() {
+    let side = |engine: &str, gpu: &str| RunReport {
+        id: Some("one command".into()),
+        started: "2026-03-01T02:00:00Z".parse().unwrap(),
+        engine: Some(engine.to_owned()),
+        shard: Some((1, 2)),
+        named_gpus: [(engine.to_owned(), vec![gpu.to_owned()])].into(),
+        cases: vec![with(|case| case.gpu = Some(gpu.to_owned()))],
+        ..Default::default()
+    };
+    let (old, new) = (side("a", "H200"), side("b", "L40S"));
+    let tolerances = Tolerances { wer: 0.5, ..Tolerances::default() };
+    let found = compare_runs(&old, &new, &tolerances, FailOn::Failed);
+    assert_eq!((found.schema, found.started, found.tolerances), (SCHEMA, new.started, tolerances));
+    assert_eq!(
+        (found.engines, found.shard, found.runners),
+        ([old.engine, new.engine], new.shard, vec![new.runner])
+    );
+    assert_eq!((found.named_gpus.len(), found.fail_on), (2, FailOn::Failed));
+    let [case] = &found.cases[..] else {
+        panic!("the sides of one command are a pair, whatever their GPUs")
+    };
+    assert_eq!((case.name.as_str(), case.gpu.as_deref()), ("whisper", Some("L40S")));
+}
+
+#[test]
+fn a_further_boot_sends_the_checks_if_a_time_is_in_doubt() {
+    let timed = |seconds| [with(|case| case.checks[0].latency.steady_seconds = Some(seconds))];
+    let found = doubt(&timed(1.0), &timed(9.0), &Tolerances::default()).unwrap();
+    assert_eq!((found.checks, found.speed), (true, false));
+}
+
+#[test]
 fn a_failure_that_got_worse_is_a_regression() {
     use CheckFailure::*;
     let kinds = [TooSlow, WrongAnswer, Garbage, Error, TimedOut];

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use model::support::json::Packed;
 use model::{CaseAnswers, CheckAnswers, RecordedAnswer, answers_file};
 use serde_json::{Value, json};
 
@@ -199,5 +200,30 @@ fn the_first_requests_time_is_compared_only_for_the_same_request() {
             taking(9.0, edit).after_accepting(&taking(0.5, |_| ())).judge().slow_figure,
             None
         );
+    }
+}
+
+#[test]
+fn a_result_says_whether_it_has_answers_and_whether_its_log_may_be_quoted() {
+    assert_eq!([paris(), healthy()].map(|scene| scene.judge().result.has_answers), [true, false]);
+    let is_private = |(mut scene, has_private_checks): (Scene, bool)| {
+        scene.expectations.has_private_checks = has_private_checks;
+        scene.judge().result.log_is_private
+    };
+    let scenes = [(paris(), true), (paris(), false), (dies_at_boot(String::new()), true)];
+    assert_eq!(scenes.map(is_private), [true, false, false]);
+}
+
+#[test]
+fn a_check_that_becomes_private_or_streamed_gets_a_new_baseline() {
+    let edits: [fn(&mut RecordedAnswer); 3] = [
+        |it| it.is_private = true,
+        |it| it.streamed = true,
+        |it| it.tokens = Some(Packed::new(&Vec::new())),
+    ];
+    for edit in edits {
+        let mut tonight = paris().after_accepting(&paris());
+        edit(&mut Arc::make_mut(tonight.checks[0].0.recorded.as_mut().unwrap()).answers[0]);
+        assert_eq!((tonight.status(), tonight.judge().result.has_new_answers()), (Passed, true));
     }
 }

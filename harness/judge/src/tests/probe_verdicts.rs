@@ -216,6 +216,24 @@ fn a_loss_of_speed_must_be_beyond_the_tolerance_the_noise_and_the_floor_on_every
 }
 
 #[test]
+fn a_further_boot_measures_only_the_speed_and_only_while_the_verdict_is_open() {
+    let side =
+        |seconds, reading| [probed(&[probe("stream", reading), timed(seconds, 1.01)], None).result];
+    let wanted = |old: &[CaseResult], new: &[CaseResult]| {
+        doubt(old, new, &Tolerances::default()).map(|it| (it.checks, it.speed))
+    };
+    let (mut old, mut slow) = (side(1.0, Reading::Holds), side(2.0, Reading::Holds));
+    assert_eq!(wanted(&old, &slow), Some((false, true)));
+    assert_eq!(wanted(&old, &side(2.0, breaks(RuleKind::Exact))), None);
+    // A boot without its checks would seem to have mended them.
+    old[0].checks[0].passed = false;
+    assert_eq!(wanted(&old, &slow), Some((true, true)));
+    slow[0].checks[0].passed = false;
+    assert_eq!(wanted(&old, &slow), Some((true, true)));
+    assert_eq!(wanted(&side(1.0, Reading::Holds), &slow), None);
+}
+
+#[test]
 fn a_night_has_three_times_the_tolerance_and_confirms_a_loss_on_a_second_boot() {
     let mut baseline = accepted(&[timed(1.0, 1.01)], None);
     let night = |seconds, baseline: &Baseline| {

@@ -120,6 +120,21 @@ fn a_flipped_token_brings_its_own_count_but_excuses_no_other_field() {
 }
 
 #[test]
+fn a_field_that_depends_on_the_answer_is_lost_only_if_all_answers_are_the_same() {
+    let side = |texts: &[&str], shape: Value| {
+        let mut check = check_of(texts.iter().map(|text| vec![recorded(reply(text, &[]))]));
+        shape::add(&mut check.shape, "", &shape);
+        check
+    };
+    let old = side(&["a", "b"], json!({"stop_reason": 1}));
+    let is_lost = |texts: &[&str]| diff(&old, &side(texts, json!({})), WER).has_lost_fields;
+    assert!(is_lost(&["a", "b"]));
+    assert!(!is_lost(&["a", "c"]) && !is_lost(&["a"]) && !is_lost(&["a", "b", "c"]));
+    let sampled = CheckAnswers { is_sampled: true, ..side(&["a", "b"], json!({})) };
+    assert!(!diff(&old, &sampled, WER).has_lost_fields);
+}
+
+#[test]
 fn a_stream_may_leave_fields_out_but_not_have_other_values() {
     let attempt = |streamed, more: Value| {
         let mut whole = reply("a", &[]);
