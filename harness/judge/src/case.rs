@@ -5,9 +5,9 @@ use log::snapshot::Snapshot;
 use model::support::secrets::Secrets;
 use model::support::text::one_line;
 use model::{
-    AnswerBaselineResult, Build, CaseAnswers, CaseResult, CheckResult, Expectations, Fault,
+    AnswerBaselineResult, Build, CaseAnswers, CaseResult, CheckResult, Claim, Expectations, Fault,
     Latency, LogReport, NewWarnings, NotRun, Observation, Outcome, Phase, ServerRun, Severity,
-    SnapshotResult, Status,
+    SnapshotResult, Status, Subject,
 };
 
 use super::baseline::{self, Baseline};
@@ -55,6 +55,7 @@ pub fn judge_case(
             .collect(),
         engine: observation.build.clone(),
         server: Some(observation.setup.clone()),
+        tolerances: observation.expectations.tolerances,
         seconds: observation.seconds,
         timings: observation.timings.clone(),
         notes: observation.notes.clone(),
@@ -109,7 +110,8 @@ fn judge_run(
     let baseline = baseline.filter(|_| run.became_ready);
     let mut claims = Vec::new();
     let mut snapshot = None;
-    if let (Some(baseline), Some(log), Some(masked)) = (baseline, &log, &masked) {
+    let stored = baseline.filter(|it| !it.is_transient);
+    if let (Some(baseline), Some(log), Some(masked)) = (stored, &log, &masked) {
         let (compared, candidate) = baseline::snapshot::compare(baseline, log, masked);
         claims = compared;
         snapshot = Some((baseline, candidate));
@@ -133,6 +135,15 @@ fn judge_run(
     claims.extend(compared.iter_mut().flat_map(|(_, it)| it.claims.drain(..)));
     sort_by_cost(&mut claims);
 
+    if baseline.is_some() && stored.is_none() {
+        claims.retain(|claim| !claim.owed);
+        claims.push(Claim::left_out(
+            Subject::Setup,
+            "changes",
+            "there is no baseline without a suite; `warmcheck import` writes one",
+        ));
+        compared = None;
+    }
     let input = StatusInput {
         run,
         expectations,

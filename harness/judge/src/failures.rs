@@ -87,6 +87,21 @@ pub fn failures(
                     && (under_failed_server || was_logged && !reports_new_cuda_fault)
             }
         };
+        let failed_tests =
+            check.tests.iter().filter_map(|test| Some((&test.name, test.failure.as_ref()?)));
+        let before = failures.len();
+        for (test, failure) in failed_tests {
+            let fault = fault_at(
+                FaultStage::Check,
+                format!("{test} fails: {failure}").trim_end_matches([':', ' ']),
+            );
+            let fault =
+                Fault { check: Some(check.name.clone()), test: Some(test.clone()), ..fault };
+            failures.push(Failure { fault, is_consequence: under_failed_server });
+        }
+        if failures.len() > before && check.failure() == Some(CheckFailure::WrongAnswer) {
+            continue;
+        }
         for problem in
             [problem].into_iter().chain(check.further_problems.iter().map(String::as_str))
         {

@@ -15,7 +15,9 @@ pub fn fault_claim(fault: &Fault, outcome: Outcome) -> Claim {
         FaultStage::Boot => (Subject::Boot, BOOT),
         FaultStage::Warmup => (Subject::WarmUp, WARM_UP),
         FaultStage::Serving => (Subject::Serving, SERVING),
-        FaultStage::Check => (Subject::Check, fault.check.as_deref().unwrap_or("a check")),
+        FaultStage::Check => {
+            (Subject::Check, fault.test.as_deref().or(fault.check.as_deref()).unwrap_or("a check"))
+        }
     };
     let claim = Claim::new(subject, name, outcome, fault_text(fault));
     Claim {
@@ -36,11 +38,12 @@ pub fn passing_claims(result: &CaseResult, faults: &[Fault]) -> Vec<Claim> {
             claims.push(Claim::new(Subject::Serving, SERVING, Outcome::Same, "it stayed healthy"));
         }
     }
-    for check in result.checks.iter().filter(|check| check.passed) {
-        claims.push(
-            Claim::new(Subject::Check, &check.name, Outcome::Same, "it passed")
-                .of_check(&check.name),
-        );
+    for check in &result.checks {
+        let tests = check.tests.iter().filter(|test| test.failure.is_none()).map(|test| &test.name);
+        let passed = check.passed.then_some(&check.name).into_iter().chain(tests);
+        claims.extend(passed.map(|name| {
+            Claim::new(Subject::Check, name, Outcome::Same, "it passed").of_check(&check.name)
+        }));
     }
     claims
 }

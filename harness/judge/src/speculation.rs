@@ -50,7 +50,7 @@ pub fn acceptance_claim(
             format!("{ACCEPTANCE}: {rates} ({} of {} tokens)", new.accepted, new.drafted),
         )
     };
-    Some(claim.between(percent(before), percent(after)))
+    Some(claim.between(percent(before), percent(after)).costing(after.recip()))
 }
 
 fn rate(drafts: Drafts) -> f64 {

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Drafts;
-use crate::ProbeResult;
 use crate::support::json::Packed;
+use crate::{Drafts, ProbeResult, Score};
 
 /// What a server did once it was ready.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -48,6 +47,9 @@ pub struct CheckAnswers {
     /// The check's `min_same`, `min_cosine` or `same_top`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<f64>,
+    /// A `[[command]]` has these in place of answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scores: Option<BTreeMap<String, Score>>,
     /// How many answers a run of format 1 threw away, because they came right when asked again.
     #[serde(skip_serializing)]
     pub unrepeated: usize,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{AnswerBaselineResult, CheckResult, LogReport, ServerSetup, cause_text};
-use crate::{BaselineFile, Claim, ProbeResult};
+use crate::{BaselineFile, Claim, ProbeResult, Tolerances};
 
 /// How a case ended. The status that needs most attention comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +60,9 @@ pub struct CaseResult {
     pub engine: Option<Build>,
     /// Results of format 1 lack this.
     pub server: Option<ServerSetup>,
+    /// The case's own `[compare]`, laid over the suite's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerances: Option<Tolerances>,
     /// Everything that went wrong, the cause first, whatever `known_failure` says.
     pub faults: Vec<Fault>,
     /// The index of the fault that `reason` describes. It is the first, unless that one is known.
@@ -177,6 +180,9 @@ pub struct Fault {
     pub log_line: Option<u64>,
     /// The check that failed, or during which the server logged this.
     pub check: Option<String>,
+    /// The test of that check's that failed, if it is a `[[command]]`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
     /// The step of a load under which the server failed, such as `concurrency 16`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub under_load: Option<String>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{CheckAnswers, LoadStep};
-use crate::Claim;
+use crate::{Claim, TestResult};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -76,6 +76,12 @@ pub struct CheckResult {
     /// These are the steps of a `[[load]]`, as far as they ran.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub load: Vec<LoadStep>,
+    /// These are the tests of a `[[command]]`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestResult>,
+    /// This file in the case's folder has what that command printed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_file: Option<PathBuf>,
 }
 
 /// The ways in which a check fails, from the mildest to the worst.

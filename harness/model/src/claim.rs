@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+use crate::Signature;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub subject: Subject,
     /// Which one of its subject this is, such as a check's or a setting's name.
@@ -11,6 +13,12 @@ pub struct Claim {
     /// The value on OLD, or in the baseline.
     pub old: Option<String>,
     pub new: Option<String>,
+    /// NEW's measurement as a number that rises as it gets worse, if it differs a little on each boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    /// The hash of all that changed, where `old` and `new` show only an example.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
     /// One line for a reader. No code may decide anything by it.
     pub why: String,
     /// False if the claim is only shown, as when neither side has the thing or the user turned it off.
@@ -24,6 +32,8 @@ pub struct Claim {
     /// This shell command shows a probe's failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub curl: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Signature>,
     /// The file of the suite that a run was compared with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<BaselineFile>,
@@ -89,6 +99,9 @@ impl Claim {
             fails: false,
             check: None,
             curl: None,
+            cost: None,
+            digest: None,
+            approval: None,
             baseline: None,
         }
     }
@@ -111,6 +124,10 @@ impl Claim {
         Self { old: Some(old.to_string()), new: Some(new.to_string()), ..self }
     }
 
+    pub fn costing(self, cost: f64) -> Self {
+        Self { cost: cost.is_finite().then_some(cost), ..self }
+    }
+
     pub fn of_check(self, check: &str) -> Self {
         Self { check: Some(check.to_owned()), ..self }
     }
@@ -123,6 +140,11 @@ impl Claim {
     /// Returns true if a comparison with this claim cannot be SAFE.
     pub fn needs_review(&self) -> bool {
         self.fails || self.owed && self.outcome <= Outcome::NotChecked
+    }
+
+    /// Returns true if it needs a review, and has had none.
+    pub fn is_open(&self) -> bool {
+        self.needs_review() && self.approval.is_none()
     }
 
     /// Returns true if the two sides were compared and are not alike, for better or worse.

@@ -93,6 +93,8 @@ pub enum Conclusion {
     NotProven,
     /// Nothing is worse, but something changed, still fails or was owed and not checked.
     Review,
+    /// It would be safe, but for claims that a person has approved.
+    Approved,
     Safe,
 }
 
@@ -102,6 +104,7 @@ impl Conclusion {
             Self::NotSafe => "NOT SAFE",
             Self::NotProven => "NOT PROVEN",
             Self::Review => "REVIEW",
+            Self::Approved => "APPROVED",
             Self::Safe => "SAFE",
         }
     }
@@ -139,6 +142,9 @@ pub struct Comparison {
     pub interrupted: bool,
     /// Faults of either side's machine that belong to no one case.
     pub problems: Vec<String>,
+    /// Each names an approval in the suite that matches no claim here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unused_approvals: Vec<String>,
     pub cases: Vec<CaseComparison>,
 }
 
@@ -252,7 +258,7 @@ impl Comparison {
             Conclusion::NotProven if nothing_ran => Exit::NothingRan,
             Conclusion::NotProven => Exit::MachineFault,
             Conclusion::Review if self.fail_on == FailOn::Changed => Exit::Red,
-            Conclusion::Review | Conclusion::Safe => Exit::Green,
+            Conclusion::Review | Conclusion::Approved | Conclusion::Safe => Exit::Green,
         }
     }
 }

@@ -11,6 +11,8 @@ pub struct Expectations {
     pub new_warnings: NewWarnings,
     pub check_count: usize,
     pub has_load: bool,
+    /// These replace the suite's.
+    pub tolerances: Option<crate::Tolerances>,
     pub differs_from_source: bool,
 }
 

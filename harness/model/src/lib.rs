@@ -5,9 +5,11 @@
 
 mod answers;
 pub mod answers_file;
+mod approval;
 mod case;
 mod check;
 mod claim;
+mod command;
 mod comparison;
 mod event;
 mod expectations;
@@ -24,9 +26,11 @@ mod setup;
 pub mod support;
 
 pub use answers::*;
+pub use approval::*;
 pub use case::*;
 pub use check::*;
 pub use claim::*;
+pub use command::*;
 pub use comparison::*;
 pub use event::*;
 pub use expectations::*;

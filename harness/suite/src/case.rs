@@ -5,15 +5,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use model::support::secrets::values_in_settings;
-use model::{ExpectedError, NewWarnings, ProbeChoice};
+use model::{ExpectedError, NewWarnings, ProbeChoice, Tolerances};
 use pep440_rs::Version;
 
 use super::args::ServeArgs;
 use super::checks::CheckSpec;
+use super::choice::EngineChoice;
 use super::diagnostic::Span;
 use super::engine::{Engine, Kind};
 use super::file::When;
 use super::gpu::GpuNeed;
+use super::headers::Headers;
 use super::{api_key, secrets};
 
 #[derive(Debug, Clone)]
@@ -27,7 +29,10 @@ pub struct Case {
     pub env: BTreeMap<String, String>,
     pub tags: Vec<String>,
     pub api_key: Option<String>,
+    pub headers: Headers,
     pub timeouts: Timeouts,
+    /// `None` unless they differ from the suite's.
+    pub tolerances: Option<Tolerances>,
     pub engine: Engine,
     pub gpu: Option<GpuNeed>,
     pub allow: Vec<ExpectedError>,
@@ -110,6 +115,20 @@ impl Case {
         key.filter(|key| !key.is_empty()).map(str::to_owned)
     }
 
+    pub fn request_headers(&self) -> Headers {
+        self.engine.headers.with(&self.headers)
+    }
+
+    /// Moves the case to the engine that the command line names.
+    pub fn move_to(&mut self, choice: &EngineChoice) -> anyhow::Result<()> {
+        self.engine = choice.applied_to(&self.engine)?;
+        if matches!(choice, EngineChoice::Url(_)) && self.request_key().is_none() {
+            self.api_key =
+                api_key::INHERITED.as_deref().map(|key| api_key::trimmed(key).to_owned());
+        }
+        Ok(())
+    }
+
     fn written_api_key(&self) -> Option<&str> {
         self.api_key.as_deref().or(self.engine.api_key.as_deref()).filter(|key| !key.is_empty())
     }
@@ -132,7 +151,7 @@ impl Case {
     /// Returns every secret that the case holds, under any `[[when]]`.
     pub fn secrets(&self) -> Vec<String> {
         let mut found = secrets::in_variable_defaults(self.span.file_text());
-        found.extend(self.api_key.clone());
+        found.extend(self.api_key.clone().into_iter().chain(self.headers.secrets()));
         found.extend(secrets::in_engine(&self.engine));
         for launch in self.launches() {
             found.extend(secrets::in_launch(&launch.model, &launch.all_flags(), &launch.env));

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::load_table::Load;
-use super::values::{OneOrMany, TextOr};
+use super::values::{OneOrMany, Period, TextOr};
 
 #[derive(Debug, Clone)]
 pub enum CheckSpec {
@@ -19,6 +19,7 @@ pub enum CheckSpec {
     Rerank(Rerank),
     Request(Request),
     Load(Load),
+    Command(Command),
 }
 
 pub type Transcribe = Speech;
@@ -86,6 +87,8 @@ pub struct Chat {
     pub system: Option<String>,
     /// Sets the user's message.
     pub prompt: Option<String>,
+    /// Gives a whole conversation, such as `[{ role = "user", content = "Hi" }]`, in place of `prompt`.
+    pub messages: Option<Vec<Map<String, Value>>>,
     /// Names a file of prompts, or lists them, in place of `prompt`. The file is JSON Lines, CSV or
     /// one prompt a line.
     pub prompts: Option<TextOr<Vec<String>>>,
@@ -120,8 +123,7 @@ pub struct Chat {
     pub stream: bool,
     /// Keeps the prompt, the answer and the media out of every report.
     pub private: bool,
-    /// Adds fields to the request. They replace warmcheck's own, and `messages` stands for
-    /// `prompt`.
+    /// Adds fields to the request. They replace warmcheck's own.
     pub body: Map<String, Value>,
     /// These defects do not fail this check.
     pub allow: OneOrMany<AnswerDefect>,
@@ -235,6 +237,19 @@ pub struct Request {
     pub max_seconds: Option<f64>,
     /// The first request after boot may take this many seconds, whichever check sent it.
     pub max_first_request_seconds: Option<f64>,
+}
+
+/// Runs your own tests against the server. They get `OPENAI_BASE_URL`, `OPENAI_API_KEY` and `WARMCHECK_MODEL`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    /// Names the check in reports. Default: the start of the command.
+    pub name: Option<String>,
+    /// A shell command, or a list of words, to run in the case's folder. `{out}` stands for a new
+    /// folder, whose JUnit files and lm-eval results are read.
+    pub run: TextOr<Vec<String>>,
+    /// The command is ended after this long. Default: 30m.
+    pub timeout: Option<Period>,
 }
 
 /// Each of these defects fails a check, unless `allow` names it.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use model::pattern;
 use model::support::text::closest;
 use pep440_rs::Version;
@@ -18,6 +18,7 @@ pub enum EngineChoice {
     Named(Box<Engine>),
     Image(String),
     Wheel(String),
+    Url(String),
     /// A bare version changes only the version, and the CUDA variant if that release lacks it.
     Version(Version),
 }
@@ -32,6 +33,13 @@ impl EngineChoice {
         match (text.split_once(':'), text.parse()) {
             (Some(("image", name)), _) if !name.is_empty() => return Ok(Self::Image(name.into())),
             (Some(("wheel", spec)), _) if !spec.is_empty() => return Ok(Self::Wheel(spec.into())),
+            _ if is_url(text) => {
+                ensure!(
+                    url::Url::parse(text).is_ok(),
+                    "`{text}` is not a URL; write it like http://host:8000"
+                );
+                return Ok(Self::Url(text.into()));
+            }
             (_, Ok(version)) => return Ok(Self::Version(version)),
             _ => {}
         }
@@ -42,7 +50,7 @@ impl EngineChoice {
                 variants.join(", ")
             ),
             None => bail!(
-                "there is no engine `{text}`; give a name from warmcheck.toml, a version, \
+                "there is no engine `{text}`; give a name from warmcheck.toml, a version, a URL, \
                  image:REFERENCE or wheel:REQUIREMENT"
             ),
         }
@@ -56,6 +64,16 @@ impl EngineChoice {
                 let api_key = named.api_key.clone().or(engine.api_key);
                 return Ok(Engine { api_key, ..*named.clone() });
             }
+            Self::Url(url) => {
+                engine.kind = Kind::Remote { url: url.clone(), log: None };
+                return Ok(Engine {
+                    install: Install::default(),
+                    command: None,
+                    setup: Vec::new(),
+                    workdir: None,
+                    ..engine
+                });
+            }
             Self::Image(reference) => use_image(&mut engine, reference),
             Self::Wheel(spec) => use_wheel(&mut engine, spec)?,
             Self::Version(version) => use_version(&mut engine, version)?,
@@ -67,6 +85,11 @@ impl EngineChoice {
         }
         Ok(engine)
     }
+}
+
+pub fn is_url(engine: &str) -> bool {
+    let scheme = engine.trim().split_once("://").map(|(scheme, _)| scheme.to_lowercase());
+    matches!(scheme.as_deref(), Some("http" | "https"))
 }
 
 fn use_image(engine: &mut Engine, reference: &str) {

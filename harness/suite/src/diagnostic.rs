@@ -68,7 +68,7 @@ impl Span {
         &self.source.folder
     }
 
-    pub(super) fn file_text(&self) -> &str {
+    pub fn file_text(&self) -> &str {
         &self.source.text
     }
 

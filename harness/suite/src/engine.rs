@@ -10,6 +10,8 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::headers::Headers;
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Engine {
     pub kind: Kind,
@@ -18,6 +20,8 @@ pub struct Engine {
     pub setup: Vec<String>,
     pub workdir: Option<String>,
     pub api_key: Option<String>,
+    #[serde(skip)]
+    pub headers: Headers,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::api_key;
 use super::diagnostic::{Diagnostic, Span};
 use super::engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
+use super::headers::Headers;
 use super::values::{OneOrMany, Words};
 
 /// How vLLM runs: in a container (`image`, `dockerfile`), from a cached environment (`wheel`), as a
@@ -37,6 +38,8 @@ pub struct EngineTable {
     pub log: Option<String>,
     /// Sent with every request.
     pub api_key: Option<String>,
+    /// These HTTP headers are sent with every request too.
+    pub headers: Headers,
     /// vLLM's optional dependencies, such as `audio`.
     pub extras: Option<OneOrMany<String>>,
     /// More Python packages: requirements, wheels or project folders.
@@ -128,6 +131,7 @@ impl EngineTable {
             url: self.url.or(base.url),
             log: self.log.or(base.log),
             api_key: self.api_key.or(base.api_key),
+            headers: base.headers.with(&self.headers),
             extras: self.extras.or(base.extras),
             install: self.install.or(base.install),
             index: self.index.or(base.index),
@@ -246,6 +250,7 @@ impl EngineTable {
             setup: list(self.setup),
             workdir: self.workdir,
             api_key: self.api_key,
+            headers: self.headers,
         }
     }
 }

@@ -8,12 +8,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::checks::{Chat, CheckSpec, Embed, Realtime, Request, Rerank, Transcribe, Translate};
+use super::checks::{
+    Chat, CheckSpec, Command, Embed, Realtime, Request, Rerank, Transcribe, Translate,
+};
 use super::diagnostic::Span;
 use super::engine_table::EngineTable;
 use super::gpu::GpuNeed;
+use super::headers::Headers;
 use super::load_table::{Load, LoadLimits};
-use super::values::{OneOrMany, Pause, Period, Probes, Scalar, TextOr, Words};
+use super::values::{OneOrMany, Pause, Period, Probes, Scalar, SomeTolerances, TextOr, Words};
 
 /// This release reads case files up to this version of the format.
 const FORMAT: u32 = 1;
@@ -35,7 +38,12 @@ pub struct CaseFile {
     pub tags: OneOrMany<String>,
     /// The server requires this key, and every request sends it. Space around it is removed.
     pub api_key: Option<String>,
+    /// Every request sends these HTTP headers, as a gateway may need.
+    pub headers: Headers,
     pub timeouts: TimeoutsTable,
+    /// Says how much worse the new side may be in this case. It is laid over the suite's `[compare]`.
+    #[schemars(with = "Option<Tolerances>")]
+    pub compare: Option<SomeTolerances>,
     /// Says how vLLM runs, as a table or as a name from warmcheck.toml.
     pub engine: Option<TextOr<EngineTable>>,
     /// Makes one case of each of these variants of warmcheck.toml, named `CASE[VARIANT]`.
@@ -77,6 +85,9 @@ pub struct CaseFile {
     /// Send many requests at once, and measure speed and memory.
     #[schemars(with = "Vec<Load>")]
     pub load: Vec<Spanned<Load>>,
+    /// Run your own tests, such as pytest or lm-eval, against the server.
+    #[schemars(with = "Vec<Command>")]
+    pub command: Vec<Spanned<Command>>,
 }
 
 impl CaseFile {
@@ -100,6 +111,7 @@ impl CaseFile {
             tagged(&self.rerank, CheckSpec::Rerank),
             tagged(&self.request, CheckSpec::Request),
             tagged(&self.load, CheckSpec::Load),
+            tagged(&self.command, CheckSpec::Command),
         ]
         .concat()
     }

@@ -13,6 +13,7 @@ mod engine_table;
 mod expand;
 mod file;
 pub mod gpu;
+mod headers;
 mod load_table;
 mod merge;
 mod parse;
@@ -25,15 +26,17 @@ mod variant;
 pub use args::ServeArgs;
 pub use case::{Case, Check, Timeouts};
 pub use checks::CheckSpec;
-pub use choice::{EngineChoice, split_reference};
+pub use choice::{EngineChoice, is_url, split_reference};
 pub use diagnostic::{Diagnostic, Diagnostics, Span};
 pub use engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
 pub use expand::{closing_brace, is_variable_name};
 pub use file::{KubernetesTable, SlurmTable, SourceTable};
 pub use gpu::GpuNeed;
+pub use headers::Headers;
 pub use load_table::{Load, LoadApi, LoadLimits};
 pub use read::{
-    NEVER_CASES, SUITE_FILE, Suite, case_files, kubernetes_settings, load, require_folder,
+    APPROVALS_FILE, NEVER_CASES, SUITE_FILE, Suite, SuiteTexts, case_files, kubernetes_settings,
+    load, require_folder,
 };
 pub use select::Selection;
 pub use values::{OneOrMany, Scalars, TextOr, parse_period};

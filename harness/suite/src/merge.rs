@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use model::Tolerances;
 use model::support::places::resolve;
 use toml::Spanned;
 
@@ -22,6 +23,7 @@ use super::variant::Variant;
 /// The defaults and the engines of `warmcheck.toml`, which cases build on.
 pub struct SuiteDefaults {
     defaults: CaseFile,
+    tolerances: Tolerances,
     source: Arc<Source>,
     tables: BTreeMap<String, LocatedEngine>,
     default_engine: Option<LocatedEngine>,
@@ -34,7 +36,13 @@ impl SuiteDefaults {
     pub fn new(file: &SuiteFile, source: Arc<Source>, diagnostics: &mut Vec<Diagnostic>) -> Self {
         let root = Span::whole(&source);
         let defaults = file.defaults.clone();
-        let mut shared = Self { defaults, source, tables: BTreeMap::new(), default_engine: None };
+        let mut shared = Self {
+            defaults,
+            tolerances: file.compare,
+            source,
+            tables: BTreeMap::new(),
+            default_engine: None,
+        };
         // An engine with `from` is resolved after the one that it starts from.
         let mut waiting: Vec<(&String, &EngineTable)> = file.engines.iter().collect();
         while !waiting.is_empty() {
@@ -192,6 +200,11 @@ impl SuiteDefaults {
             env: defaults.env.clone().into_iter().chain(file.env).map(|(k, v)| (k, v.0)).collect(),
             tags: [&defaults.tags[..], &file.tags].concat(),
             api_key: file.api_key.or_else(|| defaults.api_key.clone()),
+            headers: defaults.headers.with(&file.headers),
+            tolerances: [&defaults.compare, &file.compare]
+                .into_iter()
+                .flatten()
+                .fold(None, |base, own| Some(own.over(base.unwrap_or(self.tolerances)))),
             timeouts: Timeouts {
                 boot: period(own.boot, shared.boot).unwrap_or(usual.boot),
                 stall: period(own.stall, shared.stall).unwrap_or(usual.stall),

@@ -92,12 +92,30 @@ fn prune_within(node: &mut Spanned<DeValue>, span: &Range<usize>) -> Option<Rang
     }
 }
 
+/// A user who knows vLLM's API may take these for keys of a check.
+#[rustfmt::skip]
+const REQUEST_FIELDS: &[&str] = &[
+    "model", "messages", "input", "prompt", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "n",
+    "max_tokens", "max_completion_tokens", "min_tokens", "ignore_eos", "stop_token_ids", "bad_words",
+    "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias", "logprobs", "top_logprobs",
+    "tool_choice", "parallel_tool_calls", "response_format", "structured_outputs", "guided_json",
+    "guided_choice", "guided_regex", "reasoning_effort", "thinking_token_budget", "chat_template_kwargs",
+    "mm_processor_kwargs", "add_generation_prompt", "continue_final_message", "skip_special_tokens",
+    "truncate_prompt_tokens", "dimensions", "encoding_format", "top_n", "timestamp_granularities",
+    "stream_options", "cache_salt", "priority", "user", "vllm_xargs",
+];
+
 /// Turns serde's error into one that a user can act on.
 fn explain(source: &Arc<Source>, error: &toml::de::Error) -> Diagnostic {
     let span = Span::new(source, error.span().unwrap_or_default());
     let message = error.message().trim();
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
     match quoted.split_first() {
+        Some((typed, known)) if known.contains(&"body") && REQUEST_FIELDS.contains(typed) => {
+            Diagnostic::new(span, format!("unknown key `{typed}`")).help(format!(
+                "a field of the request belongs in `body`, as in body = {{ {typed} = ... }}"
+            ))
+        }
         Some((typed, known)) if message.starts_with("unknown field") => {
             Diagnostic::new(span, format!("unknown key `{typed}`")).suggest(typed, known)
         }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use model::Tolerances;
 use model::support::{litter, text};
+use serde::{Deserialize, Serialize};
 
 use super::case::Case;
 use super::diagnostic::{Diagnostic, Source, Span};
@@ -17,11 +18,13 @@ use super::parse::parse;
 use super::variant::Variant;
 
 pub const SUITE_FILE: &str = "warmcheck.toml";
+pub const APPROVALS_FILE: &str = "warmcheck-approvals.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// These files belong to other tools, and may come with a plugin or a crate inside the suite.
-pub const NEVER_CASES: [&str; 10] = [
+pub const NEVER_CASES: [&str; 11] = [
     SUITE_FILE,
+    APPROVALS_FILE,
     "pyproject.toml",
     "cargo.toml",
     "ruff.toml",
@@ -44,11 +47,53 @@ pub struct Suite {
     pub kubernetes: KubernetesTable,
 }
 
+impl Suite {
+    pub fn tolerances_of(&self, case: &str) -> Option<Tolerances> {
+        let at = self.cases.binary_search_by(|it| it.name.as_str().cmp(case)).ok()?;
+        self.cases[at].tolerances
+    }
+}
+
 /// Returns the cases that could be read, and the diagnostics of all files.
 pub fn load(root: &Path) -> Result<(Suite, Vec<Diagnostic>)> {
     require_folder(root)?;
     let mut diagnostics = Vec::new();
     let (settings, source) = read_settings(root, &mut diagnostics);
+    let files = case_files(root)?.into_iter().map(|(name, path)| {
+        let mut unreadable = Vec::new();
+        (name, read(path, &mut unreadable), unreadable)
+    });
+    Ok(assemble(settings, source, files, diagnostics))
+}
+
+/// A suite that has no folder, since the command line describes it. Its paths start from the working folder.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SuiteTexts {
+    pub settings: String,
+    /// The text of each case, by its name.
+    pub cases: BTreeMap<String, String>,
+}
+
+impl SuiteTexts {
+    pub fn load(&self) -> (Suite, Vec<Diagnostic>) {
+        let (source, mut diagnostics) =
+            (Source::new(SUITE_FILE.into(), self.settings.clone()), Vec::new());
+        let settings = parse(&source, &mut diagnostics).unwrap_or_default();
+        let files = self
+            .cases
+            .iter()
+            .map(|(name, text)| (name.clone(), Source::new(name.into(), text.clone()), Vec::new()));
+        assemble(settings, source, files, diagnostics)
+    }
+}
+
+/// Each of the `files` has its case's name, and what went wrong in reading it.
+fn assemble(
+    settings: SuiteFile,
+    source: Arc<Source>,
+    files: impl Iterator<Item = (String, Arc<Source>, Vec<Diagnostic>)>,
+    mut diagnostics: Vec<Diagnostic>,
+) -> (Suite, Vec<Diagnostic>) {
     // What follows from a faulty file would only repeat its mistakes in other words.
     let mut follow_on = Vec::new();
     let settings_are_valid = diagnostics.is_empty();
@@ -61,9 +106,9 @@ pub fn load(root: &Path) -> Result<(Suite, Vec<Diagnostic>)> {
     }
     let settings_are_valid = diagnostics.is_empty();
     let mut cases = Vec::new();
-    for (name, path) in case_files(root)? {
+    for (name, source, unreadable) in files {
         let before = diagnostics.len();
-        let source = read(path, &mut diagnostics);
+        diagnostics.extend(unreadable);
         let Some(file) = parse::<CaseFile>(&source, &mut diagnostics) else { continue };
         let is_valid = settings_are_valid && diagnostics.len() == before;
         let sink = if is_valid { &mut diagnostics } else { &mut follow_on };
@@ -82,7 +127,7 @@ pub fn load(root: &Path) -> Result<(Suite, Vec<Diagnostic>)> {
         diagnostics.push(Diagnostic::new(pair[1].span.clone(), message).help("rename one of them"));
     }
     let SuiteFile { compare: tolerances, slurm, kubernetes, .. } = settings;
-    Ok((Suite { cases, engines, variants, tolerances, slurm, kubernetes }, diagnostics))
+    (Suite { cases, engines, variants, tolerances, slurm, kubernetes }, diagnostics)
 }
 
 /// Returns `[kubernetes]`, for a command that works without a suite and whatever its cases say.

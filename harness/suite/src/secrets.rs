@@ -29,7 +29,8 @@ pub fn in_launch(
 
 /// Looks at every string of an engine, so that none of its keys can be forgotten.
 pub fn in_engine(engine: &Engine) -> Vec<String> {
-    in_json("", &serde_json::to_value(engine).unwrap_or_default())
+    let in_keys = in_json("", &serde_json::to_value(engine).unwrap_or_default());
+    in_keys.into_iter().chain(engine.headers.secrets()).collect()
 }
 
 fn in_json(name: &str, json: &Value) -> Vec<String> {
@@ -106,8 +107,10 @@ fn in_toml(key: &str, value: &DeValue, secrets: &mut Vec<String>) {
             }
         }
         DeValue::Table(table) => {
-            for (key, value) in table.iter() {
-                in_toml(key.get_ref(), value.get_ref(), secrets);
+            for (name, value) in table.iter() {
+                // Any header may carry a credential.
+                let name = if key == "headers" { "api_key" } else { name.get_ref() };
+                in_toml(name, value.get_ref(), secrets);
             }
         }
         _ => {}

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use model::ProbeChoice;
+use model::{ProbeChoice, Tolerances};
 use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
@@ -126,6 +126,29 @@ impl TryFrom<Scalars> for Probes {
 
     fn try_from(Scalars(names): Scalars) -> Result<Self, String> {
         ProbeChoice::of(names.iter().flat_map(|name| name.0.split(','))).map(Self)
+    }
+}
+
+/// The keys of a `[compare]` table that are written.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "toml::Table")]
+pub struct SomeTolerances(toml::Table);
+
+impl TryFrom<toml::Table> for SomeTolerances {
+    type Error = String;
+
+    fn try_from(table: toml::Table) -> Result<Self, String> {
+        Tolerances::deserialize(table.clone())
+            .map(|_| Self(table))
+            .map_err(|it| it.message().to_owned())
+    }
+}
+
+impl SomeTolerances {
+    pub fn over(&self, base: Tolerances) -> Tolerances {
+        let mut table = toml::Table::try_from(base).expect("tolerances are numbers");
+        table.extend(self.0.clone());
+        table.try_into().expect("each key has been checked")
     }
 }
 

@@ -85,7 +85,9 @@ impl Variant {
     pub fn secrets(&self) -> Vec<String> {
         let in_engine = match &self.engine {
             Some(EngineChoice::Named(engine)) => secrets::in_engine(engine),
-            Some(EngineChoice::Image(text) | EngineChoice::Wheel(text)) => values_in_settings(text),
+            Some(
+                EngineChoice::Image(text) | EngineChoice::Wheel(text) | EngineChoice::Url(text),
+            ) => values_in_settings(text),
             Some(EngineChoice::Version(_)) | None => Vec::new(),
         };
         [in_engine, secrets::in_launch(&self.model, &self.set_args, &self.env)].concat()

@@ -105,6 +105,7 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
         suite: suite.to_owned(),
         locked: is_ci(),
         other_engine: false,
+        is_transient: false,
         tolerances: workspace.suite.tolerances,
     };
     snapshots

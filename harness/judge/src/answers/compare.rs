@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use model::support::hash;
 use model::support::text::{count, listed, short_excerpts};
 use model::{
     AnswerChange, AnswerContent, AnswerSummary, CheckAnswers, Claim, Divergence, Outcome,
-    RecordedAnswer, Subject,
+    RecordedAnswer, Subject, TextAnswer, Transcript,
 };
 
 use super::fields::{self, FieldChange, follows_the_text};
@@ -59,6 +60,14 @@ pub fn counterpart<'a>(
 /// `wer` is the share of words in which transcripts may differ.
 pub fn diff(old: &CheckAnswers, new: &CheckAnswers, wer: f64) -> CheckDiff {
     let mut diff = CheckDiff { check: new.name.clone(), ..CheckDiff::default() };
+    if let (Some(before), Some(after)) = (&old.scores, &new.scores) {
+        if old.request == new.request || after.is_empty() {
+            diff.claims = super::scores::claims(&new.name, before, after);
+        } else {
+            diff.add_doubt("the earlier command was another".to_owned());
+        }
+        return diff;
+    }
     let earlier: HashMap<&str, _> = old.by_request().map(|it| (it[0].id.as_str(), it)).collect();
     let mut pairs = Vec::new();
     for new in new.by_request() {
@@ -379,7 +388,8 @@ impl CheckDiff {
                 changes.retain(|path, _| losses.iter().all(|it| it.0.replace("[]", "") != *path));
                 let losses = listed(losses.into_iter().map(|it| it.1), MAX_FIELDS_LISTED);
                 let text = format!("the reply to {} has another shape: {losses}", self.check);
-                self.add_change(Outcome::Changed, text, changed.iter().copied());
+                self.claims.push(self.claim(Outcome::Changed, text));
+                self.changed.extend(changed.iter().map(|it| it.id.clone()));
             }
             let added = shape::additions(&old.shape, &new.shape).into_iter().map(str::to_owned);
             let added = listed(added, MAX_FIELDS_LISTED);
@@ -396,7 +406,8 @@ impl CheckDiff {
                 Outcome::Changed,
                 format!("the reply to {} has other values: {lines}", self.check),
             );
-            self.claims.push(claim.between(&first.old, &first.new));
+            let digest = Some(hash::key(changes.values().map(line)));
+            self.claims.push(Claim { digest, ..claim.between(&first.old, &first.new) });
             self.changed.extend(changed.iter().map(|it| it.id.clone()));
         }
     }
@@ -412,7 +423,15 @@ impl CheckDiff {
         answers: impl IntoIterator<Item = &'a RecordedAnswer>,
     ) {
         let (old, new) = self.examples.first().map(|it| (it.old.clone(), it.new.clone())).unzip();
-        self.claims.push(Claim { old, new, ..self.claim(outcome, why) });
+        let answers = Vec::from_iter(answers);
+        // A vector has no words, so how far it moved stands for them.
+        let words = |answer: &&RecordedAnswer| match &answer.content {
+            AnswerContent::Text(TextAnswer { hash, .. })
+            | AnswerContent::Transcript(Transcript { hash, .. }) => format!("{} {hash}", answer.id),
+            _ => format!("{} {why}", answer.id),
+        };
+        let digest = Some(hash::key(answers.iter().map(words)));
+        self.claims.push(Claim { old, new, digest, ..self.claim(outcome, why) });
         self.changed.extend(answers.into_iter().map(|answer| answer.id.clone()));
     }
 

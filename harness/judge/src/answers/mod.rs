@@ -9,6 +9,7 @@ mod fields;
 mod likeness;
 mod noise;
 mod record;
+mod scores;
 mod scoring;
 pub mod shape;
 #[cfg(test)]

@@ -205,6 +205,9 @@ fn keep_unchanged(old: &CheckAnswers, next: &mut CheckAnswers, diff: &CheckDiff)
         answers.extend(attempts.map(|it| RecordedAnswer { to: new[0].to.clone(), ..it.clone() }));
     }
     next.answers = answers;
+    if diff.claims.iter().all(|claim| claim.outcome == Outcome::Same) {
+        next.scores = old.scores.clone().or(next.scores.take());
+    }
     if old.request == next.request && !diff.has_lost_fields {
         next.is_sampled |= old.is_sampled;
         shape::merge(&mut next.shape, old.shape.clone());

@@ -21,6 +21,8 @@ pub struct Baseline {
     /// This is empty if there is no such baseline yet.
     pub answers: CaseAnswers,
     pub tolerances: Tolerances,
+    /// True if there is no suite, so that nothing is stored and nothing can be accepted.
+    pub is_transient: bool,
     /// True if a time was too long on the boot before this one.
     pub is_second_boot: bool,
 }

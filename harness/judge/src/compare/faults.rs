@@ -1,5 +1,7 @@
 //! Which of NEW's faults OLD had too, and which are new or worse.
 
+use std::collections::HashMap;
+
 use log::{cuda_fault, fingerprint};
 use model::{CaseResult, CheckFailure, CheckResult, Fault, FaultStage, LogOutcome, Status};
 
@@ -14,7 +16,7 @@ pub fn cause_key(fault: &Fault) -> (Option<String>, String) {
 /// reason, since a broken build's nonsense is rarely the same twice.
 pub fn same_cause(a: &Fault, b: &Fault) -> bool {
     if a.stage == FaultStage::Check && b.stage == FaultStage::Check && a.check.is_some() {
-        return a.check == b.check && a.exception == b.exception;
+        return (&a.check, &a.test, &a.exception) == (&b.check, &b.test, &b.exception);
     }
     cause_key(a) == cause_key(b)
 }
@@ -71,7 +73,18 @@ fn classify(old: &[&CaseResult], new: &CaseResult) -> Vec<(Novelty, Fault)> {
         fault.under_load.is_some() || is_failed_check(fault) && new.checks.iter().any(is_load)
     };
 
+    let old_checks = old.iter().flat_map(|attempt| &attempt.checks);
+    let old_tests: HashMap<_, _> = old_checks
+        .flat_map(|check| check.tests.iter().map(move |it| ((&check.name, &it.name), &it.failure)))
+        .collect();
     let mut novelty = |fault: &Fault| {
+        if let Some(test) = fault.check.as_ref().zip(fault.test.as_ref()) {
+            return match old_tests.get(&test) {
+                Some(None) => Novelty::Worse,
+                Some(Some(_)) => Novelty::Same,
+                None => Novelty::Different,
+            };
+        }
         let on_old = fault.check.as_ref().map(|name| worst_result(old, name));
         let on_new = fault.check.as_ref().map(|name| worst_result(&[new], name));
         let got_worse =

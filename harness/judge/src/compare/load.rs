@@ -167,6 +167,11 @@ impl LoadComparison {
         for change in changes {
             let FigureChange { check, step, figure, .. } = change;
             let name = format!("{} in {check} at {step}", figure.label());
+            let cost = if figure.unit() == FigureUnit::PerSecond {
+                change.new.recip()
+            } else {
+                change.new
+            };
             let claim = match change.trend {
                 Trend::Worse => Claim::new(Subject::Figure, name, Outcome::Worse, change.text()),
                 Trend::Better => Claim::new(Subject::Figure, name, Outcome::Better, change.text()),
@@ -185,7 +190,10 @@ impl LoadComparison {
                 }
             };
             claims.push(
-                claim.between(figure.show(change.old), figure.show(change.new)).of_check(check),
+                claim
+                    .between(figure.show(change.old), figure.show(change.new))
+                    .costing(cost)
+                    .of_check(check),
             );
         }
         claims

@@ -56,7 +56,8 @@ fn timings(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances) ->
     };
     let limit = (tolerances.first_request, JITTER_SECONDS);
     // A boot that left out the checks began with another request.
-    let is_like_main = |it: &CaseResult| it.checks.is_empty() == new[0].checks.is_empty();
+    let first_check = |it: &CaseResult| it.checks.first().map(|check| check.name.clone());
+    let is_like_main = |it: &CaseResult| first_check(it) == first_check(new[0]);
     add("first request".to_owned(), limit, &|it| {
         it.first_request_seconds().filter(|_| is_like_main(it))
     });
@@ -95,7 +96,7 @@ pub fn time_claims(
                 format!("{name}: {times} (medians of {} and {} boots)", old.count, new.count),
             )
         };
-        Claim::new(Subject::Figure, name, outcome, why).between(before, after)
+        Claim::new(Subject::Figure, name, outcome, why).between(before, after).costing(new.median)
     };
     timings(old, new, tolerances).into_iter().map(claim).collect()
 }

@@ -1,6 +1,7 @@
 //! Decides whether one build is worse than another, from their stored results.
 
 mod answers;
+pub mod approvals;
 mod claims;
 mod faults;
 mod load;

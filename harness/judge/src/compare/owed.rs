@@ -20,6 +20,7 @@ fn shown_by(side: &CaseResult) -> BTreeSet<(Subject, &str)> {
     }
     for check in &side.checks {
         shown.insert((Subject::Check, &check.name));
+        shown.extend(check.tests.iter().map(|test| (Subject::Check, test.name.as_str())));
         if check.passed {
             let subject = if check.load.is_empty() { Subject::Answer } else { Subject::Figure };
             shown.insert((subject, &check.name));
@@ -35,7 +36,7 @@ pub fn unclaimed(old: &CaseResult, new: &CaseResult, claims: &[Claim]) -> Vec<Cl
         .flat_map(|it| it.check.iter().chain([&it.name]).map(|name| (it.subject, name.as_str())));
     let (claimed, on_old, on_new): (BTreeSet<_>, _, _) =
         (names.collect(), shown_by(old), shown_by(new));
-    let mut unclaimed = Vec::new();
+    let (mut unclaimed, mut told) = (Vec::new(), BTreeSet::new());
     for owed @ (subject, name) in on_old.union(&on_new).filter(|it| !claimed.contains(it)) {
         // A check that fails on NEW has a claim that says more.
         if new.check(name).is_some_and(|check| !check.passed) {
@@ -46,7 +47,9 @@ pub fn unclaimed(old: &CaseResult, new: &CaseResult, claims: &[Claim]) -> Vec<Cl
             (false, true) => "only NEW has a reading",
             _ => "the two readings cannot be compared",
         };
-        add_distinct(&mut unclaimed, [Claim::not_checked(*subject, *name, why)]);
+        if told.insert((name, why)) {
+            unclaimed.push(Claim::not_checked(*subject, *name, why));
+        }
     }
     unclaimed
 }

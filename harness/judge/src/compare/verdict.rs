@@ -22,6 +22,7 @@ pub fn compare_case(
     tolerances: &Tolerances,
 ) -> CaseComparison {
     let mains = || new.first().into_iter().chain(old.first());
+    let tolerances = &own_tolerances(new, tolerances);
     let mut case = CaseComparison {
         name: mains().next().map(|main| main.name.clone()).unwrap_or_default(),
         gpu: mains().find_map(|main| main.gpu.clone()),
@@ -80,7 +81,7 @@ pub struct Doubt {
 /// Returns what another boot of both sides would tell. Each slice holds one side's attempts so far.
 pub fn doubt(old: &[CaseResult], new: &[CaseResult], tolerances: &Tolerances) -> Option<Doubt> {
     let (before, after) = (judged("OLD", old).ok()?, judged("NEW", new).ok()?);
-    let faults = classify_boots(&before, &after);
+    let (faults, tolerances) = (classify_boots(&before, &after), &own_tolerances(new, tolerances));
     let is_decided = faults.iter().any(|(it, _)| *it == Novelty::Worse)
         || probes::claims(&before, &after, tolerances)
             .iter()
@@ -97,21 +98,31 @@ pub fn doubt(old: &[CaseResult], new: &[CaseResult], tolerances: &Tolerances) ->
     Some(Doubt { figure, checks, speed: speed.is_some() })
 }
 
+fn own_tolerances(new: &[CaseResult], of_suite: &Tolerances) -> Tolerances {
+    new.first().and_then(|main| main.tolerances).unwrap_or(*of_suite)
+}
+
 /// SAFE is earned: the model has answered, and every owed claim is the same or better.
-fn concluded(mut case: CaseComparison) -> CaseComparison {
-    case.conclusion = if case.claims.iter().any(|it| it.owed && it.outcome == Outcome::Worse) {
-        Conclusion::NotSafe
-    } else if case.verdict == Verdict::NotJudged
-        || !case.new.as_ref().is_some_and(CaseResult::model_answered)
+pub fn concluded(mut case: CaseComparison) -> CaseComparison {
+    case.conclusion =
+        if case.claims.iter().any(|it| it.is_open() && it.owed && it.outcome == Outcome::Worse) {
+            Conclusion::NotSafe
+        } else if case.verdict == Verdict::NotJudged
+            || !case.new.as_ref().is_some_and(CaseResult::model_answered)
+        {
+            Conclusion::NotProven
+        } else if case.claims.iter().any(Claim::is_open) {
+            Conclusion::Review
+        } else if case.claims.iter().any(Claim::needs_review) {
+            Conclusion::Approved
+        } else {
+            Conclusion::Safe
+        };
+    let is_explained = case.claims.iter().any(|claim| claim.fails || claim.approval.is_some());
+    if case.conclusion == Conclusion::NotProven
+        && case.verdict != Verdict::NotJudged
+        && !is_explained
     {
-        Conclusion::NotProven
-    } else if case.claims.iter().any(Claim::needs_review) {
-        Conclusion::Review
-    } else {
-        Conclusion::Safe
-    };
-    let fails = case.claims.iter().any(|claim| claim.fails);
-    if case.conclusion == Conclusion::NotProven && case.verdict != Verdict::NotJudged && !fails {
         case.verdict = Verdict::NotJudged;
         "the model was asked nothing; turn the probes on, or add a check that it must answer"
             .clone_into(&mut case.reason);

@@ -160,6 +160,7 @@ fn answer_claims(old: &ProbeResult, new: &ProbeResult, tolerances: &Tolerances) 
     let of_probe = |found: Claim| Claim {
         old: found.old,
         new: found.new,
+        digest: found.digest,
         curl: curl.clone(),
         ..claim(&new.name, "answers", found.outcome, found.why)
     };

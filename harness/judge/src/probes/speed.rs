@@ -78,7 +78,9 @@ impl SpeedJudge {
                     format!("{values}, {loss:.0}% slower on every boot (speed probe)"),
                 ),
             };
-            claim(&new[0].name, times.name, outcome, why).between(before, after)
+            claim(&new[0].name, times.name, outcome, why)
+                .between(before, after)
+                .costing(typical(&times.new))
         };
         times(old, new).iter().map(of_times).collect()
     }

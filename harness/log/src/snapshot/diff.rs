@@ -93,7 +93,7 @@ fn kv_cache_change(old: &Snapshot, new: &Snapshot, tolerance: f64) -> Option<Cla
     let lost = (before - after) / before;
     let why = format!("{name}: {before} -> {after} (-{:.1}%)", 100.0 * lost);
     let claim = Claim::new(Subject::KvCapacity, KV_CAPACITY, Outcome::Worse, why);
-    (lost > tolerance).then(|| claim.between(before, after))
+    (lost > tolerance).then(|| claim.between(before, after).costing(after.recip()))
 }
 
 /// Why the KV capacity of two warm-ups cannot be compared.

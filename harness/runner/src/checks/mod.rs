@@ -2,11 +2,12 @@
 //!
 //! Each kind of check has a folder, which prepares it before anything boots and implements
 //! [`kind::CheckKind`]. `asking` sends any such check and records every attempt, and the judge's rules
-//! decide. A `load` is run step by step instead.
+//! decide. A `load` is run step by step instead, and a `command` is the user's own program.
 
 mod asking;
 mod attempts;
 mod chat;
+mod command;
 mod embed;
 mod inputs;
 mod kind;
@@ -48,6 +49,7 @@ pub fn prepare(checks: &[Check]) -> Result<Vec<PreparedCheck>, Vec<Diagnostic>> 
             CheckSpec::Embed(spec) => embed::prepare(validator, spec),
             CheckSpec::Rerank(spec) => rerank::prepare(validator, spec),
             CheckSpec::Request(spec) => request::prepare(validator, spec),
+            CheckSpec::Command(spec) => command::prepare(validator, spec),
             CheckSpec::Load(spec) => {
                 load::prepare(validator, spec, &Vec::from_iter(prepared.values()))
             }

@@ -105,6 +105,8 @@ impl CheckOutput {
             media: if shows_details { self.media } else { Vec::new() },
             curl: self.curl.map(|curl| secrets.mask(&curl)),
             load: self.load,
+            tests: Vec::new(),
+            output_file: None,
             recorded: self.recorded.map(Arc::new),
             latency: rules::latency(&self.timings),
             tokens: if private || secrets.mask(&spelt) != spelt { Vec::new() } else { self.tokens },

@@ -6,6 +6,7 @@ use std::time::Duration;
 use judge::rules::{AnswerRules, LatencyLimits};
 use suite::checks::AnswerDefect;
 
+use super::command::CommandPlan;
 use super::kind::{Ask, CheckKind, Effect, Outline};
 use super::load::bench_command;
 use super::load::plan::LoadPlan;
@@ -28,6 +29,7 @@ pub struct CheckDraft {
 pub enum Plan {
     Ask(Arc<dyn CheckKind>),
     Load(Arc<LoadPlan>),
+    Command(Arc<CommandPlan>),
 }
 
 #[derive(Debug, Clone)]
@@ -52,6 +54,7 @@ impl PreparedCheck {
         match &self.plan {
             Plan::Ask(kind) => kind.outline().route,
             Plan::Load(load) => load.route(),
+            Plan::Command(_) => "",
         }
     }
 
@@ -63,12 +66,21 @@ impl PreparedCheck {
                 outline => outline.items.div_ceil(outline.items_per_request) * MAX_REQUESTS_AN_ITEM,
             },
             Plan::Load(load) => load.most_requests(),
+            Plan::Command(_) => 0,
         }
     }
 
     /// Returns how long the check keeps sending, however fast the server is.
     pub fn sending_time(&self) -> Duration {
-        if let Plan::Load(load) = &self.plan { load.sending_time() } else { Duration::ZERO }
+        match &self.plan {
+            Plan::Ask(_) => Duration::ZERO,
+            Plan::Load(load) => load.sending_time(),
+            Plan::Command(command) => command.timeout,
+        }
+    }
+
+    pub fn is_command(&self) -> bool {
+        matches!(self.plan, Plan::Command(_))
     }
 
     pub fn is_load(&self) -> bool {
@@ -83,7 +95,8 @@ impl PreparedCheck {
     /// Returns true if the check fails when the server ignores one of the request's fields.
     pub fn rejects_ignored_fields(&self) -> bool {
         // A load adds `cache_salt` to replayed and mixed requests, which older versions ignore.
-        let has_only_our_fields = self.is_load() && self.rules.written_fields.is_empty();
+        let has_only_our_fields =
+            self.is_load() && self.rules.written_fields.is_empty() || self.is_command();
         !has_only_our_fields && !self.rules.allowed.contains(&AnswerDefect::IgnoredFields)
     }
 
@@ -117,13 +130,16 @@ impl PreparedCheck {
         first: &[usize],
         model: &str,
         weights: &str,
-        has_api_key: bool,
+        address: Address,
     ) -> Vec<String> {
         let kind = match &self.plan {
             Plan::Ask(kind) => kind,
-            Plan::Load(load) => return bench_command::commands(load, model, weights, has_api_key),
+            Plan::Load(load) => {
+                return bench_command::commands(load, model, weights, address.has_api_key);
+            }
+            Plan::Command(command) => return vec![command.reproduce(model)],
         };
-        let (address, outline) = (Address { base_url: None, has_api_key }, kind.outline());
+        let outline = kind.outline();
         let others = (0..outline.items).filter(|item| !first.contains(item));
         let mut commands = Vec::new();
         for item in first.iter().copied().chain(others).take(ITEMS_REPRODUCED) {

@@ -6,8 +6,10 @@ use anyhow::{Result, anyhow};
 use model::CaseAnswers;
 use model::support::secrets::Secrets;
 use model::support::text::one_line;
+use suite::Headers;
 
 use super::asking::Asking;
+use super::command::CommandRun;
 use super::load::LoadRun;
 use super::prepared::{Plan, PreparedCheck};
 use super::wire::{Client, Connection, served_model};
@@ -17,6 +19,7 @@ use super::wire::{Client, Connection, served_model};
 pub struct SessionConfig {
     pub base_url: String,
     pub api_key: Option<String>,
+    pub headers: Headers,
     /// Requests name this model, if the server lists it.
     pub model: Option<String>,
     /// If set, the server must serve `model`, under its own name or one of these.
@@ -40,12 +43,14 @@ pub struct Session {
 pub enum Begun<'a> {
     Asking(Box<Asking<'a>>),
     Load(Box<LoadRun<'a>>),
+    Command(CommandRun<'a>),
 }
 
 impl Session {
     pub async fn open(config: SessionConfig) -> Result<Self> {
         let secrets = config.secrets.with(config.api_key.clone());
-        let client = Client::new(&config.base_url, config.api_key, config.request_timeout)?;
+        let client =
+            Client::new(&config.base_url, config.api_key, config.headers, config.request_timeout)?;
         let model = served_model(&client, config.model, config.required_aliases)
             .await
             .map_err(|problem| anyhow!(one_line(&secrets.mask(&problem.describe(false)), 400)))?;
@@ -82,6 +87,7 @@ impl Session {
                 self.wer,
             ))),
             Plan::Load(plan) => Begun::Load(Box::new(LoadRun::new(&self.server, check, plan))),
+            Plan::Command(plan) => Begun::Command(CommandRun::new(&self.server, check, plan)),
         }
     }
 }

@@ -61,7 +61,15 @@ mod tests {
         let mut install = Install { indexes, ..Install::default() };
         install.set_wheel(wheel, "/".as_ref());
         let (kind, setup) = (suite::Kind::Environment, Vec::new());
-        let engine = Engine { kind, install, command: None, setup, workdir: None, api_key: None };
+        let engine = Engine {
+            kind,
+            install,
+            command: None,
+            setup,
+            workdir: None,
+            api_key: None,
+            headers: Default::default(),
+        };
         PreparedEngine::new(&engine, Installed::default(), String::new()).build.requested
     }
 

@@ -1,5 +1,6 @@
 //! Sends one case's checks to a ready server, and waits for late errors.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use model::gpu::Gpu;
@@ -47,6 +48,8 @@ pub struct CaseToCheck<'a> {
     pub gpus: &'a [Gpu],
     pub earlier_answers: CaseAnswers,
     pub wer: f64,
+    /// The path of the case's log, beside which other files go.
+    pub log: PathBuf,
 }
 
 impl CaseToCheck<'_> {
@@ -55,6 +58,7 @@ impl CaseToCheck<'_> {
         SessionConfig {
             base_url: server.base_url().to_owned(),
             api_key: case.request_key(),
+            headers: case.request_headers(),
             model: case.model.clone(),
             required_aliases: (!server.is_ours()).then(|| served_names(case)),
             request_timeout: case.timeouts.request,
@@ -142,6 +146,14 @@ impl CaseChecks {
                 (Begun::Load(load), CheckSpec::Load(spec)) => {
                     let end = Box::pin(run_load(executor, server, case, gpus, spec, *load)).await;
                     (end.result, end.stop, end.is_engine_moving)
+                }
+                (Begun::Command(mut command), _) => {
+                    let stop =
+                        unless_stopped(executor, server, Box::pin(command.run())).await.err();
+                    let log = to_check
+                        .log
+                        .with_file_name(format!("command-{}.log", self.checks.len() + 1));
+                    (command.finish(&log), stop, false)
                 }
                 (Begun::Load(_), _) => unreachable!("a load is prepared from a load's table"),
             };

@@ -42,6 +42,9 @@ pub struct ExecutorSettings {
     /// True if each engine's compile cache is dropped before its first boot.
     pub cold: bool,
     pub pins: Option<PathBuf>,
+    /// True if the server of a case that is red stays up until the command is interrupted.
+    #[serde(skip)]
+    pub keeps_failed: bool,
     /// The value of `--probes`, which overrides every case's.
     pub probes: Option<ProbeChoice>,
     /// The cache is shrunk to this many bytes when the command ends. A Slurm job is not told, since

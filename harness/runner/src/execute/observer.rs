@@ -36,7 +36,8 @@ pub trait Observer: Send {
     /// Returns true if anything went wrong in `observation`, expected or not.
     fn finds_failures(&self, observation: &Observation) -> bool;
 
-    fn observe(&mut self, side: usize, observation: Observation);
+    /// Returns true if the case is red.
+    fn observe(&mut self, side: usize, observation: Observation) -> bool;
 
     /// Is asked after every side has run. If anything is in doubt, all run again on the same hardware.
     fn doubt(&mut self) -> Option<Doubt>;
@@ -53,6 +54,7 @@ pub fn observation_of(case: &Case, run: Result<ServerRun, NotRun>) -> Observatio
             new_warnings: case.new_warnings,
             check_count: case.checks.len(),
             has_load: case.has_load(),
+            tolerances: case.tolerances,
             differs_from_source: case.differs_from_source,
         },
         gpus: Vec::new(),

@@ -6,6 +6,7 @@ use model::support::text::one_line;
 use suite::Case;
 
 use crate::checks::PreparedCheck;
+use crate::checks::wire::shell::Address;
 
 /// Without this, curl would send its requests for this machine to a proxy.
 const NO_PROXY: &str = r#"export no_proxy="127.0.0.1,localhost,${no_proxy:-${NO_PROXY:-}}""#;
@@ -19,7 +20,8 @@ pub fn script(
     model: &str,
     secrets: &Secrets,
 ) -> String {
-    let has_api_key = case.request_key().is_some();
+    let (has_api_key, headers) = (case.request_key().is_some(), &case.request_headers());
+    let address = Address { base_url: None, has_api_key, headers };
     let mut lines = vec![
         "#!/usr/bin/env bash".to_owned(),
         format!("# Repeats the case {} without warmcheck.", one_line(&case.name, 200)),
@@ -34,7 +36,7 @@ pub fn script(
         let first = results.get(at).map_or(&[][..], |it| &it.result.items_to_show);
         lines.push(format!("\n# {}", one_line(&secrets.mask(check.name()), 200)));
         for command in
-            check.reproduce(first, model, case.model.as_deref().unwrap_or(model), has_api_key)
+            check.reproduce(first, model, case.model.as_deref().unwrap_or(model), address)
         {
             lines.push(secrets.mask(&command) + "\necho");
         }

@@ -66,6 +66,18 @@ enum StopReason {
     Probed(Option<ServerFailure>),
 }
 
+impl StopReason {
+    /// Returns true if the case is over, and there is still a server to look at.
+    fn leaves_a_server(&self) -> bool {
+        match self {
+            Self::CaseEnded(seen) => {
+                !seen.was_interrupted && !seen.failure.as_ref().is_some_and(ServerFailure::is_death)
+            }
+            other => matches!(other, Self::Probed(None)),
+        }
+    }
+}
+
 impl<'a> SideRunner<'a> {
     pub fn new(
         executor: &'a Executor,
@@ -133,8 +145,20 @@ impl<'a> SideRunner<'a> {
         let before_launch = boot.discovered.as_ref().map_or(0.0, |it| it.waited + it.preparation);
         let life = launched.seconds() - before_launch;
 
+        let served = match served {
+            Ok(reason)
+                if executor.settings.keeps_failed
+                    && server.is_ours()
+                    && reason.leaves_a_server() =>
+            {
+                return self.end_and_keep(server, reason, boot, observer).await;
+            }
+            other => other,
+        };
         let stopping = Stopwatch::start();
-        executor.progress(self.remaining[0].name())(Activity::Stopping);
+        if server.is_ours() {
+            executor.progress(self.remaining[0].name())(Activity::Stopping);
+        }
         let log = match &served {
             Ok(StopReason::BootFailed(failure)) => server.stop(Some(failure), false).await,
             Ok(StopReason::CaseEnded(seen)) => {
@@ -203,6 +227,38 @@ impl<'a> SideRunner<'a> {
         Ok(())
     }
 
+    /// Ends the current case while its server runs. If the case is red, the server stays until Ctrl-C.
+    async fn end_and_keep(
+        &mut self,
+        mut server: Server,
+        reason: StopReason,
+        boot: &BootContext,
+        observer: &mut dyn Observer,
+    ) -> Result<(), NotRun> {
+        let log = server.log_so_far().await.map_err(MachineFault::of);
+        let observation = log.map(|log| match (reason, self.probing.take()) {
+            (StopReason::CaseEnded(seen), _) => self.observe_case(boot, seen, log),
+            (_, probing) => {
+                let mut probing = probing.expect("no boot is shared, so the probes have ended");
+                probing.end_boot(log, None);
+                probing.finish()
+            }
+        });
+        let is_red = observation.map(|it| self.end_case(it, observer));
+        if is_red == Ok(true) {
+            let (name, url) = (&boot.first_case, server.base_url());
+            self.executor
+                .notice(&format!("the server of {name} stays up at {url}; Ctrl-C stops it"));
+            let _ = self
+                .executor
+                .unless_interrupted(server.while_alive(std::future::pending::<()>()))
+                .await;
+        }
+        // The case has been judged, so nothing that happens now can bear on it.
+        let _ = server.stop(None, false).await;
+        Ok(is_red.map(drop)?)
+    }
+
     async fn start(
         &self,
         boot: &mut BootContext,
@@ -261,8 +317,7 @@ impl<'a> SideRunner<'a> {
             log_path.set_extension(format!("after-{probe}.log"));
         }
         let expected = self.expected_errors.clone();
-        let server =
-            Server::watch(started, case.request_key(), &log_path, expected, &executor.secrets);
+        let server = Server::watch(started, case, &log_path, expected, &executor.secrets);
         Ok(server.await.map_err(MachineFault::of)?)
     }
 
@@ -291,7 +346,8 @@ impl<'a> SideRunner<'a> {
                 case: &case,
                 checks: &planned.checks,
                 gpus: &boot.gpus,
-                wer: observer.tolerances().wer,
+                wer: case.tolerances.unwrap_or(observer.tolerances()).wer,
+                log: observer.log_path(self.side, &case.name),
                 earlier_answers: observer.earlier_answers(self.side, &case.name, gpu),
             };
             if let Some(probing) = &mut self.probing {
@@ -303,8 +359,8 @@ impl<'a> SideRunner<'a> {
             let may_go_on = seen.failure.is_none() && !seen.was_interrupted;
             if let Some(session) = seen.session.take().filter(|_| may_go_on && case.is_probed()) {
                 let log = server.log_so_far().await.map_err(MachineFault::of)?;
-                let log_path = observer.log_path(self.side, &case.name);
-                let probing = Probing::new(&case, self.observe_case(boot, seen, log), &log_path);
+                let probing =
+                    Probing::new(&case, self.observe_case(boot, seen, log), &to_check.log);
                 let failure = self.probing.insert(probing).run(&to_check, server, session).await;
                 return Ok(StopReason::Probed(failure));
             }
@@ -327,10 +383,10 @@ impl<'a> SideRunner<'a> {
         plan::on_gpu(&self.remaining[0].case, self.prepared.version.as_ref(), gpu_name)
     }
 
-    fn end_case(&mut self, mut observation: Observation, observer: &mut dyn Observer) {
+    fn end_case(&mut self, mut observation: Observation, observer: &mut dyn Observer) -> bool {
         observation.notes.extend(self.repeat_note.take());
         self.remaining = &self.remaining[1..];
-        observer.observe(self.side, observation);
+        observer.observe(self.side, observation)
     }
 
     /// Puts together what the current case saw of its server.
@@ -357,7 +413,8 @@ impl<'a> SideRunner<'a> {
             );
         }
         let case = self.current_case(boot);
-        let model = seen.model.or(served_names(&case).into_iter().next()).or(case.model.clone());
+        let model =
+            seen.model.clone().or(served_names(&case).into_iter().next()).or(case.model.clone());
         let script = reproduce::script(
             &case,
             &planned.checks,
@@ -386,6 +443,7 @@ impl<'a> SideRunner<'a> {
         let mut observation = self.observation(boot, Ok(run));
         observation.private_texts =
             planned.checks.iter().flat_map(|it| it.private_texts_in(&logged)).collect();
+        observation.setup.model = case.model.or(seen.model);
         observation.timings.checks = seen.seconds;
         observation.seconds += seen.seconds;
         observation

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use suite::Case;
+use suite::{Case, CheckSpec};
 
 use crate::checks::PreparedCheck;
 
@@ -29,10 +29,12 @@ impl PlannedCase {
     pub fn for_further_boot(&self, with_checks: bool, with_speed: bool) -> Self {
         let mut narrow = self.clone();
         narrow.case.probes = self.case.probes.as_ref().map(|it| it.for_further_boot(with_speed));
-        if !with_checks {
-            narrow.checks.clear();
-            narrow.case.checks.clear();
-        }
+        // No time of a command's is judged.
+        narrow.checks.retain(|check| with_checks && !check.is_command());
+        narrow
+            .case
+            .checks
+            .retain(|check| with_checks && !matches!(check.spec, CheckSpec::Command(_)));
         narrow
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use suite::Headers;
+
 /// vLLM closes a connection that has been idle for five seconds, which a request must not run into.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(2);
 
@@ -20,19 +22,26 @@ pub fn download_client() -> reqwest::Result<reqwest::Client> {
 
 /// Makes a client for the server under test. It uses no proxy for this machine, and keeps no
 /// connection, because vLLM does not exit while one is open.
-pub fn server_client(base_url: &str) -> reqwest::Result<reqwest::Client> {
-    for_server(builder().pool_max_idle_per_host(0), base_url)
+pub fn server_client(base_url: &str, headers: &Headers) -> reqwest::Result<reqwest::Client> {
+    for_server(builder().pool_max_idle_per_host(0), base_url, headers)
 }
 
 /// Makes a client for the server under test that keeps its connections until it is dropped.
-pub fn load_client(base_url: &str) -> reqwest::Result<reqwest::Client> {
-    for_server(builder().pool_idle_timeout(LONGEST_IDLE), base_url)
+pub fn load_client(base_url: &str, headers: &Headers) -> reqwest::Result<reqwest::Client> {
+    for_server(builder().pool_idle_timeout(LONGEST_IDLE), base_url, headers)
 }
 
 fn for_server(
     mut builder: reqwest::ClientBuilder,
     base_url: &str,
+    headers: &Headers,
 ) -> reqwest::Result<reqwest::Client> {
+    if !headers.is_empty() {
+        // A redirect would take the headers to another host, and they may hold credentials.
+        builder = builder
+            .default_headers(headers.for_request())
+            .redirect(reqwest::redirect::Policy::none());
+    }
     if base_url.starts_with("http://") {
         // Reading the system's certificates is slow, and fails on a host that has none.
         builder = builder.tls_certs_only([]);

@@ -10,6 +10,7 @@ pub const PREFIX_QUERIES: &[&str] =
     &["vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"];
 pub const MEDIA_HITS: &[&str] = &["vllm:mm_cache_hits_total"];
 pub const MEDIA_QUERIES: &[&str] = &["vllm:mm_cache_queries_total"];
+pub const PROMPT_TOKENS: &[&str] = &["vllm:prompt_tokens_total"];
 pub const RUNNING: &[&str] = &["vllm:num_requests_running"];
 pub const DRAFTS: &[&str] = &["vllm:spec_decode_num_draft_tokens_total"];
 pub const ACCEPTED_DRAFTS: &[&str] = &["vllm:spec_decode_num_accepted_tokens_total"];

@@ -14,6 +14,7 @@ use suite::Selection;
 
 use super::options::SiteOptions;
 use super::runtime::with_executor;
+use super::source::SourceOptions;
 use crate::output::{err, out};
 use crate::report::{self, Terminal};
 use crate::store::{RunFolder, files};
@@ -25,8 +26,8 @@ pub struct BisectArgs {
     good: String,
     /// A later build on which it is worse
     bad: String,
-    /// The case's name
-    case: String,
+    /// The case's name, unless there is only one
+    case: Option<String>,
     /// The builds to search, oldest first: a list separated by commas, or a file with one a line
     /// [default: vLLM's published releases]
     #[arg(long, value_name = "LIST|FILE", num_args = 1..)]
@@ -35,12 +36,14 @@ pub struct BisectArgs {
     #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
     out: Option<PathBuf>,
     #[command(flatten)]
+    source: SourceOptions,
+    #[command(flatten)]
     site: SiteOptions,
 }
 
 pub fn run(args: BisectArgs, suite: &Path) -> Result<Exit> {
-    let workspace = Workspace::open(suite, args.site.machine.gpus.as_deref())?;
-    let planned = one_case(&workspace, &args.case)?;
+    let workspace = args.source.open(suite, &[&args.good, &args.bad], &args.site)?;
+    let planned = one_case(&workspace, args.case.as_deref())?;
     // A variant can change whether the case runs here.
     let at_start = if workspace.suite.variants.contains_key(&args.good) {
         workspace.on_engine(vec![planned.clone()], Some(&args.good))?.remove(0)
@@ -111,15 +114,17 @@ fn print_outcome(outcome: BisectOutcome) -> Exit {
     }
 }
 
-fn one_case(workspace: &Workspace, typed: &str) -> Result<PlannedCase> {
-    let selection = Selection { filters: vec![typed.to_owned()], ..Selection::default() };
+fn one_case(workspace: &Workspace, typed: Option<&str>) -> Result<PlannedCase> {
+    let selection =
+        Selection { filters: Vec::from_iter(typed.map(str::to_owned)), ..Selection::default() };
     selection.verify(&workspace.suite.cases)?;
     let mut plan = workspace.plan(|case| selection.admits(case));
-    if let Some(exact) = plan.iter().position(|planned| planned.name() == typed) {
+    if let Some(exact) = plan.iter().position(|planned| Some(planned.name()) == typed) {
         return Ok(plan.swap_remove(exact));
     }
     let names: Vec<&str> = plan.iter().map(PlannedCase::name).collect();
-    ensure!(names.len() == 1, "`{typed}` fits several cases; name one of {}", names.join(", "));
+    let subject = typed.map_or("the suite has".to_owned(), |typed| format!("`{typed}` fits"));
+    ensure!(names.len() == 1, "{subject} several cases; name one of {}", names.join(", "));
     Ok(plan.remove(0))
 }
 

@@ -8,16 +8,16 @@ use model::{Comparison, Exit, FailOn};
 use runner::plan::Shard;
 use suite::Selection;
 
-use super::options::{SiteOptions, select};
+use super::options::{SiteOptions, select, verify_reachable};
 use super::runtime::with_executor;
-use crate::output::out;
+use super::source::SourceOptions;
 use crate::report::{self, Terminal};
-use crate::store::{RunFolder, files};
-use crate::workflow::{self, Batch, Mode, Workspace};
+use crate::store::RunFolder;
+use crate::workflow::{self, Batch, Mode, Standards};
 
 #[derive(Debug, clap::Args)]
 pub struct CompareArgs {
-    /// The baseline: an engine's or a variant's name, a version, image:REFERENCE, wheel:REQUIREMENT, or a run folder
+    /// The baseline: an engine's or a variant's name, a version, a URL, image:REFERENCE, wheel:REQUIREMENT, or a run folder
     old: String,
     /// The candidate, in the same forms
     new: String,
@@ -32,6 +32,8 @@ pub struct CompareArgs {
     /// Only the Kth of N even parts of the selected cases
     #[arg(long, value_name = "K/N")]
     shard: Option<Shard>,
+    #[command(flatten)]
+    source: SourceOptions,
     #[command(flatten)]
     site: SiteOptions,
 }
@@ -50,8 +52,7 @@ pub fn run(args: CompareArgs, suite: &Path) -> Result<Exit> {
         }
         stored => boot(args, stored, suite)?,
     };
-    report::print_comparison(&comparison);
-    out(format_args!("\nreport: {}", folder.path.join(files::PAGE).display()));
+    report::print_comparison(&comparison, &folder.path);
     Ok(comparison.exit())
 }
 
@@ -61,34 +62,40 @@ fn boot(
     stored: [Option<PathBuf>; 2],
     suite: &Path,
 ) -> Result<(Comparison, RunFolder)> {
-    let workspace = Workspace::open(suite, args.site.machine.gpus.as_deref())?;
+    let named = [&args.old, &args.new].into_iter().zip(&stored);
+    let engines: Vec<&str> =
+        named.filter(|(_, run)| run.is_none()).map(|(name, _)| name.as_str()).collect();
+    let workspace = args.source.open(suite, &engines, &args.site)?;
     let plan = select(&workspace, &args.selection, args.shard)?;
-    let side = |engine: &String| {
-        anyhow::Ok((engine.clone(), args.site.on_engine(&workspace, plan.clone(), Some(engine))?))
-    };
-    let tolerances = workspace.suite.tolerances;
+    let mut sides = Vec::new();
+    for engine in engines {
+        let cases = args.site.on_engine(&workspace, plan.clone(), Some(engine))?;
+        verify_reachable(engine, &cases)?;
+        sides.push((engine.to_owned(), cases));
+    }
+    let standards = Standards::of(&workspace.suite, suite, args.fail_on)?;
     let batch = Batch {
         fail_on: args.fail_on,
         shard: args.shard,
         named_gpus: workspace.named_gpus(),
-        ..args.site.batch(&workspace, Mode::compare(tolerances))?
+        ..args.site.batch(&workspace, Mode::compare(standards.tolerances))?
     };
     let (terminal, out) = (Arc::new(Terminal::new(plan.len())), args.out.clone());
     with_executor(&workspace, args.site.settings(&workspace)?, &terminal, async |executor| {
         let (booted, stored) = match &stored {
-            [Some(old), _] => (side(&args.new)?, (old.as_path(), false)),
-            [_, Some(new)] => (side(&args.old)?, (new.as_path(), true)),
+            [Some(old), _] => (sides.remove(0), (old.as_path(), false)),
+            [_, Some(new)] => (sides.remove(0), (new.as_path(), true)),
             [None, None] => {
-                let sides = [side(&args.old)?, side(&args.new)?];
+                let sides = [sides.remove(0), sides.remove(0)];
                 let folder = RunFolder::open(out)?;
                 let compared =
-                    workflow::compare_engines(&executor, &batch, sides, &tolerances, &folder);
+                    workflow::compare_engines(&executor, &batch, sides, &standards, &folder);
                 return Ok((compared.await?, folder));
             }
         };
         let named = workspace.suite.engines.get(&booted.0);
         let is_own = plan.iter().all(|planned| named == Some(&planned.case.engine));
-        workflow::compare_with_stored(&executor, batch, booted, stored, is_own, &tolerances, out)
+        workflow::compare_with_stored(&executor, batch, booted, stored, is_own, &standards, out)
             .await
     })
 }

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, bail};
 use model::Exit;
 use model::support::text::read_text;
 use runner::execute::ExecutorSettings;
+use runner::gpu::Inventory;
+use suite::Headers;
 
 use super::options::gpu_lock_folder;
 use super::runtime::with_executor;
@@ -19,7 +21,12 @@ use crate::workflow::{Batch, Side, Workspace, run_batch};
 pub fn run(file: &Path) -> Result<Exit> {
     let spec: JobSpec = serde_json::from_str(&read_text(file, 1 << 20)?)
         .with_context(|| format!("{} is not a job of this warmcheck", file.display()))?;
-    let workspace = Workspace::open(&spec.suite, None)?;
+    let workspace = Workspace::of(
+        &spec.suite,
+        spec.texts.clone(),
+        &Headers::default(),
+        Inventory::discover(None),
+    )?;
     let side = |index: usize, folder: &PathBuf| {
         let engine = std::env::var(format!("{ENGINE_VARIABLE}{index}")).ok();
         let cases = workspace

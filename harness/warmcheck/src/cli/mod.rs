@@ -1,6 +1,7 @@
 //! The command line: parses, calls the library, and prints.
 
 mod accept;
+mod approve;
 mod bisect;
 mod clean;
 mod compare;
@@ -15,6 +16,7 @@ mod prepare;
 mod report;
 mod run;
 pub mod runtime;
+mod source;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,7 +38,7 @@ macro_rules! examples {
 /// Does this vLLM build serve my model on my GPU as well as the last one did?
 #[derive(Parser)]
 #[command(name = "warmcheck", version, after_help = concat!(
-    examples!("warmcheck init && warmcheck run", "warmcheck compare 0.9.1 0.9.2", "warmcheck explain server.log"),
+    examples!("warmcheck compare 0.35.0 0.36.0 --serve openai/whisper-tiny", "warmcheck import compose.yaml && warmcheck run", "warmcheck explain server.log"),
     "\n\nExit codes: 0 green, 1 red, 2 bad usage or case file, 3 the machine's fault, 4 no case ran, 130 interrupted",
 ))]
 struct Cli {
@@ -74,6 +76,7 @@ enum CliCommand {
         "warmcheck run",
         "warmcheck run whisper --engine image:vllm/vllm-openai:nightly",
         "warmcheck run --require-gpu --locked --out results",
+        "warmcheck run --engine http://127.0.0.1:8000",
         "warmcheck run --kubernetes",
     ))]
     Run(run::RunArgs),
@@ -85,13 +88,21 @@ enum CliCommand {
     Explain(explain::ExplainArgs),
     /// Run each case on two engines or variants, and say whether the new one is worse
     #[command(after_help = examples!(
-        "warmcheck compare 0.9.1 0.9.2",
+        "warmcheck compare 0.35.0 0.36.0 --serve 'openai/whisper-tiny --dtype float32'",
+        "warmcheck compare 0.35.0 0.36.0 --import compose.yaml",
+        "warmcheck compare http://production:8000 http://staging:8000",
         "warmcheck compare production image:vllm/vllm-openai:nightly whisper",
-        "warmcheck compare 0.9.1 0.9.2 --slurm --fail-on changed",
+        "warmcheck compare 0.35.0 0.36.0 --slurm",
         "warmcheck compare production bf16",
         "warmcheck compare runs/monday runs/tuesday",
     ))]
     Compare(compare::CompareArgs),
+    /// Record that a person has looked at a comparison's changes, and write its ticket again
+    #[command(after_help = examples!(
+        "warmcheck approve comparison --why 'our clients use none of these routes'",
+        "warmcheck approve comparison --only 'first request' --why 'we warm up before traffic'",
+    ))]
+    Approve(approve::ApproveArgs),
     /// Find the first build on which a case is worse
     #[command(after_help = examples!(
         "warmcheck bisect 0.9.0.1 0.9.2 cpu/whisper-tiny",
@@ -149,7 +160,8 @@ pub fn main() -> ExitCode {
         CliCommand::Explain(args) => explain::run(args),
         CliCommand::Compare(args) => compare::run(args, &suite),
         CliCommand::Bisect(args) => bisect::run(args, &suite),
-        CliCommand::Report(args) => report::run(args),
+        CliCommand::Report(args) => report::run(args, &suite),
+        CliCommand::Approve(args) => approve::run(args, &suite),
         CliCommand::Prepare(args) => prepare::run(args, &suite),
         CliCommand::Job { file } => job::run(&file),
         CliCommand::PodWatchdog { namespace } => watch_pods(&namespace),

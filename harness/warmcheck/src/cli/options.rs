@@ -11,11 +11,12 @@ use model::support::places;
 use model::support::text::{count, sanitize};
 use runner::backend::ThisMachine;
 use runner::backend::kubernetes::{ClusterSettings, Kubernetes};
-use runner::execute::ExecutorSettings;
+use runner::execute::{ExecutorSettings, reach};
 use runner::plan::{PlannedCase, Shard};
 use suite::gpu::Memory;
 use suite::{Selection, parse_period};
 
+use super::runtime::runtime;
 use crate::output::err;
 use crate::workflow::slurm::SlurmSettings;
 use crate::workflow::{Batch, Mode, Workspace};
@@ -25,6 +26,7 @@ const GPU_LOCK_FOLDER: &str = "/tmp/warmcheck-gpus";
 
 /// How a command uses the machine.
 #[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "This machine")]
 pub struct MachineOptions {
     /// Use only these GPUs: indices or UUIDs, separated by commas
     #[arg(long, value_name = "LIST", env = "WARMCHECK_GPUS")]
@@ -48,7 +50,7 @@ pub struct MachineOptions {
     #[arg(long, value_name = "FILE", env = "WARMCHECK_PINS")]
     pins: Option<PathBuf>,
     /// The built-in probes to run, whatever the cases say: all, none, or names separated by commas
-    #[arg(long, value_name = "LIST", env = "WARMCHECK_PROBES")]
+    #[arg(long, value_name = "LIST", env = "WARMCHECK_PROBES", help_heading = "What to test")]
     probes: Option<ProbeList>,
     #[command(flatten)]
     limit: CacheLimit,
@@ -100,6 +102,7 @@ impl MachineOptions {
             offline: self.offline,
             cold: self.cold,
             pins: self.pins.clone(),
+            keeps_failed: false,
             probes: self.probes.clone().and_then(|list| list.0),
             cache_limit: self.limit.bytes(),
             site: ThisMachine::site(),
@@ -124,16 +127,17 @@ pub fn is_ci() -> bool {
 
 /// Where a command's cases run.
 #[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Clusters")]
 pub struct SiteOptions {
     /// Submit each case to Slurm, and wait for the results
     #[arg(long, conflicts_with = "gpus")]
-    slurm: bool,
+    pub slurm: bool,
     /// With --slurm, use only this model of GPU
     #[arg(long, value_name = "MODEL", requires = "slurm")]
     slurm_gpu: Option<String>,
     /// Run each server as a Pod, in the cluster of the kubeconfig
     #[arg(long, conflicts_with_all = ["gpus", "slurm"])]
-    kubernetes: bool,
+    pub kubernetes: bool,
     /// With --kubernetes, use only this model of GPU
     #[arg(long, value_name = "MODEL", requires = "kubernetes")]
     kubernetes_gpu: Option<String>,
@@ -160,6 +164,7 @@ impl SiteOptions {
     pub fn batch(&self, workspace: &Workspace, mode: Mode) -> Result<Batch> {
         let mut batch = Batch::new(workspace.root.clone(), mode);
         batch.require_gpu = self.machine.require_gpu;
+        batch.texts.clone_from(&workspace.texts);
         if self.slurm {
             let (site, only_gpu) = (workspace.suite.slurm.clone(), self.slurm_gpu.clone());
             batch.slurm = Some(SlurmSettings { program: std::env::current_exe()?, site, only_gpu });
@@ -179,6 +184,14 @@ impl SiteOptions {
         } else {
             workspace.on_engine(plan, choice)
         }
+    }
+}
+
+/// Fails, before anything boots, unless the server that `engine` names by its URL answers.
+pub fn verify_reachable(engine: &str, plan: &[PlannedCase]) -> Result<()> {
+    match plan.first().filter(|_| suite::is_url(engine)) {
+        Some(first) => runtime()?.block_on(reach(&first.case)).map(drop),
+        None => Ok(()),
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use judge::compare::approvals;
 use judge::fleet::{Fleet, FleetRun, FleetVerdict};
 use model::Exit;
 use model::support::files::{folder_of, write_atomically};
@@ -18,19 +19,19 @@ use crate::{report, workflow};
 pub struct ReportArgs {
     /// Runs or comparisons, or folders that hold them at any depth, such as downloaded artifacts
     #[arg(value_name = "RUN_DIR", required_unless_present_any = ["require", "issue"])]
-    folders: Vec<PathBuf>,
+    pub folders: Vec<PathBuf>,
 
     /// Fail unless each of these GPUs has its cases, all on the same build, from a night of the last two days
     #[arg(long, value_name = "GPU,...", value_delimiter = ',', value_parser = gpu_name)]
-    require: Vec<String>,
+    pub require: Vec<String>,
 
     /// Print a bug report on this case for vLLM's tracker; with --out, write it there too
     #[arg(long, value_name = "CASE", conflicts_with = "require")]
-    issue: Option<String>,
+    pub issue: Option<String>,
 
     /// Where to write the merged report [default: a new folder under .warmcheck/runs]
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
 }
 
 fn gpu_name(typed: &str) -> Result<String, &'static str> {
@@ -38,17 +39,22 @@ fn gpu_name(typed: &str) -> Result<String, &'static str> {
     if name.is_empty() { Err("expected names such as L40S,H200,5090") } else { Ok(name.to_owned()) }
 }
 
-pub fn run(args: ReportArgs) -> Result<Exit> {
+pub fn run(args: ReportArgs, suite: &Path) -> Result<Exit> {
     if let Some(case) = &args.issue {
         return write_issue(case, &args);
     }
-    let found = store::find_runs(&args.folders);
-    if let Some(out) = args.out.as_deref().filter(|out| holds_results(out)) {
-        bail!(
-            "--out {} is a run folder, whose reports would be lost; name a new folder",
-            out.display()
-        );
+    let mut found = store::find_runs(&args.folders);
+    let approvals =
+        if found.comparisons.is_empty() { None } else { store::approvals::load(suite)? };
+    // Without a suite, each comparison keeps the approvals that its runner found.
+    let approved = |comparison| match &approvals {
+        Some(approvals) => approvals::apply(comparison, approvals),
+        None => comparison,
+    };
+    for stored in &mut found.comparisons {
+        stored.comparison = approved(std::mem::take(&mut stored.comparison));
     }
+    verify_out(args.out.as_deref())?;
     // With --require, a folder that never arrived is the very thing to report.
     if args.require.is_empty() && (found.comparisons.is_empty() || !found.runs.is_empty()) {
         if let Some(missing) = found.empty.iter().find(|path| !path.exists()) {
@@ -69,13 +75,24 @@ pub fn run(args: ReportArgs) -> Result<Exit> {
         FleetVerdict::SignOff(merged, sources) => {
             let folder_at = |at: usize| found.comparisons[at].folder.as_path();
             let sources: Vec<_> = sources.iter().map(|at| at.map(folder_at)).collect();
-            report::print_comparison(&report::write_sign_off(merged, &sources, &folder)?);
-            let [ticket, page] = [files::SUMMARY, files::PAGE].map(|name| folder.join(name));
-            out(format_args!("\nticket: {}\nreport: {}", ticket.display(), page.display()));
+            report::print_comparison(
+                &report::write_sign_off(approved(merged), &sources, &folder)?,
+                &folder,
+            );
             note_left_out(found.runs.len(), "run");
         }
     }
     Ok(exit)
+}
+
+pub fn verify_out(out: Option<&Path>) -> Result<()> {
+    if let Some(out) = out.filter(|out| holds_results(out)) {
+        bail!(
+            "--out {} is a run folder, whose reports would be lost; name a new folder",
+            out.display()
+        );
+    }
+    Ok(())
 }
 
 fn fleet<'a>(found: &'a FoundRuns, required: &'a [String]) -> Fleet<'a> {

@@ -8,13 +8,14 @@ use model::{Exit, FailOn};
 use runner::plan::{PlannedCase, Shard};
 use suite::Selection;
 
-use super::options::{SiteOptions, is_ci, select};
+use super::options::{SiteOptions, is_ci, select, verify_reachable};
 use super::runtime::with_executor;
+use super::source::SourceOptions;
 use crate::output::err;
 use crate::report::Terminal;
 use crate::store::RunFolder;
 use crate::store::snapshots::SuiteSnapshots;
-use crate::workflow::{Batch, EarlierRuns, Mode, Side, Workspace, run_batch};
+use crate::workflow::{Batch, EarlierRuns, Mode, Side, run_batch};
 
 #[derive(Debug, clap::Args)]
 pub struct RunArgs {
@@ -23,7 +24,7 @@ pub struct RunArgs {
     /// Where results go [default: a new folder under .warmcheck/runs]
     #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
     out: Option<PathBuf>,
-    /// Run on this engine instead: an engine's or a variant's name, a version, image:REFERENCE or wheel:REQUIREMENT
+    /// Run on this engine instead: an engine's or a variant's name, a version, a URL, image:REFERENCE or wheel:REQUIREMENT
     #[arg(long, value_name = "ENGINE")]
     engine: Option<String>,
     /// A missing snapshot is a change, and the suite is not written to [default when CI is set]
@@ -47,12 +48,17 @@ pub struct RunArgs {
     /// Only the Kth of N even parts of the selected cases
     #[arg(long, value_name = "K/N")]
     shard: Option<Shard>,
+    /// Leave the server of a red case up, with its GPUs, until Ctrl-C
+    #[arg(long, conflicts_with_all = ["retries", "slurm"])]
+    keep: bool,
+    #[command(flatten)]
+    source: SourceOptions,
     #[command(flatten)]
     site: SiteOptions,
 }
 
 pub fn run(args: RunArgs, suite: &Path) -> Result<Exit> {
-    let workspace = Workspace::open(suite, args.site.machine.gpus.as_deref())?;
+    let workspace = args.source.open(suite, args.engine.as_deref().as_slice(), &args.site)?;
     let mut plan = select(&workspace, &args.selection, args.shard)?;
     let (mut settings, mut rerun_of) = (args.site.settings(&workspace)?, Vec::new());
     if let Some(folder) = &args.rerun_failed {
@@ -71,15 +77,18 @@ pub fn run(args: RunArgs, suite: &Path) -> Result<Exit> {
         rerun_of.extend(earlier.ids);
     }
     let cases = args.site.on_engine(&workspace, plan, args.engine.as_deref())?;
+    verify_reachable(args.engine.as_deref().unwrap_or_default(), &cases)?;
+    settings.keeps_failed = args.keep;
     let locked = args.locked || (is_ci() && !args.no_locked);
     let snapshots = SuiteSnapshots {
         suite: suite.to_owned(),
         locked,
         other_engine: args.engine.is_some(),
+        is_transient: workspace.texts.is_some(),
         tolerances: workspace.suite.tolerances,
     };
     snapshots.verify(&cases.iter().filter(|it| it.runs_here()).map(PlannedCase::name).collect())?;
-    let mode = Mode::Run { snapshots, retries: args.retries, isolate: args.isolate };
+    let mode = Mode::Run { snapshots, retries: args.retries, isolate: args.isolate || args.keep };
     let batch = Batch {
         fail_on: args.fail_on,
         shard: args.shard,

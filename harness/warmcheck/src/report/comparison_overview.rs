@@ -77,6 +77,11 @@ fn headline(comparison: &Comparison) -> String {
         Conclusion::Review => {
             format!("{new} is no worse than {old}, but look at {concerned} of {cases}")
         }
+        Conclusion::Approved => {
+            format!(
+                "{new} differs from {old} only as a person has approved, in {concerned} of {cases}"
+            )
+        }
         Conclusion::Safe => format!("{new} is no worse than {old} in {cases}"),
     };
     if !skipped.is_empty() {
@@ -89,14 +94,18 @@ fn headline(comparison: &Comparison) -> String {
 }
 
 fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
-    let label = if case.is_skipped() { "skipped" } else { case.verdict.label() };
+    let label = match case.conclusion {
+        _ if case.is_skipped() => "skipped",
+        Conclusion::Approved => "approved",
+        _ => case.verdict.label(),
+    };
     let attention = match case.conclusion {
         _ if case.is_skipped() => Attention::Skipped,
         Conclusion::NotSafe => Attention::Red,
         Conclusion::NotProven => Attention::Fault,
         Conclusion::Review if fail_on == FailOn::Changed => Attention::Red,
         Conclusion::Review => Attention::Notice,
-        Conclusion::Safe => Attention::Green,
+        Conclusion::Approved | Conclusion::Safe => Attention::Green,
     };
     // The many settings that only one side has are listed once, for all cases.
     let is_shown = |claim: &&Claim| {
@@ -106,8 +115,11 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
     let others: Vec<&Claim> =
         case.claims.iter().filter(is_shown).filter(|it| it.text() != case.reason).collect();
     // What was not checked has its own list in the report.
-    let owed: Vec<&Claim> =
-        others.iter().copied().filter(|it| it.owed && it.is_a_difference()).collect();
+    let owed: Vec<&Claim> = others
+        .iter()
+        .copied()
+        .filter(|it| it.is_a_difference() && it.owed && it.approval.is_none())
+        .collect();
     let remarks = alike::lines(&owed);
     let sides = || case.new.iter().chain(&case.old);
     let hint = match &case.cause {

@@ -138,10 +138,12 @@ pub fn print_merged(merged: &Merged, folder: &Path) {
 }
 
 /// Prints a comparison's summary, whose first line gives the verdict and its cause.
-pub fn print_comparison(comparison: &Comparison) {
+pub fn print_comparison(comparison: &Comparison, folder: &Path) {
     let overview = comparison_overview::of_comparison(comparison);
     out(text::summary(&overview, TextBuilder::for_stdout()).trim_end());
     annotate(&overview);
+    let [ticket, page] = [files::SUMMARY, files::PAGE].map(|name| folder.join(name));
+    out(format_args!("\nticket: {}\nreport: {}", ticket.display(), page.display()));
 }
 
 fn print_summary(overview: &Overview, folder: &Path) {

@@ -1,6 +1,7 @@
 //! What warmcheck keeps on disk: run folders, a suite's snapshots, and how long each case took.
 
 pub mod answers;
+pub mod approvals;
 mod durations;
 pub mod files;
 mod load;

@@ -72,12 +72,14 @@ pub struct SuiteSnapshots {
     /// True if the run uses another engine than the cases name. It then leaves the suite alone.
     pub other_engine: bool,
     pub tolerances: Tolerances,
+    /// True if the command line describes the cases, so that none of the stored files is theirs.
+    pub is_transient: bool,
 }
 
 impl SuiteSnapshots {
     /// Fails, before anything boots, if a snapshot of one of `cases` cannot be read.
     pub fn verify(&self, cases: &HashSet<&str>) -> Result<()> {
-        for path in stored_in(&self.suite) {
+        for path in stored_in(&self.suite).into_iter().filter(|_| !self.is_transient) {
             if case_of(&path).is_some_and(|case| cases.contains(case)) {
                 if is_answers(&path) {
                     self.answers(&path)?;
@@ -90,6 +92,9 @@ impl SuiteSnapshots {
     }
 
     pub fn baseline(&self, case: &str, gpu: Option<&str>) -> Result<Baseline> {
+        if self.is_transient {
+            return Ok(Baseline { is_transient: true, ..Baseline::default() });
+        }
         let path = path_of(case, gpu);
         let file = self.suite.join(&path);
         // A snapshot that cannot be reached must not pass for one that does not exist.
@@ -106,7 +111,7 @@ impl SuiteSnapshots {
             answers_path,
             answers,
             tolerances,
-            is_second_boot: false,
+            ..Baseline::default()
         })
     }
 
@@ -125,7 +130,7 @@ impl SuiteSnapshots {
         snapshot: Option<&Snapshot>,
         answers: Option<&CaseAnswers>,
     ) -> Result<()> {
-        if self.other_engine {
+        if self.other_engine || self.is_transient {
             return Ok(());
         }
         let [snapshot_file, answers_file] =

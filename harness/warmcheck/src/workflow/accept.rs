@@ -44,7 +44,8 @@ pub fn accept(root: &Path, from: &[PathBuf], selection: &Selection) -> Result<Ac
     }
     let mut accepted = Accepted { paths: Vec::new(), candidates: candidates.len() };
     for candidate in candidates {
-        if candidate.accept(root, suite.tolerances.kv_cache)? {
+        let own = snapshots::case_of(&candidate.path).and_then(|case| suite.tolerances_of(case));
+        if candidate.accept(root, own.unwrap_or(suite.tolerances).kv_cache)? {
             accepted.paths.push(candidate.path);
         }
     }

@@ -10,6 +10,7 @@ use model::support::places;
 use model::{CaseResult, FailOn, MachineFault, RunReport, Runner, SCHEMA, Status};
 use runner::execute::Executor;
 use runner::plan::{self, Job, PlannedCase, Shard};
+use suite::SuiteTexts;
 
 use super::local;
 use super::mode::Mode;
@@ -29,6 +30,8 @@ pub struct Side {
 #[derive(Clone)]
 pub struct Batch {
     pub suite: PathBuf,
+    /// These stand for the suite's files, if the command line describes it.
+    pub texts: Option<SuiteTexts>,
     pub mode: Mode,
     /// The cluster that gets the jobs, or `None` if they run on this machine.
     pub slurm: Option<SlurmSettings>,
@@ -45,6 +48,7 @@ impl Batch {
     pub fn new(suite: PathBuf, mode: Mode) -> Self {
         Self {
             suite,
+            texts: None,
             mode,
             slurm: None,
             require_gpu: false,
@@ -85,6 +89,7 @@ pub async fn run_batch<const SIDES: usize>(
             let submission = slurm::Submission {
                 cluster,
                 suite: &batch.suite,
+                texts: batch.texts.as_ref(),
                 mode: &batch.mode,
                 engines: &engines,
                 folders: &folders,
@@ -112,7 +117,10 @@ pub async fn run_batch<const SIDES: usize>(
             report.runner.gpus = gpus.into_iter().collect();
         }
         report.seconds = Timestamp::now().duration_since(report.started).as_secs_f64();
-        report.interrupted = executor.interrupt.is_cancelled();
+        // Ctrl-C is how a server that was kept up is meant to end.
+        let is_whole = executor.settings.keeps_failed
+            && report.cases.iter().all(|it| it.status != Status::Error);
+        report.interrupted = executor.interrupt.is_cancelled() && !is_whole;
         report.problems.extend(missing_gpu(executor, batch, &report.cases));
         match report::write_run(report, &folder.path) {
             Ok(()) => folder.mark_ended(),

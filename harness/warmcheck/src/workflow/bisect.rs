@@ -158,7 +158,7 @@ impl Bisect<'_> {
         let planned = &self.builds[build].1;
         let settings = self.batch.suite.join(SUITE_FILE);
         let key = hash::key([
-            hash::of_file(planned.case.span.path())?,
+            planned.case.span.file_text().to_owned(),
             if settings.exists() { hash::of_file(&settings)? } else { String::new() },
             plan::server_key(planned).context("a path in the case is not UTF-8; rename it")?,
         ]);

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use judge::compare::{compare_runs, doubt_one_setup};
 use model::support::places;
-use model::{Comparison, FailOn, MachineFault, RunReport, SCHEMA, Tolerances};
+use model::{Comparison, FailOn, MachineFault, RunReport, SCHEMA};
 use runner::execute::Executor;
 use runner::plan::PlannedCase;
-use suite::{Diagnostics, Selection};
+use suite::Selection;
 
 use super::batch::{Batch, Side, run_batch};
 use super::mode::Mode;
+use super::standards::Standards;
 use crate::report;
 use crate::store::{self, RunFolder, files};
 
@@ -21,7 +21,7 @@ pub async fn compare_engines(
     executor: &Arc<Executor>,
     batch: &Batch,
     [old, new]: [(String, Vec<PlannedCase>); 2],
-    tolerances: &Tolerances,
+    standards: &Standards,
     folder: &RunFolder,
 ) -> Result<Comparison> {
     mark_started(folder)?;
@@ -36,7 +36,7 @@ pub async fn compare_engines(
     };
     let reports =
         run_batch(executor, batch, [side(old, &paths[0])?, side(new, &paths[1])?]).await?;
-    Ok(conclude(reports, &paths, tolerances, batch.fail_on, is_control, folder))
+    Ok(conclude(reports, &paths, standards, is_control, folder))
 }
 
 /// If the comparison is killed, its sides must not be taken for nightly runs.
@@ -53,7 +53,7 @@ pub async fn compare_with_stored(
     (engine, cases): (String, Vec<PlannedCase>),
     (stored, stored_is_new): (&Path, bool),
     is_own_engine: bool,
-    tolerances: &Tolerances,
+    standards: &Standards,
     out: Option<PathBuf>,
 ) -> Result<(Comparison, RunFolder)> {
     let _in_use = RunFolder::at(stored.to_owned());
@@ -83,7 +83,8 @@ pub async fn compare_with_stored(
     let new_side = usize::from(stored_is_new);
     let unprobed =
         earlier.cases.iter().filter(|it| it.probes.is_empty()).map(|it| it.name.clone()).collect();
-    let mode = Mode::Compare { tolerances: *tolerances, other_answers, new_side, unprobed };
+    let mode =
+        Mode::Compare { tolerances: standards.tolerances, other_answers, new_side, unprobed };
     let batch = Batch { mode, ..batch };
     let [booted] = run_batch(executor, &batch, [side]).await?;
     let (mut reports, mut paths) = ([earlier, booted], [stored.to_owned(), own]);
@@ -91,7 +92,7 @@ pub async fn compare_with_stored(
         reports.reverse();
         paths.reverse();
     }
-    Ok((conclude(reports, &paths, tolerances, batch.fail_on, is_control, &folder), folder))
+    Ok((conclude(reports, &paths, standards, is_control, &folder), folder))
 }
 
 fn refuse_to_replace(out: &Path, runs: &[PathBuf]) -> Result<()> {
@@ -137,40 +138,29 @@ pub fn compare_stored(
     if let Some(out) = &out {
         refuse_to_replace(out, &runs)?;
     }
-    let tolerances = stated_tolerances(suite)?;
+    let standards = Standards::stated(suite, fail_on)?;
     let folder = RunFolder::open(out)?;
-    Ok((conclude(reports, &runs, &tolerances, fail_on, true, &folder), folder))
-}
-
-/// Stored runs can be compared where there is no suite, or none whose cases would load here.
-fn stated_tolerances(root: &Path) -> Result<Tolerances> {
-    if !root.is_dir() {
-        return Ok(Tolerances::default());
-    }
-    let (suite, mut diagnostics) = suite::load(root)?;
-    diagnostics.retain(|diagnostic| diagnostic.span.path().ends_with(suite::SUITE_FILE));
-    if diagnostics.is_empty() { Ok(suite.tolerances) } else { Err(Diagnostics(diagnostics).into()) }
+    Ok((conclude(reports, &runs, &standards, true, &folder), folder))
 }
 
 /// With `is_control`, the user knows that the two sides may be the same server.
 fn conclude(
     mut reports: [RunReport; 2],
     runs: &[PathBuf; 2],
-    tolerances: &Tolerances,
-    fail_on: FailOn,
+    standards: &Standards,
     is_control: bool,
     folder: &RunFolder,
 ) -> Comparison {
     for (report, run) in reports.iter_mut().zip(runs) {
         for case in &mut report.cases {
+            standards.apply_to(case);
             if let Err(error) = store::answers::attach(case, run) {
                 report.problems.push(format!("{error:#}"));
             }
         }
     }
     let [old, new] = &reports;
-    let comparison = compare_runs(old, new, tolerances, fail_on);
-    let comparison = if is_control { comparison } else { doubt_one_setup(comparison) };
+    let comparison = standards.compare(old, new, is_control);
     let Err(error) = report::write_comparison(&comparison, &folder.path, &runs[0], &runs[1]) else {
         folder.mark_ended();
         return comparison;
@@ -178,5 +168,5 @@ fn conclude(
     // A comparison that cannot be kept is a fault of the machine, like any other.
     let mut new = new.clone();
     new.problems.push(format!("{error:#}"));
-    compare_runs(old, &new, tolerances, fail_on)
+    standards.compare(old, &new, is_control)
 }

@@ -107,9 +107,7 @@ impl Observer for Recorder<'_> {
 
     fn earlier_answers(&self, side: usize, case: &str, gpu: Option<&str>) -> CaseAnswers {
         let loaded = match self.mode {
-            Mode::Run { snapshots, .. } => {
-                snapshots.answers(&snapshots::answers_path(&snapshots::path_of(case, gpu)))
-            }
+            Mode::Run { snapshots, .. } => snapshots.baseline(case, gpu).map(|it| it.answers),
             Mode::Compare { .. } if side > 0 => answers::load(&self.folders[0].answers_of(case, 0)),
             // A further boot of OLD sends what its first one did.
             Mode::Compare { .. } if self.round > 0 => {
@@ -141,7 +139,7 @@ impl Observer for Recorder<'_> {
         judge::has_failures(observation)
     }
 
-    fn observe(&mut self, side: usize, mut observation: Observation) {
+    fn observe(&mut self, side: usize, mut observation: Observation) -> bool {
         if let Ok(run) = &mut observation.run {
             if self.is_second_boot && !run.probes.is_empty() {
                 // A second boot runs only the probes that measure a time.
@@ -168,6 +166,8 @@ impl Observer for Recorder<'_> {
             &self.earlier_attempts,
             &self.executor.secrets,
         );
+        let is_red = judged.slow_figure.is_none()
+            && matches!(judged.result.status, Status::Failed | Status::Changed);
         let script = observation.run.ok().map(|run| run.script);
         let may_retry = matches!(self.mode, Mode::Run { retries, .. } if self.earlier_attempts.len() < *retries);
         if judged.slow_figure.is_some()
@@ -177,6 +177,7 @@ impl Observer for Recorder<'_> {
         } else {
             self.store(side, judged, script);
         }
+        is_red
     }
 
     fn doubt(&mut self) -> Option<Doubt> {
@@ -219,6 +220,7 @@ impl<'a> Recorder<'a> {
         let gpu = observation.gpus.first().map(|gpu| gpu.name.as_str());
         Ok(Some(Baseline {
             is_second_boot: self.is_second_boot,
+            tolerances: observation.expectations.tolerances.unwrap_or(snapshots.tolerances),
             ..snapshots.baseline(&observation.name, gpu)?
         }))
     }

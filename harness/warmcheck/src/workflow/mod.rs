@@ -11,6 +11,7 @@ mod mode;
 mod pins;
 mod rerun;
 pub mod slurm;
+mod standards;
 mod workspace;
 
 pub use accept::{Accepted, accept};
@@ -21,4 +22,5 @@ pub use issue::bug_report;
 pub use mode::Mode;
 pub use pins::pin_all;
 pub use rerun::EarlierRuns;
+pub use standards::Standards;
 pub use workspace::Workspace;

@@ -8,11 +8,13 @@ use model::support::secrets::Secrets;
 use runner::checks::{self, PreparedCheck};
 use runner::gpu::Inventory;
 use runner::plan::{self, PlannedCase};
-use suite::{Case, Diagnostics, EngineChoice, Suite, Variant};
+use suite::{Case, Diagnostics, EngineChoice, Headers, Suite, SuiteTexts, Variant};
 
 pub struct Workspace {
     pub root: PathBuf,
     pub suite: Suite,
+    /// These stand for the files in `root`, if the command line describes the suite.
+    pub texts: Option<SuiteTexts>,
     pub secrets: Secrets,
     pub inventory: Inventory,
     /// The checks of each of the suite's cases.
@@ -22,7 +24,19 @@ pub struct Workspace {
 impl Workspace {
     /// Fails with all of the suite's errors at once, as [`Diagnostics`]. `gpus` is the value of `--gpus`.
     pub fn open(root: &Path, gpus: Option<&str>) -> Result<Self> {
-        let (suite, mut diagnostics) = suite::load(root)?;
+        Self::of(root, None, &Headers::default(), Inventory::discover(gpus))
+    }
+
+    /// Opens the suite that `texts` describe, or else the one in `root`. Every case sends `headers`.
+    pub fn of(
+        root: &Path,
+        texts: Option<SuiteTexts>,
+        headers: &Headers,
+        inventory: Result<Inventory>,
+    ) -> Result<Self> {
+        let (mut suite, mut diagnostics) =
+            texts.as_ref().map_or_else(|| suite::load(root), |it| Ok(it.load()))?;
+        suite.cases.iter_mut().for_each(|case| case.headers = case.headers.with(headers));
         let mut checks = Vec::new();
         for case in &suite.cases {
             match checks::prepare(&case.checks) {
@@ -33,17 +47,12 @@ impl Workspace {
         if !diagnostics.is_empty() {
             return Err(Diagnostics(diagnostics).into());
         }
-        let engine_keys = suite.engines.values().filter_map(|engine| engine.api_key.clone());
+        let engine_keys =
+            suite.engines.values().flat_map(|it| it.headers.secrets().chain(it.api_key.clone()));
         let in_variants = suite.variants.values().flat_map(Variant::secrets);
         let in_cases = suite.cases.iter().flat_map(Case::secrets);
         let secrets = Secrets::from_env().with(in_cases.chain(engine_keys).chain(in_variants));
-        Ok(Self {
-            root: root.to_owned(),
-            suite,
-            secrets,
-            inventory: Inventory::discover(gpus)?,
-            checks,
-        })
+        Ok(Self { root: root.to_owned(), suite, secrets, texts, inventory: inventory?, checks })
     }
 
     /// Plans the cases that `is_wanted` admits, in the order of their names.
@@ -70,8 +79,11 @@ impl Workspace {
         }
         let variants: Vec<&str> = self.suite.variants.keys().map(String::as_str).collect();
         let choice = EngineChoice::parse(choice, &self.suite.engines, &variants)?;
-        for PlannedCase { case, .. } in plan.iter_mut().filter(|planned| planned.runs_here()) {
-            case.engine = choice.applied_to(&case.engine).with_context(|| case.name.clone())?;
+        // A server that is running already needs none of this machine's GPUs.
+        let is_url = matches!(choice, EngineChoice::Url(_));
+        for planned in plan.iter_mut().filter(|planned| planned.runs_here() || is_url) {
+            planned.case.move_to(&choice).with_context(|| planned.name().to_owned())?;
+            planned.skip_reason = None;
         }
         Ok(plan)
     }

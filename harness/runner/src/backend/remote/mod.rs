@@ -48,7 +48,7 @@ impl Backend for RemoteBackend {
     }
 
     async fn ask_version(&self, case: &Case) -> Result<String> {
-        let client = http::server_client(&self.base_url)?;
+        let client = http::server_client(&self.base_url, &case.request_headers())?;
         let mut request =
             client.get(format!("{}/version", self.base_url)).timeout(case.timeouts.request);
         if let Some(key) = case.request_key() {

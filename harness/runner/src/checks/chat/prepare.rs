@@ -21,6 +21,26 @@ const DEFAULT_CONCURRENCY: usize = 8;
 const MAX_CONCURRENCY: usize = 512;
 
 pub fn prepare(validator: &mut Validator, spec: &Chat) -> CheckDraft {
+    let mut spec = spec.clone();
+    if let Some(messages) = &spec.messages {
+        if messages.is_empty()
+            || messages.iter().any(|it| !it.get("role").is_some_and(Value::is_string))
+        {
+            validator.reject(
+                "messages",
+                "every message needs a `role`",
+                r#"write [{ role = "user", content = "Hi" }]"#,
+            );
+        }
+        if spec.body.insert("messages".into(), json!(messages)).is_some() {
+            validator.reject(
+                "messages",
+                "`body` gives the messages already",
+                "keep one or the other",
+            );
+        }
+    }
+    let spec = &spec;
     let rules = AnswerRules {
         phrases: validator.phrases(&spec.contains, &spec.not_contains, &spec.matches),
         schema: validator.schema(spec.json_schema.as_ref()),

@@ -57,7 +57,8 @@ impl Traffic {
             TrafficPlan::Mix(entries) => RequestSource::Mix(Mix::new(entries)),
         };
         Self {
-            direct: DirectClient::new(server.client.base_url(), server.client.api_key()),
+            direct: DirectClient::new(server.client.base_url(), server.client.api_key())
+                .filter(|_| server.client.headers.is_empty()),
             server,
             source,
             use_caches: plan.use_caches,

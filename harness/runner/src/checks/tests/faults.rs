@@ -1,12 +1,14 @@
 //! Faults that show only in which requests are sent, and in what is kept of their replies.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use judge::compare::compare_case;
 use model::Conclusion::{NotSafe, Review, Safe};
 use model::{CaseComparison, Tolerances};
 
 use super::*;
+use crate::checks::wire::shell::Address;
 
 const PROMPTS: &str = "[[chat]]\nprompts = ['a', 'b', 'c', 'd', 'e', 'f', 'g']\n";
 /// A token's id is its place here.
@@ -195,7 +197,12 @@ async fn the_request_that_is_shown_is_one_whose_answer_changed() {
         if request["messages"][0]["content"] == "g" { LYON } else { PARIS }.into()
     });
     let result = case.run(&new.session(old.answers, PATIENT).await).await.remove(0);
-    let script = case.checks[0].reproduce(&result.items_to_show, "m", "m", false);
+    let script = case.checks[0].reproduce(
+        &result.items_to_show,
+        "m",
+        "m",
+        Address { base_url: None, has_api_key: false, headers: &Default::default() },
+    );
     for command in [result.curl.as_ref().unwrap(), &script[0]] {
         assert!(command.contains(r#""content":"g""#), "{command}");
     }

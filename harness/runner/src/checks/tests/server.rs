@@ -50,6 +50,7 @@ impl Server {
     ) -> Session {
         let config = SessionConfig {
             base_url: format!("http://{}", self.address),
+            headers: Default::default(),
             api_key: None,
             model: None,
             required_aliases: None,
@@ -146,7 +147,7 @@ impl Prepared {
                     }
                     load.finish(&spec.limits, Vec::new()).await
                 }
-                (Begun::Load(_), _) => unreachable!(),
+                _ => unreachable!(),
             });
         }
         results

@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use reqwest::RequestBuilder;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::multipart::{Form, Part};
+use suite::Headers;
 
 use super::Reply;
 use crate::checks::wire::audio::{self, MonoAudio};
@@ -28,22 +29,37 @@ pub struct Client {
     http: reqwest::Client,
     pub(super) base_url: String,
     pub(super) api_key: Option<String>,
+    pub headers: Headers,
     timeout: Duration,
     first_request: OnceLock<Timing>,
 }
 
 impl Client {
-    pub fn new(base_url: &str, api_key: Option<String>, timeout: Duration) -> Result<Self> {
+    pub fn new(
+        base_url: &str,
+        api_key: Option<String>,
+        headers: Headers,
+        timeout: Duration,
+    ) -> Result<Self> {
         let base_url = http::root_url(base_url).to_owned();
-        let http = http::server_client(&base_url).context("cannot make an HTTP client")?;
-        Ok(Self { http, base_url, api_key, timeout, first_request: OnceLock::new() })
+        let http =
+            http::server_client(&base_url, &headers).context("cannot make an HTTP client")?;
+        Ok(Self { http, base_url, api_key, headers, timeout, first_request: OnceLock::new() })
     }
 
     /// Returns a client for the same server that keeps its connections until it is dropped.
     pub fn for_load(&self) -> Result<Self> {
-        let http = http::load_client(&self.base_url).context("cannot make an HTTP client")?;
+        let http = http::load_client(&self.base_url, &self.headers)
+            .context("cannot make an HTTP client")?;
         let (base_url, api_key) = (self.base_url.clone(), self.api_key());
-        Ok(Self { http, base_url, api_key, timeout: self.timeout, first_request: OnceLock::new() })
+        Ok(Self {
+            http,
+            base_url,
+            api_key,
+            headers: self.headers.clone(),
+            timeout: self.timeout,
+            first_request: OnceLock::new(),
+        })
     }
 
     pub fn base_url(&self) -> &str {
@@ -55,7 +71,11 @@ impl Client {
     }
 
     pub fn address(&self) -> Address<'_> {
-        Address { base_url: Some(&self.base_url), has_api_key: self.api_key.is_some() }
+        Address {
+            base_url: Some(&self.base_url),
+            has_api_key: self.api_key.is_some(),
+            headers: &self.headers,
+        }
     }
 
     /// Returns the timing of the first request that the model answered, if there has been one.

@@ -58,6 +58,7 @@ impl Client {
     ) -> Result<(Answer, Option<f64>), Problem> {
         let url = format!("{}{route}", self.base_url.replacen("http", "ws", 1));
         let mut request = url.into_client_request().map_err(broken)?;
+        request.headers_mut().extend(self.headers.for_request());
         if let Some(key) = &self.api_key {
             let value = format!("Bearer {key}")
                 .parse()

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use reqwest::Method;
 use shell_words::quote;
+use suite::Headers;
 
 use super::audio;
 use super::call::{Body, Call, JsonPart};
@@ -34,6 +35,7 @@ pub struct Address<'a> {
     /// If this is `None`, the commands read `$BASE_URL`.
     pub base_url: Option<&'a str>,
     pub has_api_key: bool,
+    pub headers: &'a Headers,
 }
 
 impl Address<'_> {
@@ -70,6 +72,7 @@ impl Address<'_> {
         if self.has_api_key && call.sends_api_key {
             words.push("-H \"Authorization: Bearer $API_KEY\"".into());
         }
+        words.extend(self.headers.lines().map(|header| format!("-H {}", quote(&header))));
         let input = match &call.body {
             Body::None => None,
             Body::Json(pieces) => json(pieces, &mut words),
@@ -167,7 +170,8 @@ mod tests {
             ("http://[::1]:8000", true),
             ("https://vllm.example", false),
         ] {
-            let address = Address { base_url: Some(url), has_api_key: false };
+            let address =
+                Address { base_url: Some(url), has_api_key: false, headers: &Headers::default() };
             assert_eq!(address.curl(&Call::get("/version")).contains("--noproxy"), bypasses);
             let live = address.realtime("/v1/realtime", "m", Path::new("a.wav"), 1);
             assert_eq!(live.contains("no_proxy="), bypasses);

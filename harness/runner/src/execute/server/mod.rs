@@ -18,7 +18,7 @@ use log::Mark;
 use model::support::secrets::Secrets;
 use model::{ApiSurface, CapturedLog, Progress, ServerFailure};
 pub use probe::{Probe, heartbeat};
-use suite::Timeouts;
+use suite::{Case, Timeouts};
 use tokio::sync::OnceCell;
 
 use crate::backend::{Instance, MemoryGauge, Started};
@@ -51,7 +51,7 @@ impl Server {
     /// the server is stopped again.
     pub async fn watch(
         started: Started,
-        api_key: Option<String>,
+        case: &Case,
         log_path: &Path,
         expected_errors: Vec<String>,
         secrets: &Secrets,
@@ -59,7 +59,7 @@ impl Server {
         let Started { mut instance, base_url, output, .. } = started;
         let log =
             output.map(|output| LogCapture::start(output, log_path, expected_errors, secrets));
-        match (log.transpose(), Probe::new(base_url, api_key)) {
+        match (log.transpose(), Probe::new(base_url, case)) {
             (Ok(log), Ok(probe)) => Ok(Self {
                 instance,
                 log,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use model::ServerFailure;
 use reqwest::StatusCode;
 use serde_json::{Map, Value};
+use suite::Case;
 
 use crate::support::{clock, http};
 
@@ -39,8 +40,12 @@ impl From<ProbeError> for ServerFailure {
 }
 
 impl Probe {
-    pub fn new(base_url: String, api_key: Option<String>) -> Result<Self> {
-        Ok(Self { client: http::server_client(&base_url)?, base_url, api_key })
+    pub fn new(base_url: String, case: &Case) -> Result<Self> {
+        Ok(Self {
+            client: http::server_client(&base_url, &case.request_headers())?,
+            base_url,
+            api_key: case.request_key(),
+        })
     }
 
     async fn get(&self, route: &str) -> Result<String, ProbeError> {
@@ -65,7 +70,13 @@ impl Probe {
     }
 
     pub async fn health(&self) -> Result<(), ProbeError> {
-        self.get("/health").await.map(drop)
+        match self.get("/health").await {
+            // A gateway may pass on nothing but the API.
+            Err(ProbeError { status: Some(status), .. }) if status.is_client_error() => {
+                self.get("/v1/models").await.map(drop)
+            }
+            other => other.map(drop),
+        }
     }
 
     pub async fn metrics(&self) -> Option<String> {

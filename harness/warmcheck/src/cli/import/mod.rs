@@ -1,7 +1,7 @@
 //! `warmcheck import`.
 
 mod drift;
-mod files;
+pub mod files;
 
 use std::path::{Path, PathBuf};
 

@@ -43,6 +43,7 @@ pub fn sbatch(
     settings.pins = settings.pins.or(spool.pins.clone());
     let spec = JobSpec {
         suite: submission.suite.to_owned(),
+        texts: submission.texts.cloned(),
         case: job.first().name().to_owned(),
         mode: submission.mode.clone(),
         settings,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use runner::execute::ExecutorSettings;
 use serde::{Deserialize, Serialize};
-use suite::SlurmTable;
+use suite::{SlurmTable, SuiteTexts};
 
 use crate::store::RunFolder;
 use crate::workflow::mode::Mode;
@@ -26,6 +26,7 @@ pub struct SlurmSettings {
 pub struct Submission<'a> {
     pub cluster: &'a SlurmSettings,
     pub suite: &'a Path,
+    pub texts: Option<&'a SuiteTexts>,
     pub mode: &'a Mode,
     pub engines: &'a [Option<String>],
     pub folders: &'a [RunFolder],
@@ -35,6 +36,8 @@ pub struct Submission<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct JobSpec {
     pub suite: PathBuf,
+    /// An import has left the secrets out of these.
+    pub texts: Option<SuiteTexts>,
     pub case: String,
     pub mode: Mode,
     pub settings: ExecutorSettings,

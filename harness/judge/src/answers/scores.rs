@@ -1,0 +1,44 @@
+//! Judges the scores of an outside benchmark by their standard errors.
+
+use std::collections::BTreeMap;
+
+use model::{Claim, Outcome, Score, Subject};
+
+const STANDARD_ERRORS: f64 = 2.0;
+/// A score that has no standard error may move by this share.
+const LEEWAY: f64 = 0.01;
+
+type Scores = BTreeMap<String, Score>;
+
+pub fn claims(check: &str, old: &Scores, new: &Scores) -> Vec<Claim> {
+    let lost = old.keys().filter(|name| !new.contains_key(*name));
+    let lost = lost.map(|name| {
+        Claim::not_checked(Subject::Answer, name, "only the earlier run has this score")
+    });
+    let judged = new.iter().map(|(name, after)| match old.get(name) {
+        Some(before) => claim(name, before, after),
+        None => Claim::not_checked(Subject::Answer, name, "the earlier run lacks this score"),
+    });
+    let none = (old.is_empty() && new.is_empty()).then(|| {
+        Claim::new(Subject::Answer, check, Outcome::Same, "it gives no scores").not_owed()
+    });
+    lost.chain(judged).chain(none).map(|claim| claim.of_check(check)).collect()
+}
+
+fn claim(name: &str, old: &Score, new: &Score) -> Claim {
+    let gain = (new.value - old.value) * if new.higher_is_better { 1.0 } else { -1.0 };
+    let error =
+        old.standard_error.zip(new.standard_error).map(|(a, b)| STANDARD_ERRORS * a.hypot(b));
+    let outcome = match error {
+        _ if gain.abs() <= error.unwrap_or(LEEWAY * old.value.abs()) + 1e-9 => Outcome::Same,
+        _ if gain > 0.0 => Outcome::Better,
+        Some(_) => Outcome::Worse,
+        None => Outcome::Changed,
+    };
+    let [before, after] = [old, new].map(|it| format!("{:.4}", it.value));
+    let noise = error.map_or("it has no standard error".to_owned(), |it| {
+        format!("chance explains up to {it:.4}")
+    });
+    Claim::new(Subject::Answer, name, outcome, format!("{name}: {before} -> {after} ({noise})"))
+        .between(before, after)
+}

@@ -1,0 +1,57 @@
+//! What a suite says about judging a comparison: its tolerances and its approvals.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use judge::compare::{approvals, compare_runs, doubt_one_setup};
+use model::{Approval, CaseResult, Comparison, FailOn, RunReport, Tolerances};
+use suite::{Diagnostics, Suite};
+
+use crate::store;
+
+#[derive(Clone, Default)]
+pub struct Standards {
+    pub tolerances: Tolerances,
+    /// Each case of the suite, and its own tolerances if it has any.
+    of_cases: BTreeMap<String, Option<Tolerances>>,
+    approvals: Vec<Approval>,
+    fail_on: FailOn,
+}
+
+impl Standards {
+    pub fn of(suite: &Suite, root: &Path, fail_on: FailOn) -> Result<Self> {
+        Ok(Self {
+            tolerances: suite.tolerances,
+            of_cases: suite.cases.iter().map(|case| (case.name.clone(), case.tolerances)).collect(),
+            approvals: store::approvals::load(root)?.unwrap_or_default(),
+            fail_on,
+        })
+    }
+
+    /// Stored runs can be compared where there is no suite, or none whose cases would load here.
+    pub fn stated(root: &Path, fail_on: FailOn) -> Result<Self> {
+        if !root.is_dir() {
+            return Ok(Self { fail_on, ..Self::default() });
+        }
+        let (suite, mut diagnostics) = suite::load(root)?;
+        diagnostics.retain(|diagnostic| diagnostic.span.path().ends_with(suite::SUITE_FILE));
+        if diagnostics.is_empty() {
+            Self::of(&suite, root, fail_on)
+        } else {
+            Err(Diagnostics(diagnostics).into())
+        }
+    }
+
+    /// Gives a stored result the tolerances that its case has today.
+    pub fn apply_to(&self, result: &mut CaseResult) {
+        result.tolerances = self.of_cases.get(&result.name).copied().unwrap_or(result.tolerances);
+    }
+
+    /// With `is_control`, the user knows that the two sides may be the same server.
+    pub fn compare(&self, old: &RunReport, new: &RunReport, is_control: bool) -> Comparison {
+        let comparison = compare_runs(old, new, &self.tolerances, self.fail_on);
+        let comparison = if is_control { comparison } else { doubt_one_setup(comparison) };
+        approvals::apply(comparison, &self.approvals)
+    }
+}
