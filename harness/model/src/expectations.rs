@@ -12,6 +12,8 @@ pub struct Expectations {
     pub check_count: usize,
     pub has_load: bool,
     pub has_private_checks: bool,
+    /// These replace the suite's.
+    pub tolerances: Option<crate::Tolerances>,
     pub differs_from_source: bool,
 }
 
