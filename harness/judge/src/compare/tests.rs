@@ -396,6 +396,95 @@ fn a_further_boot_sends_the_checks_if_a_time_is_in_doubt() {
 }
 
 #[test]
+fn each_test_of_a_command_is_compared_by_itself() {
+    let side = |tests: &[(&str, bool)]| {
+        let mut case = case(&[]);
+        for &(name, passes) in tests {
+            let (name, check) = (name.to_owned(), Some("a".to_owned()));
+            case.faults.extend((!passes).then(|| Fault {
+                stage: Check,
+                check,
+                test: Some(name.clone()),
+                ..Default::default()
+            }));
+            case.checks[0].passed &= passes;
+            case.checks[0].tests.push(TestResult { name, failure: (!passes).then(String::new) });
+        }
+        case
+    };
+    let old = side(&[("x", false), ("y", true)]);
+    assert_eq!(pair(old.clone(), old.clone()).verdict, StillFailing);
+    assert_eq!(pair(old.clone(), side(&[("x", false), ("y", false)])).verdict, Regressed);
+    assert_eq!(pair(old, side(&[("y", true), ("z", false)])).verdict, StillFailingDifferently);
+    assert_eq!(
+        pair(side(&[("x", true), ("y", true)]), side(&[("x", true)])).conclusion,
+        Conclusion::Review
+    );
+}
+
+#[test]
+fn an_approval_covers_only_its_case_its_claim_its_value_and_its_builds() {
+    use Conclusion::*;
+    let signature =
+        Signature { why: "fine".into(), by: "Ann".into(), when: "2026-03-01".parse().unwrap() };
+    let compared = |edit: fn(&mut CaseResult)| {
+        let side = |tokens, answer: &str| {
+            let mut case =
+                log(|log| log.measurements.extend([(KV_CACHE_TOKENS.to_owned(), tokens)]));
+            case.checks[0].actual = Some(answer.to_owned());
+            CaseResult {
+                engine: Some(Build::default()),
+                server: Some(ServerSetup::default()),
+                ..case
+            }
+        };
+        let (mut old, mut new) = (side(1000.0, "Paris"), side(500.0, "Lyon"));
+        edit(&mut new);
+        old.name.clone_from(&new.name);
+        compare(vec![old], vec![new])
+    };
+    let approving = |only: &[&str]| {
+        approvals::propose(
+            &compared(|_| ()),
+            &Vec::from_iter(only.iter().map(|it| (*it).to_owned())),
+            &signature,
+        )
+    };
+    let conclusion = |only| approvals::apply(compared(|_| ()), &approving(only)).conclusion;
+    assert_eq!(
+        [&[][..], &["KV_cache"], &["kv_cache", "lyon"]].map(conclusion),
+        [NotSafe, Review, Approved]
+    );
+
+    fn capacity(case: &mut CaseResult, tokens: f64) {
+        case.log.as_mut().unwrap().measurements.insert(KV_CACHE_TOKENS.to_owned(), tokens);
+    }
+    type Edit = fn(&mut CaseResult);
+    let table: [(&str, Edit, Conclusion, usize); 8] = [
+        ("a little less capacity", |new| capacity(new, 495.0), Approved, 0),
+        ("clearly less capacity", |new| capacity(new, 450.0), NotSafe, 1),
+        ("another answer", |new| new.checks[0].actual = Some("Rome".into()), Review, 1),
+        ("a further claim", |new| new.checks[1].actual = Some("Lyon".into()), Review, 0),
+        ("another case", |new| new.name += "2", NotSafe, 2),
+        ("another build", |new| new.engine.as_mut().unwrap().requested += "2", NotSafe, 2),
+        ("another model", |new| new.server.as_mut().unwrap().model = Some("m".into()), NotSafe, 2),
+        ("another flag", |new| new.server.as_mut().unwrap().flags.push("--a".into()), NotSafe, 2),
+    ];
+    let both = approving(&["kv_cache", "lyon"]);
+    for (name, edit, expected, unused) in table {
+        let found = approvals::apply(compared(edit), &both);
+        assert_eq!((found.conclusion, found.unused_approvals.len()), (expected, unused), "{name}");
+    }
+    assert_eq!(
+        approvals::apply(approvals::apply(compared(|_| ()), &both), &[]).conclusion,
+        NotSafe
+    );
+    let unanswered = compared(|new| new.checks.iter_mut().for_each(|it| it.model_answered = false));
+    assert_eq!(approvals::propose(&unanswered, &[], &signature), []);
+    assert_eq!(approvals::apply(unanswered, &both).cases[0].conclusion, NotProven);
+}
+
+#[test]
 fn a_failure_that_got_worse_is_a_regression() {
     use CheckFailure::*;
     let kinds = [TooSlow, WrongAnswer, Garbage, Error, TimedOut];

@@ -418,6 +418,15 @@ fn a_night_and_a_sign_off_agree_on_whether_the_fleet_is_complete() {
 }
 
 #[test]
+fn a_case_that_was_skipped_on_the_gpu_that_it_names_is_missing_from_a_sign_off() {
+    let mut run = ran(0, H200, "v1", &[("a", Passed), ("b", Skipped)]);
+    run.cases[1].gpu = Some(H200.to_owned());
+    run.named_gpus = [("b".into(), vec!["H200".into()])].into();
+    let merged = signed_off(&[concluded(&run, Conclusion::Safe)], &["H200"]);
+    assert_eq!((merged.conclusion, merged.cases.len()), (Conclusion::NotProven, 2));
+}
+
+#[test]
 fn one_engine_is_one_build_unless_a_later_run_replaced_the_other() {
     let later = |run| RunReport { started: at(1), ..run };
     let first = resolving(H200, "a", "nightly", "1");

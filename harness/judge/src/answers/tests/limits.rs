@@ -232,6 +232,34 @@ fn min_same_lets_a_share_of_the_answers_differ() {
 }
 
 #[test]
+fn a_benchmarks_score_may_move_by_two_standard_errors_or_else_by_a_hundredth() {
+    use model::Outcome::{Better, Worse};
+    let side = |name: &str, value, standard_error, higher_is_better| {
+        let score = model::Score { value, standard_error, higher_is_better };
+        CheckAnswers { scores: Some([(name.to_owned(), score)].into()), ..CheckAnswers::default() }
+    };
+    for (value, has_error, higher_is_better, expected) in [
+        (0.4, true, true, Same),
+        (0.39, true, true, Worse),
+        (0.61, true, true, Better),
+        (0.61, true, false, Worse),
+        (0.495, false, true, Same),
+        (0.494, false, true, Changed),
+    ] {
+        let old = side("a", 0.5, has_error.then_some(0.03), higher_is_better);
+        let new = side("a", value, has_error.then_some(0.04), higher_is_better);
+        assert_eq!(worst(&old, &new).outcome, expected, "{value}");
+    }
+    let old = side("a", 0.5, None, true);
+    let none = CheckAnswers { scores: Some(Default::default()), ..CheckAnswers::default() };
+    let of_another_command = CheckAnswers { request: "other".into(), ..old.clone() };
+    for (old, new) in [(&old, &none), (&none, &old), (&old, &of_another_command)] {
+        assert!(worst(old, new).needs_review());
+    }
+    assert_eq!(worst(&none, &none).outcome, Same);
+}
+
+#[test]
 fn a_vector_may_change_its_norm_by_a_twentieth() {
     let has_changed =
         |norm: f32| vectors::vector_change(&[0.0, 2.0], &[0.0, norm], 0.999).is_some();
