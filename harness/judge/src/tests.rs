@@ -849,6 +849,18 @@ fn a_warning_that_only_one_side_may_have_been_given_cause_for_is_tolerated() {
 }
 
 #[test]
+fn only_what_strikes_during_the_step_that_failed_is_under_load() {
+    let step = model::LoadStep { concurrency: Some(4), ..Default::default() };
+    let load = CheckResult { load: vec![step], ..failing(CheckFailure::Error) };
+    let scene =
+        boots("").check(passing(), error("KeyError: early")).check(load, error("TypeError: late"));
+    let faults = scene.judge().result.faults;
+    let load_of =
+        |text: &str| faults.iter().find(|it| it.message == text).unwrap().under_load.as_deref();
+    assert_eq!(["early", "late"].map(load_of), [None, Some("concurrency 4")]);
+}
+
+#[test]
 fn an_allow_that_matched_nothing_is_noted() {
     let scene = boots(error("KeyError: 1")).allow("KeyError").allow("TypeError");
     assert_eq!(scene.judge().result.notes, ["unused allow: nothing matched `TypeError`"]);

@@ -109,6 +109,13 @@ fn an_error_that_used_to_be_survived_and_now_kills_is_worse() {
 fn a_failure_counts_even_where_no_fault_is_listed() {
     assert_eq!(pair(case(&[]), with(|case| case.status = Status::Failed)).verdict, Regressed);
     assert_eq!(pair(case(&[]), with(|case| case.checks[1].passed = false)).verdict, Regressed);
+    let failing =
+        |reason: &str| with(|case| (case.status, case.reason) = (Status::Failed, reason.into()));
+    assert_eq!(pair(failing("x"), failing("y")).verdict, StillFailingDifferently);
+    let wrong = |problem: &str| {
+        with(|it| (it.checks[1].passed, it.checks[1].problem) = (false, Some(problem.into())))
+    };
+    assert_eq!(pair(wrong("x"), wrong("y")).verdict, StillFailingDifferently);
 }
 
 #[test]

@@ -112,6 +112,11 @@ mod tests {
             ("12.5%", "twelve point five per cent", "12.5%"),
             ("the 1960s", "the nineteen sixties", "the 1960s"),
             ("room 1007", "room one double oh seven", "room 1007"),
+            (
+                "æther œuvre straße þorn ðe łódź ørn",
+                "aether oeuvre strasse thorn de lodz orn",
+                "aether oeuvre strasse thorn de lodz orn",
+            ),
             ("1 of them", "one of them", "one of them"),
             ("my favourite grey theatre", "my favorite gray theater", "my favorite gray theater"),
         ] {

@@ -238,6 +238,9 @@ mod tests {
         assert_eq!(judge(&heard(11), spoken, &[]), Ok(()));
         assert!(judge(&heard(40), spoken, &[]).is_err());
         assert_eq!(judge(&heard(10), Spoken { reference: None, times: 10 }, &[]), Ok(()));
+        let passes =
+            |times| judge(&heard(times), Spoken { reference: None, times: 10 }, &[]).is_ok();
+        assert!(passes(20) && !passes(21), "a clip may be heard twice as often as it was played");
         assert_eq!(judge("", Spoken { reference: Some(""), times: 1 }, &[]), Ok(()));
     }
 

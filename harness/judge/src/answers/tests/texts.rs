@@ -192,3 +192,15 @@ fn a_server_contradicts_itself_only_beyond_a_near_tie() {
         assert_eq!(found.first().map(|it| it.problem.is_some()), is_proven, "{name}");
     }
 }
+
+#[test]
+fn a_change_says_how_its_first_answer_differs_and_has_a_digest_of_all() {
+    let saying = |texts: [&str; 2]| check_of(texts.map(|text| vec![plain(text)]));
+    let change = |texts| worst(&saying(["a b", "c"]), &saying(texts));
+    let (first, second) = (change(["x", "y"]), change(["x", "z"]));
+    assert!(first.why.ends_with(r#""a b" -> "x""#), "{}", first.why);
+    assert!(change(["a\nb", "c"]).why.ends_with("other spaces or line breaks"));
+    // An approval of the one must not cover the other.
+    assert_eq!((first.old, first.new), (second.old, second.new));
+    assert_ne!(first.digest, second.digest);
+}
