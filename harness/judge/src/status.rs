@@ -157,6 +157,7 @@ impl StatusInput<'_> {
             _ if fault.under_load.is_some() => {
                 format!("under load, at {}", fault.under_load.as_deref().unwrap_or_default())
             }
+            (FaultStage::Boot, _) if !self.run.is_ours => "before the checks".to_owned(),
             (FaultStage::Boot, _) => "at boot".to_owned(),
             (FaultStage::Warmup, _) if fault.log_line.is_some() => {
                 "at warm-up; the server came up anyway".to_owned()

@@ -44,5 +44,7 @@ pub struct ApprovedClaim {
     pub old: Option<String>,
     pub new: Option<String>,
     pub cost: Option<f64>,
+    /// A `cost` says nothing about other hardware, so it holds only on this GPU.
+    pub gpu: Option<String>,
     pub digest: Option<String>,
 }

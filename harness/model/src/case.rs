@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{AnswerBaselineResult, CheckResult, LogReport, ServerSetup, cause_text};
+use crate::support::text::is_url;
 use crate::{BaselineFile, Claim, ProbeResult, Tolerances};
 
 /// How a case ended. The status that needs most attention comes first.
@@ -143,6 +144,11 @@ impl CaseResult {
     pub fn first_request_seconds(&self) -> Option<f64> {
         let of_probe = || self.probes.iter().find_map(|probe| probe.first_request_seconds);
         self.checks.iter().find_map(|check| check.latency.first_request_seconds).or_else(of_probe)
+    }
+
+    /// Returns true if the server was running already, so that its boot and its flags are unknown.
+    pub fn was_running(&self) -> bool {
+        self.engine.as_ref().is_some_and(|build| is_url(&build.requested))
     }
 
     /// Returns true if the model gave a good answer to any check or probe.

@@ -14,6 +14,9 @@ pub struct CheckResult {
     /// The name is unique within its case, and stable from run to run.
     pub name: String,
     pub passed: bool,
+    /// True if its texts must stay out of every report.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
     /// True if the model gave a good answer, which a passing `GET /health` does not show.
     pub model_answered: bool,
     /// The hash of what a load sent. Two loads are compared only if it is equal.

@@ -16,6 +16,9 @@ pub struct Claim {
     /// NEW's measurement as a number that rises as it gets worse, if it differs a little on each boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// The smallest loss that the measurement could have shown, as a share of OLD's figure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub visible_loss: Option<f64>,
     /// The hash of all that changed, where `old` and `new` show only an example.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
@@ -100,6 +103,7 @@ impl Claim {
             check: None,
             curl: None,
             cost: None,
+            visible_loss: None,
             digest: None,
             approval: None,
             baseline: None,
@@ -126,6 +130,10 @@ impl Claim {
 
     pub fn costing(self, cost: f64) -> Self {
         Self { cost: cost.is_finite().then_some(cost), ..self }
+    }
+
+    pub fn showing_a_loss_of(self, share: f64) -> Self {
+        Self { visible_loss: share.is_finite().then_some(share), ..self }
     }
 
     pub fn of_check(self, check: &str) -> Self {

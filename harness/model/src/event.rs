@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{BootPhase, CaseResult};
+use super::{BootPhase, CaseComparison, CaseResult};
 
 #[derive(Debug, Clone)]
 pub enum Event {
@@ -11,7 +11,9 @@ pub enum Event {
     Progress { case: String, activity: Activity },
     /// `run_folder` is what the result's own `folder` is relative to.
     Finished { result: Box<CaseResult>, run_folder: PathBuf },
-    /// A case has ended, and its result is reported later, as in a comparison.
+    /// A case has ended on both sides of a comparison.
+    Compared(Box<CaseComparison>),
+    /// A case has ended, and its result is reported later.
     Idle { case: String },
     /// Something that belongs to no case, such as leftovers that were swept.
     Notice(String),

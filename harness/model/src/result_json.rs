@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::json::{items, text};
 use crate::support::text::one_line;
 use crate::{
-    BaselineFile, CaseComparison, CaseResult, Claim, Fault, Outcome, Subject, not_checked,
+    BaselineFile, CaseComparison, CaseResult, Claim, Fault, Outcome, Subject, Verdict, not_checked,
 };
 
 /// What a snapshot's `changes` call each kind of claim, and whether it has an old and a new value.
@@ -98,9 +98,35 @@ impl<'de> Deserialize<'de> for CaseComparison {
                 claim.owed = listed.map(|at| case.claims.remove(at)).is_some();
                 case.claims.push(claim);
             }
+            upgrade_faults(&mut case);
         }
         Ok(case)
     }
+}
+
+/// The lists left out NEW's faults. Without their claims, approving the rest would make the case green.
+fn upgrade_faults(case: &mut CaseComparison) {
+    let texts_of = |side: &Option<CaseResult>| -> Vec<String> {
+        side.iter().flat_map(|it| &it.faults).map(Fault::text).collect()
+    };
+    let (on_old, mut on_new) = (texts_of(&case.old), texts_of(&case.new));
+    // The cause may be from a repeated boot, whose result is not stored.
+    on_new.extend(
+        case.cause.iter().map(Fault::text).filter(|it| !on_new.contains(it)).collect::<Vec<_>>(),
+    );
+    let is_regressed = case.verdict == Verdict::Regressed;
+    for text in on_new.into_iter().rev() {
+        let is_cause = case.cause.as_ref().is_some_and(|cause| cause.text() == text);
+        let outcome = match on_old.contains(&text) {
+            is_known if is_regressed && (is_cause || !is_known) => Outcome::Worse,
+            true => Outcome::Same,
+            false => Outcome::Changed,
+        };
+        let why = if is_cause { case.reason.clone() } else { one_line(&text, 400) };
+        case.claims
+            .insert(0, Claim { fails: true, ..Claim::new(Subject::Check, &why, outcome, &why) });
+    }
+    case.claims.sort_by_key(|claim| claim.outcome);
 }
 
 fn upgrade_result(result: &mut CaseResult, json: &Value) {

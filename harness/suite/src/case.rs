@@ -122,9 +122,11 @@ impl Case {
     /// Moves the case to the engine that the command line names.
     pub fn move_to(&mut self, choice: &EngineChoice) -> anyhow::Result<()> {
         self.engine = choice.applied_to(&self.engine)?;
-        if matches!(choice, EngineChoice::Url(_)) && self.request_key().is_none() {
-            self.api_key =
-                api_key::INHERITED.as_deref().map(|key| api_key::trimmed(key).to_owned());
+        if let EngineChoice::Url(_) = choice {
+            // The case's time for a boot would be spent waiting for a server that is down.
+            self.timeouts.boot = Timeouts::default().boot;
+            let inherited = api_key::INHERITED.as_deref().map(api_key::trimmed);
+            self.api_key = self.request_key().or(inherited.map(str::to_owned));
         }
         Ok(())
     }

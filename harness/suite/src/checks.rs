@@ -14,7 +14,7 @@ pub enum CheckSpec {
     Transcribe(Transcribe),
     Translate(Translate),
     Realtime(Realtime),
-    Chat(Chat),
+    Chat(Box<Chat>),
     Embed(Embed),
     Rerank(Rerank),
     Request(Request),
@@ -245,9 +245,9 @@ pub struct Request {
 pub struct Command {
     /// Names the check in reports. Default: the start of the command.
     pub name: Option<String>,
-    /// A shell command, or a list of words, to run in the case's folder. `{out}` stands for a new
-    /// folder, whose JUnit files and lm-eval results are read.
-    pub run: TextOr<Vec<String>>,
+    /// The shell runs this in the case's folder. `{out}` stands for a new folder, whose JUnit files
+    /// and lm-eval results are read.
+    pub run: String,
     /// The command is ended after this long. Default: 30m.
     pub timeout: Option<Period>,
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use model::pattern;
-use model::support::text::closest;
+use model::support::text::{closest, is_url};
 use pep440_rs::Version;
 use regex::Regex;
 
@@ -34,11 +34,12 @@ impl EngineChoice {
             (Some(("image", name)), _) if !name.is_empty() => return Ok(Self::Image(name.into())),
             (Some(("wheel", spec)), _) if !spec.is_empty() => return Ok(Self::Wheel(spec.into())),
             _ if is_url(text) => {
-                ensure!(
-                    url::Url::parse(text).is_ok(),
-                    "`{text}` is not a URL; write it like http://host:8000"
-                );
-                return Ok(Self::Url(text.into()));
+                let Ok(url) = url::Url::parse(text) else {
+                    bail!("`{text}` is not a URL; write it like http://host:8000");
+                };
+                // One server must have one name, or it could be compared with itself unnoticed.
+                let root = url.as_str().trim_end_matches('/');
+                return Ok(Self::Url(root.strip_suffix("/v1").unwrap_or(root).into()));
             }
             (_, Ok(version)) => return Ok(Self::Version(version)),
             _ => {}
@@ -85,11 +86,6 @@ impl EngineChoice {
         }
         Ok(engine)
     }
-}
-
-pub fn is_url(engine: &str) -> bool {
-    let scheme = engine.trim().split_once("://").map(|(scheme, _)| scheme.to_lowercase());
-    matches!(scheme.as_deref(), Some("http" | "https"))
 }
 
 fn use_image(engine: &mut Engine, reference: &str) {

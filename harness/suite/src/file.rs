@@ -106,7 +106,7 @@ impl CaseFile {
             tagged(&self.transcribe, CheckSpec::Transcribe),
             tagged(&self.translate, CheckSpec::Translate),
             tagged(&self.realtime, CheckSpec::Realtime),
-            tagged(&self.chat, CheckSpec::Chat),
+            tagged(&self.chat, |chat| CheckSpec::Chat(Box::new(chat))),
             tagged(&self.embed, CheckSpec::Embed),
             tagged(&self.rerank, CheckSpec::Rerank),
             tagged(&self.request, CheckSpec::Request),

@@ -26,7 +26,7 @@ mod variant;
 pub use args::ServeArgs;
 pub use case::{Case, Check, Timeouts};
 pub use checks::CheckSpec;
-pub use choice::{EngineChoice, is_url, split_reference};
+pub use choice::{EngineChoice, split_reference};
 pub use diagnostic::{Diagnostic, Diagnostics, Span};
 pub use engine::{AsOf, Engine, Image, ImageSource, Install, Kind, Mount, Package};
 pub use expand::{closing_brace, is_variable_name};
@@ -38,7 +38,7 @@ pub use read::{
     APPROVALS_FILE, NEVER_CASES, SUITE_FILE, Suite, SuiteTexts, case_files, kubernetes_settings,
     load, require_folder,
 };
-pub use select::Selection;
+pub use select::{Selection, WHICH_CASES};
 pub use values::{OneOrMany, Scalars, TextOr, parse_period};
 pub use variant::Variant;
 

@@ -27,7 +27,8 @@ pub fn parse<T: DeserializeOwned>(
     }
     let mut tree = tree.into_inner();
     let mut unexpanded = Vec::new();
-    for (_, value) in tree.iter_mut() {
+    // The shell expands a `[[command]]`, once the server's address and key are known.
+    for (_, value) in tree.iter_mut().filter(|(key, _)| key.get_ref() != "command") {
         expand_strings(value, &mut unexpanded);
     }
     let mut pruned: Vec<Range<usize>> = Vec::new();

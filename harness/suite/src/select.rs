@@ -6,19 +6,22 @@ use model::support::text::closest;
 
 use super::case::Case;
 
+/// `--help` lists the options that choose cases under this heading.
+pub const WHICH_CASES: &str = "Which cases";
+
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Selection {
     /// Only cases whose name contains one of these; a case's file works too
     #[arg(value_name = "FILTER")]
     pub filters: Vec<String>,
     /// Match whole names, not parts of them
-    #[arg(long)]
+    #[arg(long, help_heading = WHICH_CASES)]
     pub exact: bool,
     /// Only cases with one of these tags
-    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',', help_heading = WHICH_CASES)]
     pub tags: Vec<String>,
     /// Leave out cases with any of these tags
-    #[arg(long = "skip-tag", value_name = "TAG", value_delimiter = ',')]
+    #[arg(long = "skip-tag", value_name = "TAG", value_delimiter = ',', help_heading = WHICH_CASES)]
     pub skipped_tags: Vec<String>,
 }
 

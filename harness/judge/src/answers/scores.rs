@@ -41,4 +41,5 @@ fn claim(name: &str, old: &Score, new: &Score) -> Claim {
     });
     Claim::new(Subject::Answer, name, outcome, format!("{name}: {before} -> {after} ({noise})"))
         .between(before, after)
+        .costing(-gain)
 }

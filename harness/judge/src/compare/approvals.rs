@@ -1,12 +1,10 @@
 //! Which claims an approval covers: exactly its case, its claim, its value and its two builds.
 
-use std::collections::HashSet;
-
 use model::support::hash;
 use model::support::text::one_line;
 use model::{
-    Approval, ApprovalScope, ApprovedClaim, CaseComparison, CaseResult, Claim, Comparison,
-    Conclusion, Outcome, Signature, Subject,
+    Approval, ApprovalScope, ApprovedClaim, Build, CaseComparison, CaseResult, Claim, Comparison,
+    Conclusion, Outcome, Signature, Subject, Verdict,
 };
 
 use super::verdict::concluded;
@@ -16,75 +14,82 @@ const LEEWAY: f64 = 1.25;
 const LEEWAY_IN_CAPACITY: f64 = 1.02;
 const MAX_VALUE_CHARS: usize = 200;
 
-/// Returns approvals for the open claims that hold one of the texts in `only`. Without any text, that is
-/// every open claim but those that are worse.
-pub fn propose(comparison: &Comparison, only: &[String], signature: &Signature) -> Vec<Approval> {
-    let mut approvals = Vec::new();
-    // Nothing makes NOT PROVEN green.
-    for case in comparison
-        .cases
-        .iter()
-        .filter(|case| case.new.as_ref().is_some_and(CaseResult::model_answered))
-    {
-        let is_picked = |claim: &&Claim| match only {
-            [] => claim.outcome != Outcome::Worse,
-            texts => texts.iter().any(|text| is_named(case, claim, text)),
-        };
-        let claims: Vec<_> =
-            case.claims.iter().filter(|it| it.is_open()).filter(is_picked).map(recorded).collect();
-        if !claims.is_empty() {
-            approvals.push(Approval { signature: signature.clone(), scope: scope(case), claims });
-        }
-    }
-    approvals
+/// Returns the claims of `case` that wait for a person. Nothing makes NOT PROVEN green, so a case
+/// that would end so has none.
+pub fn open_claims(case: &CaseComparison) -> impl Iterator<Item = &Claim> {
+    let is_proven = case.verdict != Verdict::NotJudged
+        && case.new.as_ref().is_some_and(CaseResult::model_answered);
+    case.claims.iter().filter(move |claim| is_proven && claim.is_open())
 }
 
-/// Returns true if `text` is part of the claim's line in a report, in any letter case.
-pub fn is_named(case: &CaseComparison, claim: &Claim, text: &str) -> bool {
-    let lines = [format!("{}: {}", case.name, claim.text()), claim.name.clone()];
-    lines.iter().any(|line| line.to_lowercase().contains(&text.trim().to_lowercase()))
+/// Returns an approval for the open claims of `case` that `is_picked` accepts, if there are any.
+pub fn propose(
+    case: &CaseComparison,
+    is_picked: impl Fn(&Claim) -> bool,
+    signature: &Signature,
+) -> Option<Approval> {
+    let claims: Vec<_> =
+        open_claims(case).filter(|it| is_picked(it)).map(|it| recorded(case, it)).collect();
+    (!claims.is_empty()).then(|| Approval {
+        signature: signature.clone(),
+        scope: scope(case),
+        claims,
+    })
 }
 
 /// Returns `comparison` with just these `approvals`, whichever it had before.
 pub fn apply(mut comparison: Comparison, approvals: &[Approval]) -> Comparison {
-    let mut used = HashSet::new();
     for case in &mut comparison.cases {
         let own_scope = scope(case);
-        let in_scope =
-            approvals.iter().enumerate().filter(|(_, approval)| approval.scope == own_scope);
-        let approved: Vec<_> = in_scope
-            .flat_map(|(at, it)| {
-                it.claims.iter().enumerate().map(move |(item, claim)| (at, item, claim))
-            })
-            .collect();
-        let mut has_changed = false;
-        for claim in case.claims.iter_mut().filter(|claim| claim.needs_review()) {
-            let found = recorded(claim);
-            let covering: Vec<_> =
-                approved.iter().filter(|it| covers(it.2, &found)).map(|it| (it.0, it.1)).collect();
-            let signature = covering.last().map(|(at, _)| approvals[*at].signature.clone());
-            has_changed |= std::mem::replace(&mut claim.approval, signature) != claim.approval;
-            used.extend(covering);
-        }
-        if has_changed {
+        let in_scope: Vec<_> = approvals.iter().filter(|it| it.scope == own_scope).collect();
+        let signature_of = |claim: &Claim| {
+            let found = claim.needs_review().then(|| recorded(case, claim))?;
+            let approval =
+                in_scope.iter().rfind(|it| it.claims.iter().any(|it| covers(it, &found)));
+            approval.map(|it| it.signature.clone())
+        };
+        let signatures: Vec<_> = case.claims.iter().map(signature_of).collect();
+        if case.claims.iter().map(|claim| &claim.approval).ne(&signatures) {
+            case.claims.iter_mut().zip(signatures).for_each(|(claim, it)| claim.approval = it);
             *case = reconsidered(std::mem::take(case));
         }
     }
-    let unused = approvals.iter().enumerate().flat_map(|(at, approval)| {
-        let ApprovalScope { case, old, new, .. } = &approval.scope;
-        let used = &used;
-        let claims = approval
-            .claims
-            .iter()
-            .enumerate()
-            .filter(move |(item, _)| !used.contains(&(at, *item)));
-        claims.map(move |(_, claim)| format!("{case}, from {old} to {new}: {}", claim.says))
-    });
-    comparison.unused_approvals = unused.collect();
-    if comparison.cases.iter().any(|case| case.conclusion != Conclusion::NotProven) {
-        comparison.conclusion = comparison.worst_conclusion();
+    Comparison {
+        conclusion: comparison.worst_conclusion(),
+        unused_approvals: unused(&comparison.cases, approvals),
+        ..comparison
     }
-    comparison
+}
+
+/// Returns a line for each approved claim that none of `cases` has, with the reason.
+pub fn unused<'a>(
+    cases: impl IntoIterator<Item = &'a CaseComparison>,
+    approvals: &[Approval],
+) -> Vec<String> {
+    let judged: Vec<_> = cases.into_iter().filter(|it| it.verdict != Verdict::NotJudged).collect();
+    let mut lines = Vec::new();
+    for Approval { scope: approved_scope, claims, .. } in approvals {
+        let ApprovalScope { case: name, old, new, .. } = approved_scope;
+        let named: Vec<_> = judged.iter().filter(|case| case.name == *name).collect();
+        let in_scope: Vec<_> = named.iter().filter(|case| scope(case) == *approved_scope).collect();
+        let mut found = Vec::new();
+        for case in &in_scope {
+            let approved = case.claims.iter().filter(|it| it.approval.is_some());
+            found.extend(approved.map(|claim| recorded(case, claim)));
+        }
+        for claim in claims.iter().filter(|claim| !found.iter().any(|it| covers(claim, it))) {
+            let why = if !named.iter().any(|case| claim.gpu.is_none() || claim.gpu == case.gpu) {
+                "that case was not compared here".to_owned()
+            } else if in_scope.is_empty() {
+                format!("it is for another change, from {old} to {new}")
+            } else {
+                "that has gone, or has another value now".to_owned()
+            };
+            let gpu = claim.gpu.as_ref().map(|gpu| format!(" on {gpu}")).unwrap_or_default();
+            lines.push(format!("{name}{gpu}: {} ({why})", one_line(&claim.says, 160)));
+        }
+    }
+    lines
 }
 
 /// Leads with what is still open, or else with what was approved.
@@ -108,7 +113,7 @@ fn scope(case: &CaseComparison) -> ApprovalScope {
     let side = |result: &Option<CaseResult>| {
         let (build, setup) =
             result.as_ref().map(|it| (it.engine.as_ref(), it.server.as_ref())).unwrap_or_default();
-        let build = build.map_or("", |it| it.resolved.as_ref().unwrap_or(&it.requested));
+        let build = build.map(identity).unwrap_or_default();
         // The path of a folder differs from runner to runner.
         match setup.and_then(|it| it.model.as_deref()) {
             Some(path) if path.starts_with('/') => format!(
@@ -116,7 +121,7 @@ fn scope(case: &CaseComparison) -> ApprovalScope {
                 path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
             ),
             Some(model) => format!("{model} on {build}"),
-            None => build.to_owned(),
+            None => build,
         }
     };
     let launch = case
@@ -129,16 +134,30 @@ fn scope(case: &CaseComparison) -> ApprovalScope {
     ApprovalScope { case: case.name.clone(), old: side(&case.old), new: side(&case.new), differs }
 }
 
-fn recorded(claim: &Claim) -> ApprovedClaim {
+/// A digest tells two builds apart, and the version tells a reader which they are.
+fn identity(build: &Build) -> String {
+    let exact = build.resolved.as_ref().unwrap_or(&build.requested);
+    match &build.version {
+        Some(version) if !exact.contains(version) => format!("{version} ({exact})"),
+        _ => exact.clone(),
+    }
+}
+
+fn recorded(case: &CaseComparison, claim: &Claim) -> ApprovedClaim {
     let has_value = claim.old.is_some() || claim.new.is_some();
+    // The message of a test that fails on both sides often holds an id, and says nothing about NEW.
+    let is_known_by_name = (claim.subject, claim.outcome) == (Subject::Check, Outcome::Same);
+    let value =
+        |text: &Option<String>| text.as_deref().filter(|_| !is_known_by_name).map(shortened);
     ApprovedClaim {
         says: one_line(&claim.text(), 400),
         subject: claim.subject,
         name: shortened(&claim.name),
         outcome: claim.outcome,
-        old: claim.old.as_deref().map(shortened),
-        new: claim.new.as_deref().map(shortened),
+        old: value(&claim.old),
+        new: value(&claim.new),
         cost: claim.cost.and_then(|cost| format!("{cost:.3e}").parse().ok()),
+        gpu: claim.cost.and(case.gpu.clone()),
         digest: claim.digest.clone().or_else(|| (!has_value).then(|| hash::key([&claim.why]))),
     }
 }
@@ -154,7 +173,12 @@ fn shortened(value: &str) -> String {
 fn covers(approved: &ApprovedClaim, found: &ApprovedClaim) -> bool {
     let leeway = if found.subject == Subject::KvCapacity { LEEWAY_IN_CAPACITY } else { LEEWAY };
     let has_its_value = match approved.cost.zip(found.cost) {
-        Some((most, cost)) => cost <= most * leeway && found.outcome >= approved.outcome,
+        // The outcome that needs most attention is the lowest.
+        Some((most, cost)) => {
+            approved.gpu == found.gpu
+                && cost <= most + most.abs() * (leeway - 1.0)
+                && found.outcome >= approved.outcome
+        }
         None => {
             (approved.outcome, &approved.old, &approved.new, &approved.digest)
                 == (found.outcome, &found.old, &found.new, &found.digest)

@@ -78,12 +78,9 @@ fn classify(old: &[&CaseResult], new: &CaseResult) -> Vec<(Novelty, Fault)> {
         .flat_map(|check| check.tests.iter().map(move |it| ((&check.name, &it.name), &it.failure)))
         .collect();
     let mut novelty = |fault: &Fault| {
-        if let Some(test) = fault.check.as_ref().zip(fault.test.as_ref()) {
-            return match old_tests.get(&test) {
-                Some(None) => Novelty::Worse,
-                Some(Some(_)) => Novelty::Same,
-                None => Novelty::Different,
-            };
+        let test = fault.check.as_ref().zip(fault.test.as_ref());
+        if let Some(old_failure) = test.and_then(|test| old_tests.get(&test)) {
+            return if old_failure.is_some() { Novelty::Same } else { Novelty::Worse };
         }
         let on_old = fault.check.as_ref().map(|name| worst_result(old, name));
         let on_new = fault.check.as_ref().map(|name| worst_result(&[new], name));

@@ -58,8 +58,9 @@ fn timings(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances) ->
     // A boot that left out the checks began with another request.
     let first_check = |it: &CaseResult| it.checks.first().map(|check| check.name.clone());
     let is_like_main = |it: &CaseResult| first_check(it) == first_check(new[0]);
+    // A server that was running already has booted and warmed up unseen.
     add("first request".to_owned(), limit, &|it| {
-        it.first_request_seconds().filter(|_| is_like_main(it))
+        it.first_request_seconds().filter(|_| is_like_main(it) && !it.was_running())
     });
     for name in new[0].checks.iter().map(|check| &check.name) {
         add(format!("requests of {name}"), limit, &|it| it.check(name)?.latency.steady_seconds);
@@ -67,7 +68,7 @@ fn timings(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances) ->
             it.check(name)?.latency.first_token_seconds
         });
     }
-    add("boot time".to_owned(), SLOWER_BOOT, &|it| it.timings.boot);
+    add("boot time".to_owned(), SLOWER_BOOT, &|it| it.timings.boot.filter(|_| !it.was_running()));
     timings
 }
 
@@ -118,10 +119,14 @@ pub fn word_error_claims(
         } else {
             Outcome::Same
         };
-        let [before, after] = [old, new].map(|it| format!("{:.1}%", it.most * 100.0));
+        let [before, after] = [&old, &new].map(|it| format!("{:.1}%", it.most * 100.0));
         let name = format!("word errors in {check}");
         let why = format!("{name}: {before} -> {after}");
-        Some(Claim::new(Subject::Figure, name, outcome, why).between(before, after))
+        Some(
+            Claim::new(Subject::Figure, name, outcome, why)
+                .between(before, after)
+                .costing(new.most),
+        )
     };
     new[0].checks.iter().filter_map(|check| claim(&check.name)).collect()
 }
@@ -136,7 +141,7 @@ pub fn memory_claims(old: &[&CaseResult], new: &[&CaseResult]) -> Vec<Claim> {
         let outcome =
             if exceeds(before, after, MORE_MEMORY) { Outcome::Changed } else { Outcome::Same };
         let why = format!("{name}: {before} -> {after}");
-        Some(Claim::new(Subject::Figure, name, outcome, why).between(before, after))
+        Some(Claim::new(Subject::Figure, name, outcome, why).between(before, after).costing(after))
     };
     names.filter(|name| name.ends_with("_gib") && !is_ignored(name)).filter_map(claim).collect()
 }

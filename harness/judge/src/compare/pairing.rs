@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::{
-    CaseComparison, CaseResult, Claim, Comparison, FailOn, Outcome, RunReport, SCHEMA, Subject,
-    Tolerances, Verdict,
+    CaseComparison, CaseResult, Claim, Comparison, Conclusion, FailOn, Outcome, RunReport, SCHEMA,
+    Subject, Tolerances, Verdict,
 };
 
 use super::setup::is_one_setup;
@@ -64,6 +64,18 @@ pub fn compare_runs(
         ..Comparison::default()
     };
     Comparison { conclusion: comparison.worst_conclusion(), ..comparison }
+}
+
+/// Gives a stored comparison of format 1, which names no runner, the conclusions that it lacks.
+pub fn with_conclusions(mut stored: Comparison) -> Comparison {
+    for case in stored.cases.iter_mut().filter(|_| stored.runners.is_empty()) {
+        match case.verdict {
+            // It may rest on repeats that the comparison does not hold.
+            Verdict::Regressed => case.conclusion = Conclusion::NotSafe,
+            _ => *case = compare_case(case.old.as_slice(), case.new.as_slice(), &stored.tolerances),
+        }
+    }
+    stored
 }
 
 /// Pairs the results of one case by GPU. A result that ended before it got a GPU fills in for a side

@@ -21,7 +21,12 @@ pub fn surface_claims(old: &CaseResult, new: &CaseResult) -> Vec<Claim> {
     let unknown = |case: &CaseResult| -> BTreeSet<String> {
         case.engine.iter().flat_map(|build| &build.unknown_options).cloned().collect()
     };
-    let mut claims = vec![claim("flags", "NEW no longer knows", &unknown(new) - &unknown(old))];
+    let mut claims = Vec::new();
+    // The flags that a build knows are read from its installation.
+    let is_installed = new.engine.as_ref().is_some_and(|build| !build.packages.is_empty());
+    if is_installed || !unknown(new).is_empty() {
+        claims.push(claim("flags", "NEW no longer knows", &unknown(new) - &unknown(old)));
+    }
     let [before, after] = [&old.surface, &new.surface];
     // An empty list could not be read, and then stays owed.
     if !before.routes.is_empty() && !after.routes.is_empty() {

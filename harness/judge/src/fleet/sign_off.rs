@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{CaseComparison, CaseResult, Comparison, Conclusion, FailOn, SCHEMA, Verdict};
+use model::{CaseComparison, CaseResult, Comparison, FailOn, SCHEMA, Verdict};
 
 use super::completeness::{Part, PartCase, Shortfall, gpu_named, is_on, shortfalls};
 use super::given::{Fleet, FleetVerdict, distinct_runners};
 use crate::builds::BuildFact;
-use crate::compare::compare_case;
 
 /// A case's result on one kind of hardware, and the index of the comparison that it is from.
 type Cell = (CaseComparison, Option<usize>);
@@ -95,8 +94,11 @@ fn cells(parts: &[&Comparison]) -> Vec<Cell> {
     };
     for (index, part) in parts.iter().enumerate() {
         for case in &part.cases {
-            let mut case =
-                if part.runners.is_empty() { judged_again(case, part) } else { case.clone() };
+            let mut case = case.clone();
+            // The ticket must show a runner's tolerances, even if the other runners had stricter ones.
+            if let Some(new) = &mut case.new {
+                new.tolerances.get_or_insert(part.tolerances);
+            }
             // It ended before it had a GPU, and another runner's result must not take its place.
             if case.verdict == Verdict::NotJudged && !case.is_skipped() && case.gpu.is_none() {
                 case.gpu = first_gpu(part).cloned();
@@ -108,14 +110,6 @@ fn cells(parts: &[&Comparison]) -> Vec<Cell> {
         }
     }
     cells.into_values().collect()
-}
-
-/// A comparison of format 1 has no conclusions. Its regressions may rest on repeats that it does not hold.
-fn judged_again(case: &CaseComparison, part: &Comparison) -> CaseComparison {
-    match case.verdict {
-        Verdict::Regressed => CaseComparison { conclusion: Conclusion::NotSafe, ..case.clone() },
-        _ => compare_case(case.old.as_slice(), case.new.as_slice(), &part.tolerances),
-    }
 }
 
 fn ran_on(wanted: &str, case: &CaseComparison) -> bool {

@@ -81,6 +81,7 @@ impl SpeedJudge {
             claim(&new[0].name, times.name, outcome, why)
                 .between(before, after)
                 .costing(typical(&times.new))
+                .showing_a_loss_of(visible / 100.0)
         };
         times(old, new).iter().map(of_times).collect()
     }

@@ -83,6 +83,7 @@ impl CheckOutput {
             name: check.name.clone(),
             line: check.line,
             passed,
+            private,
             model_answered: passed && self.runs_the_model,
             traffic: self.traffic,
             items_to_show: self.items_to_show,

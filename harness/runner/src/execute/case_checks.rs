@@ -153,7 +153,13 @@ impl CaseChecks {
                     let log = to_check
                         .log
                         .with_file_name(format!("command-{}.log", self.checks.len() + 1));
-                    (command.finish(&log), stop, false)
+                    let result = command.finish(&log);
+                    // Its output is kept, but a command that we cut short has not failed.
+                    if let Some(Stop::Interrupted) = stop {
+                        return Err(Stop::Interrupted);
+                    }
+                    // A command may time out with no request open, so a still engine is no frozen one.
+                    (result, stop, true)
                 }
                 (Begun::Load(_), _) => unreachable!("a load is prepared from a load's table"),
             };

@@ -52,12 +52,14 @@ async fn run_rounds(executor: &Executor, job: &Job, purpose: Purpose, observer: 
         let Some(doubt) = observer.doubt().filter(|_| !executor.interrupt.is_cancelled()) else {
             return;
         };
-        executor.notice(&format!(
-            "both sides boot again, to tell noise from a change in {}",
-            doubt.figure
-        ));
+        let are_ours = job.sides.iter().all(|cases| !plan::is_remote(&cases[0].case));
+        let (again, figure) = (if are_ours { "boot" } else { "are measured" }, &doubt.figure);
+        executor
+            .notice(&format!("both sides {again} again, to tell noise from a change in {figure}"));
         let narrowed = |cases: &Vec<PlannedCase>| {
-            cases.iter().map(|it| it.for_further_boot(doubt.checks, doubt.speed)).collect()
+            let cases = cases.iter().map(|it| it.for_further_boot(doubt.checks, doubt.speed));
+            // No time of a command's is judged, so the first boot's results stand.
+            cases.map(PlannedCase::without_commands).collect()
         };
         sides = job.sides.iter().map(narrowed).collect();
         // A machine that warms up or gets busier must not always hold back the same side.

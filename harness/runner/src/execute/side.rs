@@ -1,23 +1,22 @@
 //! Runs the cases of one side of a job, on as few boots as leaves their statuses unchanged.
 
+mod keep;
+mod observe;
+mod start;
+
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use model::gpu::Gpu;
-use model::{
-    Activity, Build, CapturedLog, CheckRun, Finding, MachineFault, NotRun, Observation, ServerExit,
-    ServerFailure, ServerRun, Severity, Timings,
-};
+use model::{Activity, CheckRun, MachineFault, NotRun, Observation, ServerExit, ServerFailure};
 use suite::Case;
 
-use super::case_checks::{CaseChecks, CaseToCheck, run_checks, served_names};
+use super::case_checks::{CaseChecks, CaseToCheck, run_checks};
 use super::executor::{Executor, PreparedServer};
-use super::observer::{Observer, Purpose, observation_of};
+use super::observer::{Observer, Purpose};
 use super::probing::Probing;
-use super::reproduce;
 use super::server::Server;
 use super::shared_boot::SharedBoot;
-use crate::backend::{Discovered, Launch, NoSuchHardware};
+use crate::backend::Discovered;
 use crate::checks::Session;
 use crate::engine::weights;
 use crate::gpu::Allocation;
@@ -59,23 +58,11 @@ struct BootContext {
 enum StopReason {
     BootFailed(ServerFailure),
     /// The current case is the last, or the server failed under it.
-    CaseEnded(CaseChecks),
+    CaseEnded(Box<CaseChecks>),
     /// The current case has ended, and the next must not run on this server.
     NeedsNewBoot(Box<Observation>),
     /// The probes have ended, or the server has failed under one.
     Probed(Option<ServerFailure>),
-}
-
-impl StopReason {
-    /// Returns true if the case is over, and there is still a server to look at.
-    fn leaves_a_server(&self) -> bool {
-        match self {
-            Self::CaseEnded(seen) => {
-                !seen.was_interrupted && !seen.failure.as_ref().is_some_and(ServerFailure::is_death)
-            }
-            other => matches!(other, Self::Probed(None)),
-        }
-    }
 }
 
 impl<'a> SideRunner<'a> {
@@ -151,7 +138,9 @@ impl<'a> SideRunner<'a> {
                     && server.is_ours()
                     && reason.leaves_a_server() =>
             {
-                return self.end_and_keep(server, reason, boot, observer).await;
+                let ended = self.end_and_keep(server, reason, boot, observer).await;
+                let _ = executor.unless_interrupted(allocation.wait_for_memory()).await;
+                return ended;
             }
             other => other,
         };
@@ -209,7 +198,7 @@ impl<'a> SideRunner<'a> {
                 }
                 return Ok(());
             }
-            (StopReason::CaseEnded(seen), _) => self.observe_case(boot, seen, log),
+            (StopReason::CaseEnded(seen), _) => self.observe_case(boot, *seen, log),
             (StopReason::NeedsNewBoot(observation), _) => *observation,
             (StopReason::Probed(_), None) => unreachable!("only probes end so"),
         };
@@ -225,100 +214,6 @@ impl<'a> SideRunner<'a> {
         observation.notes.extend(leak);
         self.end_case(observation, observer);
         Ok(())
-    }
-
-    /// Ends the current case while its server runs. If the case is red, the server stays until Ctrl-C.
-    async fn end_and_keep(
-        &mut self,
-        mut server: Server,
-        reason: StopReason,
-        boot: &BootContext,
-        observer: &mut dyn Observer,
-    ) -> Result<(), NotRun> {
-        let log = server.log_so_far().await.map_err(MachineFault::of);
-        let observation = log.map(|log| match (reason, self.probing.take()) {
-            (StopReason::CaseEnded(seen), _) => self.observe_case(boot, seen, log),
-            (_, probing) => {
-                let mut probing = probing.expect("no boot is shared, so the probes have ended");
-                probing.end_boot(log, None);
-                probing.finish()
-            }
-        });
-        let is_red = observation.map(|it| self.end_case(it, observer));
-        if is_red == Ok(true) {
-            let (name, url) = (&boot.first_case, server.base_url());
-            self.executor
-                .notice(&format!("the server of {name} stays up at {url}; Ctrl-C stops it"));
-            let _ = self
-                .executor
-                .unless_interrupted(server.while_alive(std::future::pending::<()>()))
-                .await;
-        }
-        // The case has been judged, so nothing that happens now can bear on it.
-        let _ = server.stop(None, false).await;
-        Ok(is_red.map(drop)?)
-    }
-
-    async fn start(
-        &self,
-        boot: &mut BootContext,
-        allocation: &Allocation,
-        observer: &mut dyn Observer,
-    ) -> Result<Server, NotRun> {
-        let executor = self.executor;
-        if executor.interrupt.is_cancelled() {
-            return Err(NotRun::Interrupted);
-        }
-        let (case, backend) = (&self.current_case(boot), &*self.prepared.backend);
-        if let Some(side) = observer.side_name(self.side) {
-            let engine = &backend.engine().build.requested;
-            executor.notice(&format!("{} on {engine}, as {side}", case.name));
-        }
-        let checks = self.remaining.iter().map(PlannedCase::longest_checks);
-        let launch = Launch {
-            case,
-            gpus: &boot.gpus,
-            job_gpu: allocation.gpus().first(),
-            is_compared: self.purpose == Purpose::Compare,
-            longest_life: checks.fold(case.timeouts.boot, Duration::saturating_add),
-            empty_compile_cache: match self.purpose {
-                Purpose::Run => false,
-                Purpose::Retry => executor.settings.cold,
-                Purpose::Compare => true,
-            },
-            offline: executor.settings.offline,
-            secrets: &executor.secrets,
-            progress: &executor.progress(&case.name),
-            interrupt: &executor.interrupt,
-        };
-        let started = match backend.can_abandon_start() {
-            true => executor.unless_interrupted(backend.start(&launch)).await?,
-            false => backend.start(&launch).await,
-        };
-        let mut started = match started {
-            Ok(started) => started,
-            Err(_) if executor.interrupt.is_cancelled() => return Err(NotRun::Interrupted),
-            Err(error) if error.is::<NoSuchHardware>() => {
-                boot.gpus.clear();
-                return Err(NotRun::Skipped(error.to_string()));
-            }
-            Err(error) => return Err(MachineFault::of(error).into()),
-        };
-        boot.discovered = started.discovered.take();
-        if let Some(discovered) = &boot.discovered {
-            boot.gpus = discovered.gpus.clone();
-        }
-        boot.is_forwarded = started.instance.is_forwarded();
-        boot.is_ours = started.instance.is_ours();
-        boot.launch_script = std::mem::take(&mut started.script);
-        boot.notes = std::mem::take(&mut started.notes);
-        let mut log_path = observer.log_path(self.side, &case.name);
-        if let Some(probe) = self.probing.as_ref().and_then(Probing::needs_boot_after) {
-            log_path.set_extension(format!("after-{probe}.log"));
-        }
-        let expected = self.expected_errors.clone();
-        let server = Server::watch(started, case, &log_path, expected, &executor.secrets);
-        Ok(server.await.map_err(MachineFault::of)?)
     }
 
     /// Waits for the server to be ready, and runs cases on it. Each but the last ends here.
@@ -365,7 +260,7 @@ impl<'a> SideRunner<'a> {
                 return Ok(StopReason::Probed(failure));
             }
             let (Some(next), true) = (self.remaining.get(1), may_go_on) else {
-                return Ok(StopReason::CaseEnded(seen));
+                return Ok(StopReason::CaseEnded(Box::new(seen)));
             };
             let log = server.log_so_far().await.map_err(MachineFault::of)?;
             let observation = self.observe_case(boot, seen, log);
@@ -383,92 +278,11 @@ impl<'a> SideRunner<'a> {
         plan::on_gpu(&self.remaining[0].case, self.prepared.version.as_ref(), gpu_name)
     }
 
+    /// Returns true if the case is red.
     fn end_case(&mut self, mut observation: Observation, observer: &mut dyn Observer) -> bool {
         observation.notes.extend(self.repeat_note.take());
         self.remaining = &self.remaining[1..];
         observer.observe(self.side, observation)
-    }
-
-    /// Puts together what the current case saw of its server.
-    fn observe_case(
-        &self,
-        boot: &BootContext,
-        seen: CaseChecks,
-        mut log: Option<CapturedLog>,
-    ) -> Observation {
-        let planned = &self.remaining[0];
-        let (mut earlier_warnings, mut logged) = (Vec::new(), String::new());
-        if let Some(CapturedLog { report, .. }) = &mut log {
-            let is_earlier =
-                |it: &mut Finding| it.section.is_some_and(|at| at < seen.first_section);
-            let earlier = report.findings.extract_if(.., is_earlier);
-            earlier_warnings
-                .extend(earlier.filter(|it| it.severity == Severity::Warning).map(|it| it.text()));
-            logged.extend(
-                report
-                    .findings
-                    .iter()
-                    .map(Finding::text)
-                    .chain(report.root_cause.iter().map(|it| it.text())),
-            );
-        }
-        let case = self.current_case(boot);
-        let model =
-            seen.model.clone().or(served_names(&case).into_iter().next()).or(case.model.clone());
-        let script = reproduce::script(
-            &case,
-            &planned.checks,
-            &seen.checks,
-            &boot.launch_script,
-            &model.unwrap_or_default(),
-            &self.executor.secrets,
-        );
-        let run = ServerRun {
-            is_ours: boot.is_ours,
-            is_forwarded: boot.is_forwarded,
-            became_ready: boot.seconds.is_some(),
-            failure: seen.failure,
-            log,
-            session_error: seen.session_error,
-            checks: seen.checks,
-            probes: Vec::new(),
-            served_version: seen.version,
-            surface: seen.surface,
-            earlier_warnings,
-            was_suspended: seen.was_suspended,
-            was_interrupted: seen.was_interrupted,
-            shared_with: (case.name != boot.first_case).then(|| boot.first_case.clone()),
-            script,
-        };
-        let mut observation = self.observation(boot, Ok(run));
-        observation.private_texts =
-            planned.checks.iter().flat_map(|it| it.private_texts_in(&logged)).collect();
-        observation.setup.model = case.model.or(seen.model);
-        observation.timings.checks = seen.seconds;
-        observation.seconds += seen.seconds;
-        observation
-    }
-
-    fn observation(&self, boot: &BootContext, run: Result<ServerRun, NotRun>) -> Observation {
-        let (case, discovered) = (self.current_case(boot), boot.discovered.as_ref());
-        let engine = discovered.map_or(self.prepared.backend.engine(), |it| &it.engine);
-        let unknown_options = engine.installed.unknown_options(&case.args, case.env.keys());
-        let prepare = self.prepared.seconds + discovered.map_or(0.0, |it| it.preparation);
-        let mut base = observation_of(&case, run);
-        base.setup.revision = weights::commit(&case, engine).or(base.setup.revision);
-        Observation {
-            gpus: boot.gpus.clone(),
-            build: Some(Build { unknown_options, ..engine.build.clone() }),
-            seconds: prepare + boot.seconds.unwrap_or_default(),
-            timings: Timings {
-                prepare,
-                wait: self.waited + discovered.map_or(0.0, |it| it.waited),
-                boot: boot.seconds,
-                ..Timings::default()
-            },
-            notes: boot.notes.clone(),
-            ..base
-        }
     }
 }
 

@@ -29,13 +29,17 @@ impl PlannedCase {
     pub fn for_further_boot(&self, with_checks: bool, with_speed: bool) -> Self {
         let mut narrow = self.clone();
         narrow.case.probes = self.case.probes.as_ref().map(|it| it.for_further_boot(with_speed));
-        // No time of a command's is judged.
-        narrow.checks.retain(|check| with_checks && !check.is_command());
+        if !with_checks {
+            narrow.checks.clear();
+            narrow.case.checks.clear();
+        }
         narrow
-            .case
-            .checks
-            .retain(|check| with_checks && !matches!(check.spec, CheckSpec::Command(_)));
-        narrow
+    }
+
+    pub fn without_commands(mut self) -> Self {
+        self.checks.retain(|check| !check.is_command());
+        self.case.checks.retain(|check| !matches!(check.spec, CheckSpec::Command(_)));
+        self
     }
 
     /// Returns how long the checks and the probes can take before one of their own time-outs ends them.

@@ -180,7 +180,7 @@ impl Server {
             }
             for prompt in doubts.iter().take(20).flat_map(|it| [it.id.parse().unwrap(); 2]) {
                 let stream = RecordedAnswer { streamed: true, ..self.answer(prompt, false, false) };
-                requests[prompt as usize].extend([self.answer(prompt, false, true), stream]);
+                requests[prompt].extend([self.answer(prompt, false, true), stream]);
             }
             record = check_of(requests);
             doubts = inconsistencies(&record);

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use model::support::text::read_text;
-use model::{Score, TestResult};
-use roxmltree::{Document, Node};
+use model::support::text::{count, read_text};
+use model::{Score, TestResult, pattern};
+use regex::Regex;
+use roxmltree::{Document, Node, ParsingOptions};
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -16,6 +18,15 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 pub struct CommandResults {
     pub tests: Vec<TestResult>,
     pub scores: BTreeMap<String, Score>,
+}
+
+impl CommandResults {
+    /// Returns a line on the tests, and one on each score.
+    pub fn summary(&self) -> String {
+        let tests = (!self.tests.is_empty()).then(|| count(self.tests.len(), "test"));
+        let scores = self.scores.iter().map(|(name, score)| format!("{name}: {:.4}", score.value));
+        Vec::from_iter(tests.into_iter().chain(scores)).join("\n")
+    }
 }
 
 pub fn read(folder: &Path) -> Result<CommandResults> {
@@ -32,8 +43,19 @@ pub fn read(folder: &Path) -> Result<CommandResults> {
                 *known = known.take().or(test.failure);
             }
         } else if name.ends_with(".json") {
-            match text().and_then(|text| Ok(serde_json::from_str(&text)?)) {
-                Ok(json) => scores.extend(lm_eval_scores(&json)),
+            match text().and_then(|text| python_json(&text)) {
+                Ok(json) => {
+                    // A task that ran twice, as with other options, has two scores.
+                    for (mut name, score) in lm_eval_scores(&json) {
+                        while scores.contains_key(&name) {
+                            name += " again";
+                        }
+                        match score {
+                            Some(score) => drop(scores.insert(name, score)),
+                            None => drop(failures.insert(name, Some("it is no number".to_owned()))),
+                        }
+                    }
+                }
                 Err(error) if name.starts_with("results") => return Err(error.context(damaged())),
                 Err(_) => {}
             }
@@ -43,8 +65,16 @@ pub fn read(folder: &Path) -> Result<CommandResults> {
     Ok(CommandResults { tests, scores })
 }
 
+/// Python writes `NaN` and `Infinity`, which JSON does not have.
+fn python_json(text: &str) -> Result<Value> {
+    static NO_NUMBER: LazyLock<Regex> = pattern!(r"([:,\[]\s*)(NaN|-?Infinity)\b");
+    Ok(serde_json::from_str(&NO_NUMBER.replace_all(text, "${1}null"))?)
+}
+
 fn junit_tests(xml: &str) -> Result<Vec<TestResult>> {
-    let document = Document::parse(xml.trim_start())?;
+    // A coverage report beside it may have a DTD.
+    let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+    let document = Document::parse_with_options(xml.trim_start(), options)?;
     let test = |case: Node| {
         let part =
             |names: &[&str]| case.children().find(|it| names.contains(&it.tag_name().name()));
@@ -58,19 +88,19 @@ fn junit_tests(xml: &str) -> Result<Vec<TestResult>> {
 }
 
 /// Each task has keys such as `acc,none` and `acc_stderr,none`, where the second part names a filter.
-fn lm_eval_scores(json: &Value) -> Vec<(String, Score)> {
+/// A score that is no number, such as a perplexity of NaN, is `None`.
+fn lm_eval_scores(json: &Value) -> Vec<(String, Option<Score>)> {
     let mut scores = Vec::new();
     for (task, results) in json["results"].as_object().into_iter().flatten() {
         for (key, value) in results.as_object().into_iter().flatten() {
-            let (Some((metric, filter)), Some(value)) = (key.split_once(','), value.as_f64())
-            else {
-                continue;
-            };
-            if !metric.ends_with("_stderr") {
+            if let Some((metric, filter)) = key.split_once(',')
+                && !metric.ends_with("_stderr")
+            {
                 let standard_error = results[format!("{metric}_stderr,{filter}")].as_f64();
                 let higher_is_better = json["higher_is_better"][task][metric] != false;
-                let name = format!("{task} {}", key.trim_end_matches(",none"));
-                scores.push((name, Score { value, standard_error, higher_is_better }));
+                let score =
+                    value.as_f64().map(|value| Score { value, standard_error, higher_is_better });
+                scores.push((format!("{task} {}", key.trim_end_matches(",none")), score));
             }
         }
     }

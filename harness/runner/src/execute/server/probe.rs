@@ -33,6 +33,12 @@ pub struct ProbeError {
     pub message: String,
 }
 
+impl ProbeError {
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.status, Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
+    }
+}
+
 impl From<ProbeError> for ServerFailure {
     fn from(ProbeError { status, message }: ProbeError) -> Self {
         if status.is_some() { Self::Unhealthy(message) } else { Self::Unreachable(message) }
@@ -77,6 +83,29 @@ impl Probe {
             }
             other => other.map(drop),
         }
+    }
+
+    /// Returns the id or the folder of the first model that the server lists.
+    pub async fn model(&self) -> Result<String, ProbeError> {
+        let reply: Value = serde_json::from_str(&self.get("/v1/models").await?).unwrap_or_default();
+        let model = ["root", "id"].into_iter().find_map(|key| reply["data"][0][key].as_str());
+        let message = "/v1/models lists no model".to_owned();
+        model.map(str::to_owned).ok_or(ProbeError { status: Some(StatusCode::OK), message })
+    }
+
+    /// Adds the fix to the first error of a server that warmcheck did not start.
+    pub fn with_fix(&self, error: ProbeError) -> ProbeError {
+        let (url, said) = (&self.base_url, &error.message);
+        let keys = "VLLM_API_KEY for a URL on the command line, or else the case's `api_key`; a gateway's may need --header";
+        let message = match (error.status, error.is_refusal(), &self.api_key) {
+            (None, ..) => format!("{said}; check its host and port, and that the server is up"),
+            (_, true, None) => format!("{url} wants a key ({said}); set {keys}"),
+            (_, true, Some(_)) => format!("{url} refuses the key ({said}); correct {keys}"),
+            _ => format!(
+                "at {url}, {said}; give the address that OpenAI's clients use, once the server is up"
+            ),
+        };
+        ProbeError { message, ..error }
     }
 
     pub async fn metrics(&self) -> Option<String> {

@@ -16,6 +16,7 @@ use crate::support::clock::{self, Stopwatch};
 const MAX_UNHEALTHY_TIME: Duration = Duration::from_secs(5);
 /// A server that is said to be running already gets this long, unless `timeouts.boot` is stated.
 const RUNNING_SERVER_TIMEOUT: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// A compile cache on a network's disk may take this long to search.
 const TIME_TO_SEARCH_CACHE: Duration = Duration::from_secs(60);
 
@@ -23,10 +24,15 @@ const TIME_TO_SEARCH_CACHE: Duration = Duration::from_secs(60);
 pub async fn until_reachable(probe: &Probe, timeouts: Timeouts) -> Result<(), ServerFailure> {
     let is_stated = timeouts.boot != Timeouts::default().boot;
     let patience = if is_stated { timeouts.boot } else { RUNNING_SERVER_TIMEOUT };
-    match clock::timeout(patience, poll_health(probe, false)).await {
-        Some(healthy) => healthy,
-        None => probe.health().await.map_err(ServerFailure::from),
+    let waiting = Stopwatch::start();
+    while let Err(error) = probe.health().await {
+        // No wait mends a wrong key.
+        if error.is_refusal() || waiting.elapsed() > patience {
+            return Err(probe.with_fix(error).into());
+        }
+        sleep(LONGEST_PAUSE).await;
     }
+    Ok(())
 }
 
 /// Only /health decides that a server is ready, but the log says when to ask often again.
@@ -50,8 +56,7 @@ async fn poll_health(probe: &Probe, has_started: bool) -> Result<(), ServerFailu
         } else {
             broken_since = None;
         }
-        sleep((polling.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(250)))
-            .await;
+        sleep((polling.elapsed() / 4).clamp(Duration::from_millis(1), LONGEST_PAUSE)).await;
     }
     Ok(())
 }
