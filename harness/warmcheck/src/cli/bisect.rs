@@ -12,7 +12,7 @@ use runner::engine::pypi;
 use runner::plan::PlannedCase;
 use suite::Selection;
 
-use super::options::SiteOptions;
+use super::options::{HOW_TO_TEST, RESULTS, SiteOptions};
 use super::runtime::with_executor;
 use super::source::SourceOptions;
 use crate::output::{err, out};
@@ -28,15 +28,15 @@ pub struct BisectArgs {
     bad: String,
     /// The case's name, unless there is only one
     case: Option<String>,
-    /// The builds to search, oldest first: a list separated by commas, or a file with one a line
-    /// [default: vLLM's published releases]
-    #[arg(long, value_name = "LIST|FILE", num_args = 1..)]
-    engines: Vec<String>,
-    /// Where results go; an interrupted search resumes from it [default: under .warmcheck/bisect]
-    #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
-    out: Option<PathBuf>,
     #[command(flatten)]
     source: SourceOptions,
+    /// The builds to search, oldest first: a list separated by commas, or a file with one a line
+    /// [default: vLLM's published releases]
+    #[arg(long, value_name = "LIST|FILE", num_args = 1.., help_heading = HOW_TO_TEST)]
+    engines: Vec<String>,
+    /// Where results go; an interrupted search resumes from it [default: under .warmcheck/bisect]
+    #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT", help_heading = RESULTS)]
+    out: Option<PathBuf>,
     #[command(flatten)]
     site: SiteOptions,
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use model::{Comparison, Exit, FailOn};
 use runner::plan::Shard;
-use suite::Selection;
+use suite::{Selection, WHICH_CASES};
 
-use super::options::{SiteOptions, select, verify_reachable};
+use super::options::{RESULTS, SiteOptions, select, verify_reachable};
 use super::runtime::with_executor;
 use super::source::SourceOptions;
 use crate::report::{self, Terminal};
@@ -23,17 +23,17 @@ pub struct CompareArgs {
     new: String,
     #[command(flatten)]
     selection: Selection,
-    /// Where results go [default: a new folder under .warmcheck/runs]
-    #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT")]
-    out: Option<PathBuf>,
-    /// With `failed`, REVIEW exits 0
-    #[arg(long, value_name = "STATUS", default_value = "changed", hide_possible_values = true)]
-    fail_on: FailOn,
-    /// Only the Kth of N even parts of the selected cases
-    #[arg(long, value_name = "K/N")]
-    shard: Option<Shard>,
     #[command(flatten)]
     source: SourceOptions,
+    /// Where results go [default: a new folder under .warmcheck/runs]
+    #[arg(long, value_name = "DIR", env = "WARMCHECK_OUT", help_heading = RESULTS)]
+    out: Option<PathBuf>,
+    /// With `failed`, REVIEW exits 0
+    #[arg(long, value_name = "STATUS", default_value = "changed", hide_possible_values = true, help_heading = RESULTS)]
+    fail_on: FailOn,
+    /// Only the Kth of N even parts of the selected cases
+    #[arg(long, value_name = "K/N", help_heading = WHICH_CASES)]
+    shard: Option<Shard>,
     #[command(flatten)]
     site: SiteOptions,
 }
@@ -52,7 +52,8 @@ pub fn run(args: CompareArgs, suite: &Path) -> Result<Exit> {
         }
         stored => boot(args, stored, suite)?,
     };
-    report::print_comparison(&comparison, &folder.path);
+    let approve = report::approve_command(&[&folder.path], suite);
+    report::print_comparison(&comparison, &approve, &folder.path);
     Ok(comparison.exit())
 }
 
@@ -70,9 +71,9 @@ fn boot(
     let mut sides = Vec::new();
     for engine in engines {
         let cases = args.site.on_engine(&workspace, plan.clone(), Some(engine))?;
-        verify_reachable(engine, &cases)?;
         sides.push((engine.to_owned(), cases));
     }
+    sides.iter().try_for_each(|(_, cases)| verify_reachable(cases))?;
     let standards = Standards::of(&workspace.suite, suite, args.fail_on)?;
     let batch = Batch {
         fail_on: args.fail_on,
@@ -80,7 +81,10 @@ fn boot(
         named_gpus: workspace.named_gpus(),
         ..args.site.batch(&workspace, Mode::compare(standards.tolerances))?
     };
-    let (terminal, out) = (Arc::new(Terminal::new(plan.len())), args.out.clone());
+    let on_all_sides =
+        |(case, seconds): (String, Option<f64>)| (case, seconds.map(|it| it * sides.len() as f64));
+    let expected = batch.expected_seconds(&sides[0].1).into_iter().map(on_all_sides);
+    let (terminal, out) = (Arc::new(Terminal::with_forecast(expected.collect())), args.out.clone());
     with_executor(&workspace, args.site.settings(&workspace)?, &terminal, async |executor| {
         let (booted, stored) = match &stored {
             [Some(old), _] => (sides.remove(0), (old.as_path(), false)),
@@ -89,7 +93,7 @@ fn boot(
                 let sides = [sides.remove(0), sides.remove(0)];
                 let folder = RunFolder::open(out)?;
                 let compared =
-                    workflow::compare_engines(&executor, &batch, sides, &standards, &folder);
+                    workflow::compare_engines(&executor, batch, sides, &standards, &folder);
                 return Ok((compared.await?, folder));
             }
         };

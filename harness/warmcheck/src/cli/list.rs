@@ -11,7 +11,7 @@ use runner::engine::{Cache, Pins};
 use runner::gpu::Inventory;
 use runner::plan::{self, PlannedCase, Shard};
 use serde_json::{Value, json};
-use suite::Selection;
+use suite::{Selection, WHICH_CASES};
 
 use super::options::select;
 use super::runtime::runtime;
@@ -24,28 +24,28 @@ pub struct ListArgs {
     #[command(flatten)]
     selection: Selection,
     /// Show the cases on this engine instead
-    #[arg(long, value_name = "ENGINE")]
+    #[arg(long, value_name = "ENGINE", help_heading = WHICH_CASES)]
     engine: Option<String>,
     /// Consider only these GPUs: indices or UUIDs, separated by commas
-    #[arg(long, value_name = "LIST", env = "WARMCHECK_GPUS")]
+    #[arg(long, value_name = "LIST", env = "WARMCHECK_GPUS", help_heading = WHICH_CASES)]
     gpus: Option<String>,
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, help_heading = "What to print")]
     json: bool,
     /// Only the Kth of N even parts of the selected cases
-    #[arg(long, value_name = "K/N")]
+    #[arg(long, value_name = "K/N", help_heading = WHICH_CASES)]
     shard: Option<Shard>,
     /// Print a GitHub Actions matrix: a runner for each GPU that the cases name, or for each of these
-    #[arg(long, value_name = "GPU,...", num_args = 0..=1, require_equals = true, default_missing_value = "", conflicts_with = "json")]
+    #[arg(long, value_name = "GPU,...", num_args = 0..=1, require_equals = true, default_missing_value = "", conflicts_with = "json", help_heading = "What to print")]
     matrix: Option<String>,
     /// Print a table of cases by GPU: a column for each that the cases name, or for each of these
-    #[arg(long, value_name = "GPU,...", num_args = 0..=1, require_equals = true, default_missing_value = "", conflicts_with_all = ["json", "matrix"])]
+    #[arg(long, value_name = "GPU,...", num_args = 0..=1, require_equals = true, default_missing_value = "", conflicts_with_all = ["json", "matrix"], help_heading = "What to print")]
     by_gpu: Option<String>,
     /// Record in FILE what each floating image and requirement stands for now, for --pins
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "What to print")]
     write_pins: Option<PathBuf>,
     /// Say what each built-in probe asks, and when it applies. This needs no suite
-    #[arg(long)]
+    #[arg(long, help_heading = "What to print")]
     probes: bool,
 }
 

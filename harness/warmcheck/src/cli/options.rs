@@ -1,5 +1,6 @@
 //! The flags and variables that all commands which boot servers share.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use model::support::text::{count, sanitize};
 use runner::backend::ThisMachine;
 use runner::backend::kubernetes::{ClusterSettings, Kubernetes};
 use runner::execute::{ExecutorSettings, reach};
-use runner::plan::{PlannedCase, Shard};
+use runner::plan::{PlannedCase, Shard, is_remote};
 use suite::gpu::Memory;
 use suite::{Selection, parse_period};
 
@@ -20,6 +21,10 @@ use super::runtime::runtime;
 use crate::output::err;
 use crate::workflow::slurm::SlurmSettings;
 use crate::workflow::{Batch, Mode, Workspace};
+
+/// `--help` lists options under these headings.
+pub const HOW_TO_TEST: &str = "How to test";
+pub const RESULTS: &str = "Results";
 
 /// This is not under TMPDIR, which differs from user to user.
 const GPU_LOCK_FOLDER: &str = "/tmp/warmcheck-gpus";
@@ -50,7 +55,7 @@ pub struct MachineOptions {
     #[arg(long, value_name = "FILE", env = "WARMCHECK_PINS")]
     pins: Option<PathBuf>,
     /// The built-in probes to run, whatever the cases say: all, none, or names separated by commas
-    #[arg(long, value_name = "LIST", env = "WARMCHECK_PROBES", help_heading = "What to test")]
+    #[arg(long, value_name = "LIST", env = "WARMCHECK_PROBES", help_heading = HOW_TO_TEST)]
     probes: Option<ProbeList>,
     #[command(flatten)]
     limit: CacheLimit,
@@ -127,22 +132,21 @@ pub fn is_ci() -> bool {
 
 /// Where a command's cases run.
 #[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Clusters")]
 pub struct SiteOptions {
-    /// Submit each case to Slurm, and wait for the results
-    #[arg(long, conflicts_with = "gpus")]
-    pub slurm: bool,
-    /// With --slurm, use only this model of GPU
-    #[arg(long, value_name = "MODEL", requires = "slurm")]
-    slurm_gpu: Option<String>,
-    /// Run each server as a Pod, in the cluster of the kubeconfig
-    #[arg(long, conflicts_with_all = ["gpus", "slurm"])]
-    pub kubernetes: bool,
-    /// With --kubernetes, use only this model of GPU
-    #[arg(long, value_name = "MODEL", requires = "kubernetes")]
-    kubernetes_gpu: Option<String>,
     #[command(flatten)]
     pub machine: MachineOptions,
+    /// Submit each case to Slurm, and wait for the results
+    #[arg(long, conflicts_with = "gpus", help_heading = "Clusters")]
+    pub slurm: bool,
+    /// With --slurm, use only this model of GPU
+    #[arg(long, value_name = "MODEL", requires = "slurm", help_heading = "Clusters")]
+    slurm_gpu: Option<String>,
+    /// Run each server as a Pod, in the cluster of the kubeconfig
+    #[arg(long, conflicts_with_all = ["gpus", "slurm"], help_heading = "Clusters")]
+    pub kubernetes: bool,
+    /// With --kubernetes, use only this model of GPU
+    #[arg(long, value_name = "MODEL", requires = "kubernetes", help_heading = "Clusters")]
+    kubernetes_gpu: Option<String>,
 }
 
 impl SiteOptions {
@@ -187,12 +191,15 @@ impl SiteOptions {
     }
 }
 
-/// Fails, before anything boots, unless the server that `engine` names by its URL answers.
-pub fn verify_reachable(engine: &str, plan: &[PlannedCase]) -> Result<()> {
-    match plan.first().filter(|_| suite::is_url(engine)) {
-        Some(first) => runtime()?.block_on(reach(&first.case)).map(drop),
-        None => Ok(()),
+/// Fails, before anything boots, unless each server of `plan` that is running already answers.
+pub fn verify_reachable(plan: &[PlannedCase]) -> Result<()> {
+    let mut asked = HashSet::new();
+    for PlannedCase { case, .. } in plan.iter().filter(|it| is_remote(&it.case)) {
+        if asked.insert((&case.engine, case.request_key(), case.request_headers())) {
+            runtime()?.block_on(reach(case))?;
+        }
     }
+    Ok(())
 }
 
 /// Plans the selected cases of a shard. A filter that fits nothing is an error. If no case is selected

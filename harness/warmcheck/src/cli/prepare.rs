@@ -9,7 +9,7 @@ use model::support::text::one_line;
 use model::{Event, Exit};
 use runner::execute::Executor;
 use runner::plan::PlannedCase;
-use suite::Selection;
+use suite::{Selection, WHICH_CASES};
 
 use super::options::{MachineOptions, select};
 use super::runtime::with_executor;
@@ -22,10 +22,10 @@ pub struct PrepareArgs {
     #[command(flatten)]
     selection: Selection,
     /// Prepare this engine instead: a name, a version, image:REFERENCE or wheel:REQUIREMENT
-    #[arg(long, value_name = "ENGINE")]
+    #[arg(long, value_name = "ENGINE", help_heading = WHICH_CASES)]
     engine: Option<String>,
     /// Also for cases that this machine has no GPU for, as on a cluster's login node
-    #[arg(long)]
+    #[arg(long, help_heading = WHICH_CASES)]
     all: bool,
     #[command(flatten)]
     machine: MachineOptions,

@@ -47,12 +47,10 @@ pub fn run(args: ReportArgs, suite: &Path) -> Result<Exit> {
     let approvals =
         if found.comparisons.is_empty() { None } else { store::approvals::load(suite)? };
     // Without a suite, each comparison keeps the approvals that its runner found.
-    let approved = |comparison| match &approvals {
-        Some(approvals) => approvals::apply(comparison, approvals),
-        None => comparison,
-    };
-    for stored in &mut found.comparisons {
-        stored.comparison = approved(std::mem::take(&mut stored.comparison));
+    if let Some(approvals) = &approvals {
+        for stored in &mut found.comparisons {
+            stored.comparison = approvals::apply(std::mem::take(&mut stored.comparison), approvals);
+        }
     }
     verify_out(args.out.as_deref())?;
     // With --require, a folder that never arrived is the very thing to report.
@@ -72,13 +70,14 @@ pub fn run(args: ReportArgs, suite: &Path) -> Result<Exit> {
             report::print_merged(&report::write_merged(merged, &sources, &folder)?, &folder);
             note_left_out(found.comparisons.len(), "comparison");
         }
-        FleetVerdict::SignOff(merged, sources) => {
+        FleetVerdict::SignOff(mut merged, sources) => {
             let folder_at = |at: usize| found.comparisons[at].folder.as_path();
             let sources: Vec<_> = sources.iter().map(|at| at.map(folder_at)).collect();
-            report::print_comparison(
-                &report::write_sign_off(approved(merged), &sources, &folder)?,
-                &folder,
-            );
+            let cases = found.comparisons.iter().flat_map(|stored| &stored.comparison.cases);
+            merged.unused_approvals = approvals::unused(cases, &approvals.unwrap_or_default());
+            let approve = report::approve_command(&args.folders, suite);
+            let merged = report::write_sign_off(merged, &approve, &sources, &folder)?;
+            report::print_comparison(&merged, &approve, &folder);
             note_left_out(found.runs.len(), "run");
         }
     }

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use import::{CaseDraft, Input, SharedEngines};
 use model::support::places::absolute;
-use model::support::text::{listed, sanitize};
+use model::support::text::{is_url, sanitize};
 use pep440_rs::Version;
 use runner::engine::docker;
 use runner::execute::reach;
 use runner::gpu::Inventory;
-use suite::{EngineChoice, Headers, SourceTable, SuiteTexts, is_url};
+use suite::{EngineChoice, Headers, SourceTable, SuiteTexts, WHICH_CASES};
 
 use super::import::files::{cannot_import, destination, read_input};
-use super::options::SiteOptions;
+use super::options::{HOW_TO_TEST, SiteOptions};
 use super::runtime::runtime;
 use crate::output::err;
 use crate::workflow::Workspace;
@@ -22,16 +22,15 @@ use crate::workflow::Workspace;
 const ENGINE: &str = "vllm";
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Without a suite")]
 pub struct SourceOptions {
-    /// Test this model with these flags, written as after `vllm serve`
-    #[arg(long, value_name = "MODEL FLAGS", allow_hyphen_values = true)]
+    /// In place of a suite, test this model with these flags, written as after `vllm serve`
+    #[arg(long, value_name = "MODEL FLAGS", allow_hyphen_values = true, help_heading = WHICH_CASES)]
     serve: Option<String>,
-    /// Test the servers of this deployment file, read as by `warmcheck import`
-    #[arg(long, value_name = "FILE", conflicts_with = "serve")]
+    /// In place of a suite, test the servers of this deployment file, read as by `warmcheck import`
+    #[arg(long, value_name = "FILE", conflicts_with = "serve", help_heading = WHICH_CASES)]
     import: Option<PathBuf>,
     /// Send this header with every request, such as 'X-Team: search'. The API key comes from VLLM_API_KEY
-    #[arg(long, value_name = "NAME: VALUE", conflicts_with = "slurm")]
+    #[arg(long, value_name = "NAME: VALUE", conflicts_with = "slurm", help_heading = HOW_TO_TEST)]
     header: Vec<String>,
 }
 
@@ -52,13 +51,9 @@ impl SourceOptions {
             headers = headers
                 .with(&line.parse().map_err(anyhow::Error::msg).context("--header is malformed")?);
         }
-        let inventory = Inventory::discover(site.machine.gpus.as_deref());
         let has_cases = || suite::case_files(root).is_ok_and(|files| !files.is_empty());
-        let imported = |input, name: &str| {
-            let inventory = Inventory::discover(site.machine.gpus.as_deref())?;
-            self.imported(input, engines, Packaging::here(&inventory, site)?)
-                .context(name.to_owned())
-        };
+        let imported =
+            |input, failure: &str| self.imported(input, engines, site).context(failure.to_owned());
         let texts = match (&self.serve, &self.import, engines.iter().find(|it| is_url(it))) {
             (Some(line), ..) => Some(imported(serving(line), "cannot read --serve")?),
             (_, Some(file), _) => Some(imported(read_input(file)?, &cannot_import(file))?),
@@ -80,15 +75,18 @@ impl SourceOptions {
             "there is no suite at {}; name a model with --serve, or write a suite with `warmcheck import` or `warmcheck init`",
             root.display()
         );
-        Workspace::of(root, texts, &headers, inventory)
+        Workspace::of(root, texts, &headers, Inventory::discover(site.machine.gpus.as_deref()))
     }
 
-    fn imported(&self, input: Input, engines: &[&str], packaging: Packaging) -> Result<SuiteTexts> {
+    fn imported(&self, input: Input, engines: &[&str], site: &SiteOptions) -> Result<SuiteTexts> {
+        let packaging = Packaging::here(site)?;
         let versions: Vec<&str> =
             engines.iter().copied().filter(|it| it.parse::<Version>().is_ok()).collect();
         let needs_vllm = !versions.is_empty() || engines.is_empty() && self.import.is_none();
+        // An image that the user names is tested as it is.
+        let with_audio = needs_vllm || !engines.iter().any(|it| it.starts_with("image:"));
         let mut texts =
-            SuiteTexts { settings: packaging.settings(needs_vllm), ..SuiteTexts::default() };
+            SuiteTexts { settings: packaging.settings(with_audio), ..SuiteTexts::default() };
         let (shared, here) = (SharedEngines::parse(&texts.settings)?, Path::new("."));
         let mut notes = Vec::new();
         for mut case in import::read(input)?.cases {
@@ -112,12 +110,7 @@ impl SourceOptions {
             texts.cases.insert(name, case.render(&source, &destination(here, here)));
         }
         if needs_vllm {
-            let versions = if versions.is_empty() {
-                "the newest release".to_owned()
-            } else {
-                listed(versions.iter().map(|it| it.to_string()), 2)
-            };
-            err(format_args!("vLLM {}: {versions}", packaging.describe()));
+            err(packaging.describe(&versions, site));
         }
         notes.iter().for_each(|note| err(sanitize(&format!("note: {note}"))));
         Ok(texts)
@@ -159,7 +152,8 @@ fn served_model(url: &str, headers: &Headers) -> Result<String> {
 }
 
 impl Packaging {
-    fn here(inventory: &Inventory, site: &SiteOptions) -> Result<Self> {
+    fn here(site: &SiteOptions) -> Result<Self> {
+        let inventory = Inventory::discover(site.machine.gpus.as_deref())?;
         let has_docker = || {
             anyhow::Ok(
                 runtime()?
@@ -176,17 +170,22 @@ impl Packaging {
         })
     }
 
-    fn describe(self) -> &'static str {
-        match self {
-            Self::Image => "runs from its image",
-            Self::Wheel => "runs from its wheel, since Docker cannot give it a GPU here",
-            Self::CpuBuild => "runs as a CPU build, since this machine has no GPU",
-        }
+    /// Says what `versions` stand for, and why.
+    fn describe(self, versions: &[&str], site: &SiteOptions) -> String {
+        let (what, why) = match self {
+            Self::Image => ("image", ""),
+            Self::Wheel if site.slurm => ("wheel", ""),
+            Self::Wheel => ("wheel", ", since there is no usable Docker here"),
+            Self::CpuBuild => ("CPU build", ", since there is no GPU here"),
+        };
+        let versions =
+            if versions.is_empty() { "(the newest)".to_owned() } else { versions.join(" and ") };
+        format!("using the {what} of vLLM {versions}{why}")
     }
 
     /// Nobody knows before the boot whether the model takes speech, so vLLM gets what that needs.
     fn settings(self, with_audio: bool) -> String {
-        let extras = if with_audio || self != Self::Image { "extras = 'audio'" } else { "" };
+        let extras = if with_audio { "extras = 'audio'" } else { "" };
         let source = match self {
             Self::Image => "image = 'vllm/vllm-openai:latest'",
             Self::Wheel => "wheel = 'vllm'",

@@ -44,7 +44,7 @@ pub struct Attachments {
     /// There is one list for each of the case's checks.
     pub media: Vec<Vec<Media>>,
     /// These files exist in the case's folder.
-    pub files: Vec<&'static str>,
+    pub files: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -75,7 +75,7 @@ impl Loader {
     }
 
     pub fn load(&mut self, case: &CaseResult, run_folder: &Path) -> Attachments {
-        let path = |file| {
+        let path = |file: &str| {
             wording::case_file(case, file)
                 .map(|path| run_folder.join(path))
                 .filter(|path| path.is_file())
@@ -84,6 +84,7 @@ impl Loader {
         let went_wrong =
             !case.faults.is_empty() || matches!(case.status, Status::Failed | Status::Error);
         if went_wrong
+            && may_quote_log(case)
             && self.log_bytes_left > 0
             && let Some(file) = path(case_files::SERVER_LOG).and_then(|path| File::open(path).ok())
         {
@@ -103,10 +104,11 @@ impl Loader {
             files.map(|file| self.media(&run_folder.join(file))).collect()
         });
         let files = [case_files::SERVER_LOG, case_files::REPRODUCE, case_files::PACKAGES];
+        let files = files.into_iter().chain(case.checks.iter().filter_map(wording::output_file));
         Attachments {
             log,
             media: media.collect(),
-            files: files.into_iter().filter(|file| path(file).is_some()).collect(),
+            files: files.filter(|file| path(file).is_some()).map(str::to_owned).collect(),
         }
     }
 
@@ -146,12 +148,18 @@ impl Loader {
     }
 }
 
+/// The server may have logged a private prompt, and the log is kept as it was written.
+fn may_quote_log(case: &CaseResult) -> bool {
+    case.checks.iter().all(|check| !check.private)
+}
+
 /// Returns the lines of the case's log from the start of the traceback that holds its cause, or its
 /// last lines if the server failed without one.
 pub fn traceback(case: &CaseResult, run_folder: &Path) -> Vec<String> {
     let cause_line = wording::cause_line(case);
     let has_failed = cause_line.is_some() || case.server_failed || case.timings.boot.is_none();
-    let path = wording::case_file(case, case_files::SERVER_LOG).filter(|_| has_failed);
+    let path = wording::case_file(case, case_files::SERVER_LOG)
+        .filter(|_| has_failed && may_quote_log(case));
     let Some(Ok(file)) = path.map(|path| File::open(run_folder.join(path))) else {
         return Vec::new();
     };

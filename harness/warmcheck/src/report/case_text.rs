@@ -44,7 +44,7 @@ pub fn render(case: &CaseResult, run_folder: &Path, mut lines: TextBuilder) -> S
         cause(&mut lines, case, run_folder);
         let failed: Vec<&CheckResult> = case.checks.iter().filter(|check| !check.passed).collect();
         for check in failed.iter().take(ITEMS_SHOWN) {
-            failed_check(&mut lines, case, check);
+            failed_check(&mut lines, case, check, run_folder);
         }
         more(&mut lines, "    ", failed.len(), ITEMS_SHOWN);
     }
@@ -83,7 +83,12 @@ fn cause(lines: &mut TextBuilder, case: &CaseResult, run_folder: &Path) {
     more(lines, "    ", others.len(), ITEMS_SHOWN);
 }
 
-fn failed_check(lines: &mut TextBuilder, case: &CaseResult, check: &CheckResult) {
+fn failed_check(
+    lines: &mut TextBuilder,
+    case: &CaseResult,
+    check: &CheckResult,
+    run_folder: &Path,
+) {
     let problem = check.problem.as_deref().unwrap_or("failed");
     lines.styled(&[
         (Style::new().red(), &format!("    {}", one_line(&check.name, LINE_LIMIT))),
@@ -91,6 +96,15 @@ fn failed_check(lines: &mut TextBuilder, case: &CaseResult, check: &CheckResult)
     ]);
     for problem in &check.further_problems {
         lines.push(&format!("      also: {}", one_line(problem, LINE_LIMIT)));
+    }
+    let failed_tests =
+        Vec::from_iter(check.tests.iter().filter_map(|it| Some((&it.name, it.failure.as_ref()?))));
+    for (test, failure) in failed_tests.iter().take(ITEMS_SHOWN) {
+        lines.push(&format!("      {}", one_line(&format!("{test}: {failure}"), LINE_LIMIT)));
+    }
+    more(lines, "      ", failed_tests.len(), ITEMS_SHOWN);
+    if let Some(file) = wording::output_file(check).and_then(|it| wording::case_file(case, it)) {
+        lines.push(&format!("      output: {}", run_folder.join(file).display()));
     }
     lines.dim(&format!("      at {}:{}", case.file.display(), check.line.max(1)));
     for (what, text) in [("expected:", &check.expected), ("actual:  ", &check.actual)] {

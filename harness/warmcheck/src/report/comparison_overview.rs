@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
+use console::Style;
 use model::support::text::{count, excerpts_from_word, one_line};
 use model::{
-    CaseComparison, Claim, Comparison, Conclusion, Divergence, Exit, FailOn, PackageChange,
-    PackageRole, Subject, not_checked,
+    CaseComparison, Claim, Comparison, Conclusion, Divergence, Exit, FailOn, Outcome,
+    PackageChange, PackageRole, Subject, Verdict, not_checked,
 };
 
 use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
-use super::text::{self, TextBuilder};
+use super::sign_off::SignOff;
+use super::tested::Tested;
+use super::text::{self, LINE_LIMIT, TextBuilder};
 use super::{alike, load_text, settings, side_by_side, wording};
 
 /// Lists the suspects one a line, then the other packages in brief.
@@ -19,7 +22,8 @@ pub fn package_diff_text(changes: &[PackageChange]) -> String {
     lines.finish()
 }
 
-pub fn of_comparison(comparison: &Comparison) -> Overview {
+/// `approve` is the start of the command that approves it.
+pub fn of_comparison(comparison: &Comparison, approve: &str) -> Overview {
     let exit = comparison.exit();
     // A review that fails is not the cause of a worse conclusion, so it must not lead the report.
     let fail_on = if comparison.conclusion == Conclusion::Review {
@@ -49,6 +53,7 @@ pub fn of_comparison(comparison: &Comparison) -> Overview {
     overview
         .context
         .extend(comparison.runners.iter().map(wording::runner).filter(|it| !it.is_empty()));
+    overview.sign_off = Some(SignOff::of(comparison, approve));
     overview.differs = side_by_side::setup_lines(&comparison.cases);
     overview.changed_settings = settings::changed(&comparison.cases);
     overview.one_sided_settings = settings::one_sided(&comparison.cases);
@@ -63,7 +68,7 @@ fn headline(comparison: &Comparison) -> String {
         comparison.cases.iter().partition(|case| case.is_skipped());
     let concerned = ran.iter().filter(|case| case.conclusion == comparison.conclusion).count();
     // Across runners, one case has a result on each kind of GPU.
-    let noun = if comparison.merged_from.is_some() { "result" } else { "case" };
+    let noun = if comparison.merged_from > Some(1) { "result" } else { "case" };
     let (old, new, cases) = (&comparison.old, &comparison.new, count(ran.len(), noun));
     let mut headline = match comparison.conclusion {
         Conclusion::NotSafe => format!("{new} is worse than {old} in {concerned} of {cases}"),
@@ -73,6 +78,11 @@ fn headline(comparison: &Comparison) -> String {
         }
         Conclusion::NotProven => {
             format!("{new} could not be compared with {old} in {concerned} of {cases}")
+        }
+        Conclusion::Review if ran.iter().any(|case| case.verdict == Verdict::Regressed) => {
+            format!(
+                "{new} is worse than {old} only as approved, but look at {concerned} of {cases}"
+            )
         }
         Conclusion::Review => {
             format!("{new} is no worse than {old}, but look at {concerned} of {cases}")
@@ -93,10 +103,29 @@ fn headline(comparison: &Comparison) -> String {
     headline
 }
 
-fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
+/// Returns the line that says how one case has ended.
+pub fn verdict_line(case: &CaseComparison, with_reason: bool, mut line: TextBuilder) -> String {
+    let (label, attention) = standing(case, FailOn::Failed);
+    let title = one_line(&wording::title(&case.name, case.gpu.as_deref()), LINE_LIMIT);
+    let reason = if with_reason {
+        format!(": {}", one_line(&case.reason, LINE_LIMIT))
+    } else {
+        String::new()
+    };
+    line.styled(&[
+        (text::style(attention), label),
+        (Style::new().bold(), &format!(" {title}")),
+        (Style::new(), &reason),
+    ]);
+    line.finish()
+}
+
+fn standing(case: &CaseComparison, fail_on: FailOn) -> (&'static str, Attention) {
     let label = match case.conclusion {
         _ if case.is_skipped() => "skipped",
         Conclusion::Approved => "approved",
+        // What was worse has been approved, and something else has not.
+        Conclusion::Review if case.verdict == Verdict::Regressed => Verdict::Changed.label(),
         _ => case.verdict.label(),
     };
     let attention = match case.conclusion {
@@ -107,6 +136,11 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
         Conclusion::Review => Attention::Notice,
         Conclusion::Approved | Conclusion::Safe => Attention::Green,
     };
+    (label, attention)
+}
+
+fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
+    let (label, attention) = standing(case, fail_on);
     // The many settings that only one side has are listed once, for all cases.
     let is_shown = |claim: &&Claim| {
         claim.is_a_difference() && (claim.owed || claim.subject != Subject::Setting)
@@ -115,12 +149,10 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
     let others: Vec<&Claim> =
         case.claims.iter().filter(is_shown).filter(|it| it.text() != case.reason).collect();
     // What was not checked has its own list in the report.
-    let owed: Vec<&Claim> = others
-        .iter()
-        .copied()
-        .filter(|it| it.is_a_difference() && it.owed && it.approval.is_none())
-        .collect();
-    let remarks = alike::lines(&owed);
+    let is_remark = |it: &&Claim| it.is_a_difference() && it.owed && it.approval.is_none();
+    let mut remarks = alike::lines(&Vec::from_iter(others.iter().copied().filter(is_remark)));
+    let failing = others.iter().filter(|it| it.is_open() && it.outcome == Outcome::Same);
+    remarks.extend(failing.map(|claim| format!("OLD fails too: {}", claim.text())));
     let sides = || case.new.iter().chain(&case.old);
     let hint = match &case.cause {
         Some(fault) => fault.hint.clone(),
@@ -136,6 +168,9 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
         text.push(&format!("    {}, OLD: {}", answer.check, one_line(&old, 500)));
         text.push(&format!("    {}, NEW: {}", answer.check, one_line(&new, 500)));
     }
+    for file in case.new.iter().flat_map(wording::failed_outputs) {
+        text.push(&format!("    NEW's output: {}", file.display()));
+    }
     text::packages(&mut text, &case.packages, "    ");
     CaseRow {
         name: case.name.clone(),
@@ -146,8 +181,13 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
         seconds: sides().map(|side| side.seconds).sum(),
         fault: case.cause.clone(),
         hint,
-        curl: case.claims.iter().find(|it| it.is_a_change()).and_then(|it| it.curl.clone()),
+        curl: case
+            .claims
+            .iter()
+            .find(|it| it.is_a_change() && it.is_open())
+            .and_then(|it| it.curl.clone()),
         remarks,
+        tested: Tested::of(&case.claims, case.new.as_ref()),
         numbers: side_by_side::numbers(case),
         answers: case
             .answer_summaries

@@ -1,6 +1,6 @@
 //! What every format says of a run, a merge or a comparison.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use judge::compare::cause_key;
@@ -9,6 +9,8 @@ use model::{CaseResult, Claim, Exit, FailOn, Fault, PackageChange, Status};
 use serde::Serialize;
 
 use super::side_by_side::NumberPair;
+use super::sign_off::SignOff;
+use super::tested::Tested;
 use super::wording;
 
 /// This ranks a result by how much attention it needs, the most first.
@@ -69,6 +71,15 @@ pub struct Overview {
     pub seconds: Option<f64>,
     pub tally: Vec<(&'static str, usize)>,
     pub problems: Vec<ProblemGroup>,
+    /// Only a comparison has this.
+    pub sign_off: Option<SignOff>,
+    /// The terminal names only the models, so that the flags that differ stand out.
+    #[serde(skip)]
+    pub models: Vec<String>,
+    /// Each line names a model and its flags.
+    pub servers: Vec<String>,
+    /// Each line names the probes that ran.
+    pub probes: Vec<String>,
     /// Each line says how the two sides of a comparison were set up differently.
     pub differs: Vec<String>,
     /// Each line names a fact or a setting whose value differs between the two sides.
@@ -105,7 +116,8 @@ pub struct CaseRow {
     pub curl: Option<String>,
     /// These short lines are shown beside the reason.
     pub remarks: Vec<String>,
-    /// In a comparison, these are OLD's measurements beside NEW's.
+    pub tested: Tested,
+    /// These are NEW's measurements beside OLD's, or a run's beside its baseline's.
     pub numbers: Vec<NumberPair>,
     /// In a comparison, each line says how far the answers of one check moved.
     pub answers: Vec<String>,
@@ -193,6 +205,9 @@ impl Overview {
             cause: worst.map(|problem| problem.cause.clone()),
             problems,
             not_checked: not_checked_lines(&rows),
+            models: shared_lines(&rows, |row| row.tested.model.as_ref()),
+            servers: shared_lines(&rows, |row| row.tested.server.as_ref()),
+            probes: shared_lines(&rows, |row| row.tested.probes.as_ref()),
             rows,
             ..Default::default()
         };
@@ -227,6 +242,11 @@ impl Overview {
         self.rows.iter().flat_map(of_row).collect()
     }
 
+    /// Returns the headings of the two sides of each row's numbers.
+    pub fn sides(&self) -> [&'static str; 2] {
+        if self.sign_off.is_some() { ["OLD", "NEW"] } else { ["Baseline", "This run"] }
+    }
+
     /// Formats the counts, such as `2 failed, 5 passed`.
     pub fn tally_text(&self) -> String {
         let parts: Vec<String> =
@@ -238,6 +258,22 @@ impl Overview {
     pub fn cases_text(&self, problem: &ProblemGroup) -> String {
         listed(problem.rows.iter().map(|&row| self.rows[row].title()), 6)
     }
+}
+
+/// Returns each distinct text once. It begins with its cases, unless all that ran have it.
+fn shared_lines(rows: &[CaseRow], text_of: fn(&CaseRow) -> Option<&String>) -> Vec<String> {
+    let ran = || rows.iter().filter(|row| row.attention != Attention::Skipped);
+    let mut cases: BTreeMap<Option<&String>, BTreeSet<String>> = BTreeMap::new();
+    for row in ran() {
+        cases.entry(text_of(row)).or_default().insert(row.name.clone());
+    }
+    let is_shared = cases.len() == 1;
+    let line = |(text, names): (Option<&String>, BTreeSet<String>)| {
+        Some(if is_shared { text?.clone() } else { format!("{}: {}", listed(names, 3), text?) })
+    };
+    let mut lines: Vec<String> = cases.into_iter().filter_map(line).collect();
+    lines.sort();
+    lines
 }
 
 /// Groups what the rows did not check by what and why, the most widespread first.

@@ -11,7 +11,8 @@ use model::{
 
 use super::case_text::case_text;
 use super::overview::{Attention, CaseRow, Overview, ProblemGroup, attention, label};
-use super::{load_text, wording};
+use super::tested::Tested;
+use super::{load_text, side_by_side, wording};
 
 pub fn of_run(report: &RunReport, run_folder: &Path) -> Overview {
     let mut overview = summarise(report, report.exit(), rows(report, run_folder), Vec::new());
@@ -127,6 +128,8 @@ fn rows(report: &RunReport, run_folder: &Path) -> Vec<CaseRow> {
         seconds: case.seconds,
         fault: wording::cause(case).filter(|_| case.status == Status::Failed).cloned(),
         hint: case.hint.clone(),
+        tested: Tested::of(&case.claims, Some(case)),
+        numbers: side_by_side::speed_probe_numbers(&case.claims, case),
         speed: load_text::of_result(case),
         text: case_text(case, run_folder),
         location: wording::location(case, wording::cause(case)),

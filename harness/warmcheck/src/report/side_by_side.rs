@@ -2,9 +2,13 @@
 
 use std::collections::HashMap;
 
+use judge::rules::median;
 use log::count_tokens_differently;
 use model::support::text::{count, duration, excerpts_from_word, listed, one_line};
-use model::{CaseComparison, CaseResult, KV_CACHE_TOKENS, MAX_CONCURRENCY, SetupChange};
+use model::{
+    CaseComparison, CaseResult, Claim, Figure, KV_CACHE_TOKENS, MAX_CONCURRENCY, ProbeRule,
+    Reading, SPEED_PROBE, SetupChange, Subject,
+};
 use serde::Serialize;
 
 use super::wording;
@@ -17,6 +21,8 @@ pub struct NumberPair {
     pub what: String,
     pub old: String,
     pub new: String,
+    /// The smallest loss that the measurement could have shown.
+    pub visible_loss: Option<String>,
 }
 
 /// Returns a line for each way in which the sides were set up differently. It names the cases unless
@@ -75,7 +81,7 @@ pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
         let (old, new) = (measure(old), measure(new));
         if old.is_some() || new.is_some() {
             let [old, new] = [old, new].map(|it| it.unwrap_or_else(|| "none".to_owned()));
-            pairs.push(NumberPair { what, old, new });
+            pairs.push(NumberPair { what, old, new, visible_loss: None });
         }
     };
     for name in new.checks.iter().map(|check| &check.name) {
@@ -84,8 +90,10 @@ pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
             side.check(name)?.latency.steady_seconds.map(seconds)
         });
     }
-    add("first request".to_owned(), &|side| side.first_request_seconds().map(seconds));
-    add("boot".to_owned(), &|side| side.timings.boot.map(duration));
+    if !old.was_running() && !new.was_running() {
+        add("first request".to_owned(), &|side| side.first_request_seconds().map(seconds));
+        add("boot".to_owned(), &|side| side.timings.boot.map(duration));
+    }
     let [old_version, new_version] = [old, new].map(|side| side.log.as_ref()?.version.as_deref());
     let logged = |side: &CaseResult, name: &str| {
         Some(side.log.as_ref()?.measurements.get(name)?.to_string())
@@ -102,9 +110,37 @@ pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
             what,
             old: change.figure.show(change.old),
             new: change.figure.show(change.new),
+            visible_loss: None,
         });
     }
+    // Of a command's answers, only its scores have a cost.
+    let scores = case.claims.iter().filter(|it| it.subject == Subject::Answer && it.cost.is_some());
+    pairs.extend(scores.filter_map(claimed));
+    pairs.extend(speed_probe_numbers(&case.claims, new));
     pairs
+}
+
+fn claimed(claim: &Claim) -> Option<NumberPair> {
+    Some(NumberPair {
+        what: claim.name.clone(),
+        old: claim.old.clone()?,
+        new: claim.new.clone()?,
+        visible_loss: claim.visible_loss.map(|share| format!("{:.0}%", share * 100.0)),
+    })
+}
+
+/// Returns each time that the speed probe measured, as it was judged or else by itself.
+pub fn speed_probe_numbers(claims: &[Claim], result: &CaseResult) -> Vec<NumberPair> {
+    let probes = result.probes.iter().filter(|probe| probe.name == SPEED_PROBE);
+    let pair = |rule: &ProbeRule| {
+        let Reading::Times { rounds, .. } = &rule.reading else { return None };
+        let what = format!("{SPEED_PROBE}: {}", rule.name);
+        claims.iter().filter(|claim| claim.name == what).find_map(claimed).or_else(|| {
+            let new = Figure::LatencyP50.show(median(rounds.iter().copied())?);
+            Some(NumberPair { what, old: "none".to_owned(), new, visible_loss: None })
+        })
+    };
+    probes.flat_map(|probe| &probe.rules).filter_map(pair).collect()
 }
 
 fn percent(share: f64) -> String {

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use model::support::text::{duration, one_line};
 use model::{Activity, Comparison, Event, Merged, RunReport};
 
-use super::overview::Overview;
+use super::forecast::Forecast;
+use super::overview::{Attention, Overview};
 use super::text::{self, LINE_LIMIT, TextBuilder};
 use super::{case_text, comparison_overview, github, run_overview};
 use crate::output::{err, out};
@@ -28,6 +29,33 @@ pub struct Terminal {
     total: ProgressBar,
     running: Mutex<HashMap<String, RunningCase>>,
     live_lines: AtomicUsize,
+    time_left: Arc<TimeLeft>,
+    has_checked: AtomicBool,
+}
+
+/// The live line reads the forecast too, so its lock must never be held while a line is drawn.
+struct TimeLeft {
+    started: Instant,
+    forecast: Mutex<Forecast>,
+}
+
+impl TimeLeft {
+    fn forecast(&self) -> MutexGuard<'_, Forecast> {
+        self.forecast.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn now(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    /// Returns a text such as `, about 3m left`, or an empty one if there is no estimate.
+    fn text(&self) -> String {
+        match self.forecast().seconds_left(self.now()) {
+            Some(seconds @ 90.0..3600.0) => format!(", about {:.0}m left", seconds / 60.0),
+            Some(seconds) => format!(", about {} left", duration(seconds)),
+            None => String::new(),
+        }
+    }
 }
 
 struct RunningCase {
@@ -39,23 +67,64 @@ struct RunningCase {
 impl Terminal {
     pub fn new(total_cases: usize) -> Self {
         let bars = MultiProgress::with_draw_target(ProgressDrawTarget::stderr());
+        let time_left = Arc::new(TimeLeft { started: Instant::now(), forecast: Mutex::default() });
+        let shared = Arc::clone(&time_left);
+        let left = move |_: &ProgressState, into: &mut dyn std::fmt::Write| {
+            let _ = into.write_str(&shared.text());
+        };
         let total = bars.add(ProgressBar::new(total_cases as u64));
-        total.set_style(bar_style("  {pos:.dim} of {len:.dim} done"));
-        Self { bars, total, running: Mutex::default(), live_lines: AtomicUsize::new(0) }
+        total.set_style(bar_style("  {pos} of {len} done{left}").with_key("left", left));
+        let (running, live_lines, has_checked) = Default::default();
+        Self { bars, total, running, live_lines, time_left, has_checked }
+    }
+
+    /// `expected` has the seconds that each case is likely to take, where that is known.
+    pub fn with_forecast(expected: HashMap<String, Option<f64>>) -> Self {
+        let terminal = Self::new(expected.len());
+        *terminal.time_left.forecast() = Forecast::new(expected);
+        terminal
     }
 
     pub fn handle(&self, event: &Event) {
         // Held while printing, so that the lines of two cases never mix.
         let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
         match event {
-            Event::Progress { case, activity } => self.progress(&mut running, case, activity),
-            Event::Finished { result, run_folder } => {
-                self.count_as_done(running.remove(&result.name));
-                let text = case_text::render(result, run_folder, TextBuilder::for_stdout());
-                self.bars.suspend(|| out(text.trim_end()));
+            Event::Progress { case, activity } => {
+                self.progress(&mut running, case, activity);
+                self.note_work(case, activity);
             }
-            Event::Idle { case } => self.count_as_done(running.remove(case)),
+            Event::Finished { result, run_folder } => {
+                let text = case_text::render(result, run_folder, TextBuilder::for_stdout());
+                self.end_case(&mut running, &result.name, || out(text.trim_end()));
+            }
+            Event::Compared(case) => {
+                // The summary follows the last case at once, and gives its reason.
+                let is_last = Some(self.total.position() + 1) >= self.total.length();
+                let line =
+                    comparison_overview::verdict_line(case, !is_last, TextBuilder::for_stderr());
+                self.end_case(&mut running, &case.name, || err(line.trim_end()));
+            }
+            Event::Idle { case } => self.end_case(&mut running, case, || {}),
             Event::Notice(notice) => self.bars.suspend(|| to_stderr(notice)),
+        }
+    }
+
+    fn note_work(&self, case: &str, activity: &Activity) {
+        let is_checking = matches!(activity, Activity::Checking(_));
+        if is_checking || matches!(activity, Activity::Booting(_) | Activity::Relayed(_)) {
+            self.time_left.forecast().note_work(case, self.time_left.now());
+        }
+        // By the first check, all the cases have begun that can run side by side.
+        if is_checking && !self.has_checked.swap(true, Ordering::Relaxed) {
+            self.print_time_left();
+        }
+    }
+
+    /// A pipe has no live line, so it gets a plain one now and then.
+    fn print_time_left(&self) {
+        let (left, total) = (self.time_left.text(), self.total.length().unwrap_or_default());
+        if self.bars.is_hidden() && !left.is_empty() {
+            to_stderr(&format!("{} of {total} done{left}", self.total.position()));
         }
     }
 
@@ -67,11 +136,21 @@ impl Terminal {
         }
     }
 
-    fn count_as_done(&self, case: Option<RunningCase>) {
-        self.remove_bar(case.and_then(|case| case.bar));
+    fn end_case(
+        &self,
+        running: &mut HashMap<String, RunningCase>,
+        name: &str,
+        print: impl FnOnce(),
+    ) {
+        self.remove_bar(running.remove(name).and_then(|case| case.bar));
+        let has_worked = self.time_left.forecast().note_end(name, self.time_left.now());
         self.total.inc(1);
         if Some(self.total.position()) >= self.total.length() {
             self.total.finish_and_clear();
+        }
+        self.bars.suspend(print);
+        if has_worked {
+            self.print_time_left();
         }
     }
 
@@ -82,7 +161,14 @@ impl Terminal {
         }
         self.total.finish_and_clear();
         out("");
-        print_summary(&run_overview::of_run(report, run_folder), run_folder);
+        let mut overview = run_overview::of_run(report, run_folder);
+        annotate(&overview);
+        // The problem of the only case stands just above.
+        if overview.rows.iter().filter(|row| row.attention != Attention::Skipped).count() == 1 {
+            overview.problems.retain(|problem| problem.rows.is_empty());
+            overview.cause = overview.problems.first().map(|problem| problem.cause.clone());
+        }
+        print_summary(&overview, run_folder);
     }
 
     fn progress(
@@ -123,8 +209,8 @@ impl Terminal {
             let bar = self.bars.insert_before(&self.total, bar.with_prefix(one_line(name, 60)));
             bar.set_style(bar_style("{spinner:.cyan} {took:>6.dim} {prefix:.bold} {wide_msg}"));
             bar.enable_steady_tick(TICK);
-            if self.total.length() > Some(1) {
-                self.total.tick();
+            if !self.total.is_finished() {
+                self.total.enable_steady_tick(TICK);
             }
             bar
         });
@@ -134,12 +220,14 @@ impl Terminal {
 
 /// Prints the closing summary of a merge that was written to `folder`.
 pub fn print_merged(merged: &Merged, folder: &Path) {
-    print_summary(&run_overview::of_merged(merged, folder), folder);
+    let overview = run_overview::of_merged(merged, folder);
+    annotate(&overview);
+    print_summary(&overview, folder);
 }
 
 /// Prints a comparison's summary, whose first line gives the verdict and its cause.
-pub fn print_comparison(comparison: &Comparison, folder: &Path) {
-    let overview = comparison_overview::of_comparison(comparison);
+pub fn print_comparison(comparison: &Comparison, approve: &str, folder: &Path) {
+    let overview = comparison_overview::of_comparison(comparison, approve);
     out(text::summary(&overview, TextBuilder::for_stdout()).trim_end());
     annotate(&overview);
     let [ticket, page] = [files::SUMMARY, files::PAGE].map(|name| folder.join(name));
@@ -147,7 +235,6 @@ pub fn print_comparison(comparison: &Comparison, folder: &Path) {
 }
 
 fn print_summary(overview: &Overview, folder: &Path) {
-    annotate(overview);
     let mut page = TextBuilder::plain();
     page.push(&format!("  report: {}", folder.join(files::PAGE).display()));
     out((text::summary(overview, TextBuilder::for_stdout()) + &page.finish()).trim_end());

@@ -1,10 +1,11 @@
 //! Lines for a terminal or a CI log, and the closing summary.
 
 use console::Style;
-use model::PackageChange;
 use model::support::text::{count, listed, one_line, sanitize};
+use model::{PackageChange, Signature};
 
 use super::overview::{Attention, Overview};
+use super::sign_off::SignedClaims;
 use super::{github, wording};
 
 /// Untrusted text is cut to this length. The rest is in the log and in `report.json`.
@@ -28,6 +29,10 @@ impl TextBuilder {
 
     pub fn for_stdout() -> Self {
         Self { colour: console::colors_enabled(), ..Self::plain() }
+    }
+
+    pub fn for_stderr() -> Self {
+        Self { colour: console::colors_enabled_stderr(), ..Self::plain() }
     }
 
     pub fn push(&mut self, line: &str) {
@@ -73,23 +78,27 @@ pub fn summary(overview: &Overview, mut lines: TextBuilder) -> String {
     let headline =
         format!(": {}{}", one_line(&overview.headline, LINE_LIMIT), cause.unwrap_or_default());
     lines.styled(&[(style(overview.attention), overview.verdict), (Style::new(), &headline)]);
-    for (lines_of, start) in [(&overview.differs, "differs: "), (&overview.quality_summary, "")] {
-        for line in lines_of.iter().take(DIFFERENCES_SHOWN) {
-            lines.push(&format!("  {start}{}", one_line(line, LINE_LIMIT)));
-        }
-        more(&mut lines, "  ", lines_of.len(), DIFFERENCES_SHOWN);
+    if let Some(sign_off) = &overview.sign_off {
+        list(&mut lines, "  model: ", &overview.models, DIFFERENCES_SHOWN);
+        list(&mut lines, "  differs: ", &overview.differs, DIFFERENCES_SHOWN);
+        list(&mut lines, "  tolerance: ", &sign_off.tolerances, DIFFERENCES_SHOWN);
+        list(&mut lines, "  ", &overview.quality_summary, DIFFERENCES_SHOWN);
     }
 
     for problem in overview.problems.iter().take(PROBLEMS_SHOWN) {
         let cause = one_line(&problem.cause, LINE_LIMIT);
         let cases = overview.cases_text(problem);
+        let is_in_headline = overview.cause.as_ref() == Some(&problem.cause);
+        if cases.is_empty() && is_in_headline {
+            continue;
+        }
         let subject = if cases.is_empty() { format!(": {cause}") } else { format!(" {cases}") };
         lines.push("");
         lines.styled(&[
             (style(problem.attention), &format!("  {}", problem.label)),
             (Style::new().bold(), &subject),
         ]);
-        if !cases.is_empty() {
+        if !cases.is_empty() && !is_in_headline {
             lines.push(&format!("    {cause}"));
         }
         if let Some(hint) = &problem.hint {
@@ -105,6 +114,13 @@ pub fn summary(overview: &Overview, mut lines: TextBuilder) -> String {
     }
     more(&mut lines, "\n  ", overview.problems.len(), PROBLEMS_SHOWN);
 
+    let approvals = overview.sign_off.as_ref().map_or(&[][..], |it| &it.approvals);
+    for SignedClaims { signature: Signature { why, by, when }, claims } in approvals {
+        lines.push("");
+        let signed = one_line(&format!("by {by} on {when}: {why}"), LINE_LIMIT);
+        lines.styled(&[(style(Attention::Expected), "  approved "), (Style::new(), &signed)]);
+        list(&mut lines, "    - ", claims, REMARKS_SHOWN);
+    }
     if let Some(diff) = overview.package_diffs.first() {
         lines.push("");
         if overview.package_diffs.len() > 1 {
@@ -112,17 +128,18 @@ pub fn summary(overview: &Overview, mut lines: TextBuilder) -> String {
         }
         packages(&mut lines, &diff.changes, "  ");
     }
-    if !overview.problems.is_empty() || !overview.package_diffs.is_empty() {
+    if !overview.problems.is_empty() || !overview.package_diffs.is_empty() || !approvals.is_empty()
+    {
         lines.push("");
     }
-    for line in overview.speed_summary.iter().take(REMARKS_SHOWN) {
-        lines.push(&format!("  {}", one_line(line, LINE_LIMIT)));
+    list(&mut lines, "  ", &overview.speed_summary, REMARKS_SHOWN);
+    list(&mut lines, "  not checked: ", &overview.not_checked, NOT_CHECKED_SHOWN);
+    if let Some(sign_off) = &overview.sign_off {
+        list(&mut lines, "  unused approval: ", &sign_off.unused_approvals, REMARKS_SHOWN);
+        if let Some(command) = &sign_off.command {
+            lines.push(&format!("  if this is acceptable: {command}"));
+        }
     }
-    more(&mut lines, "  ", overview.speed_summary.len(), REMARKS_SHOWN);
-    for line in overview.not_checked.iter().take(NOT_CHECKED_SHOWN) {
-        lines.push(&format!("  not checked: {}", one_line(line, LINE_LIMIT)));
-    }
-    more(&mut lines, "  ", overview.not_checked.len(), NOT_CHECKED_SHOWN);
     if let Some(step) = &overview.next_step {
         lines.push(&format!("  {step}"));
     }
@@ -130,6 +147,14 @@ pub fn summary(overview: &Overview, mut lines: TextBuilder) -> String {
         lines.dim(&format!("  {}", one_line(&overview.context.join(" | "), LINE_LIMIT)));
     }
     lines.finish()
+}
+
+/// Writes the first `shown` of `items`, each after `start`.
+fn list(lines: &mut TextBuilder, start: &str, items: &[String], shown: usize) {
+    for item in items.iter().take(shown) {
+        lines.push(&format!("{start}{}", one_line(item, LINE_LIMIT)));
+    }
+    more(lines, &start[..start.len() - start.trim_start().len()], items.len(), shown);
 }
 
 /// Says how much was left out, if anything was.

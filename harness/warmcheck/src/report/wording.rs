@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use model::support::files::stays_inside;
-use model::{Build, CaseResult, Fault, PackageChange, PackageRole, Runner};
+use model::{Build, CaseResult, CheckResult, Fault, PackageChange, PackageRole, Runner};
 
 /// Formats a case and its GPU, such as `whisper on NVIDIA L40S`.
 pub fn title(name: &str, gpu: Option<&str>) -> String {
@@ -74,6 +74,17 @@ pub fn accept_command(run_folder: &Path) -> String {
 /// so a folder that leads outside counts as none.
 pub fn case_file(case: &CaseResult, file: &str) -> Option<PathBuf> {
     case.folder.as_deref().filter(|folder| stays_inside(folder)).map(|folder| folder.join(file))
+}
+
+/// Returns the path, in its run folder, of the output of each command that failed.
+pub fn failed_outputs(case: &CaseResult) -> impl Iterator<Item = PathBuf> {
+    let failed = case.checks.iter().filter(|check| !check.passed);
+    failed.filter_map(|check| case_file(case, output_file(check)?))
+}
+
+/// Returns the name of the file that holds a command's output. A stored path may lead anywhere.
+pub fn output_file(check: &CheckResult) -> Option<&str> {
+    check.output_file.as_deref()?.file_name()?.to_str()
 }
 
 /// Returns the fault that the reason describes.

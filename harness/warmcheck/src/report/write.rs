@@ -19,8 +19,10 @@ pub fn write_run(report: &RunReport, run_folder: &Path) -> Result<()> {
     write_all(run_folder, report, &overview, &run_sections(report, run_folder))
 }
 
+/// `approve` is the start of the command that approves the comparison.
 pub fn write_comparison(
     comparison: &Comparison,
+    approve: &str,
     folder: &Path,
     old_folder: &Path,
     new_folder: &Path,
@@ -38,7 +40,7 @@ pub fn write_comparison(
     write_all(
         folder,
         comparison,
-        &comparison_overview::of_comparison(comparison),
+        &comparison_overview::of_comparison(comparison, approve),
         &sections.collect::<Vec<_>>(),
     )
 }
@@ -66,6 +68,7 @@ pub fn write_merged(mut merged: Merged, sources: &[&StoredRun], folder: &Path) -
 /// whose logs are copied so that `folder` stands alone.
 pub fn write_sign_off(
     mut merged: Comparison,
+    approve: &str,
     sources: &[Option<&Path>],
     folder: &Path,
 ) -> Result<Comparison> {
@@ -77,7 +80,7 @@ pub fn write_sign_off(
             }
         }
     }
-    write_comparison(&merged, folder, folder, folder)?;
+    write_comparison(&merged, approve, folder, folder, folder)?;
     Ok(merged)
 }
 

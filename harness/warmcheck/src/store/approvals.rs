@@ -13,7 +13,8 @@ const FORMAT: u32 = 1;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const HEADING: &str = "\
 # What people have looked at, and accepted. `warmcheck approve` adds to this file.
-# An approval holds only for its case, its two builds and the values below. Delete it to withdraw it.";
+# An approval holds only for its case, its two builds and the values below. A claim with a `cost` is a
+# measurement, which may be up to a quarter more on another day. Delete an approval to withdraw it.";
 
 #[derive(Deserialize)]
 struct Version {
@@ -59,7 +60,12 @@ fn parse(text: &str) -> Result<Vec<Approval>> {
         schema <= FORMAT,
         "it has schema {schema}, and this warmcheck reads {FORMAT}; upgrade warmcheck"
     );
-    Ok(toml::from_str::<ApprovalsFile>(text).map_err(damaged)?.approvals)
+    let ApprovalsFile { approvals, .. } = toml::from_str(text).map_err(damaged)?;
+    for Approval { signature, scope, .. } in &approvals {
+        let is_signed = !signature.why.trim().is_empty() && !signature.by.trim().is_empty();
+        ensure!(is_signed, "an approval of {} has an empty `why` or `by`; fill it in", scope.case);
+    }
+    Ok(approvals)
 }
 
 /// Adds to the end of the file, so that its comments stay and a diff shows only what is new.

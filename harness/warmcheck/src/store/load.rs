@@ -79,7 +79,8 @@ fn read(file: &Path) -> Result<StoredReport> {
         _ => bail!("{}: it lacks \"schema\" or \"cases\"", damaged()),
     }
     if header.tolerances.is_some() {
-        return Ok(StoredReport::Comparison(serde_json::from_str(&text).with_context(damaged)?));
+        let stored = serde_json::from_str(&text).with_context(damaged)?;
+        return Ok(StoredReport::Comparison(judge::compare::with_conclusions(stored)));
     }
     let report = serde_json::from_str(&text).with_context(damaged)?;
     Ok(if header.history.is_some() {

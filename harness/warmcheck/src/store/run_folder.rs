@@ -72,6 +72,9 @@ impl RunFolder {
                 case_files::PACKAGES,
                 case_files::REPRODUCE,
             ];
+            let of_commands = case.checks.iter().filter_map(|check| check.output_file.as_deref());
+            let own =
+                own.map(Path::new).into_iter().chain(of_commands.filter(|it| it.is_relative()));
             stale.extend(own.map(|file| Self::of_case(&case.name).join(file)));
         }
         stale.retain(|file| file.components().all(|part| part != Component::ParentDir));

@@ -1,19 +1,20 @@
 //! Takes cases from a plan to finished run folders. Run, compare and bisect all come through here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use model::support::places;
-use model::{CaseResult, FailOn, MachineFault, RunReport, Runner, SCHEMA, Status};
+use model::{CaseResult, Event, FailOn, MachineFault, RunReport, Runner, SCHEMA, Status};
 use runner::execute::Executor;
 use runner::plan::{self, Job, PlannedCase, Shard};
 use suite::SuiteTexts;
 
 use super::local;
 use super::mode::Mode;
+use super::preview::Preview;
 use super::slurm::{self, SlurmSettings};
 use crate::report;
 use crate::store::{Durations, RunFolder};
@@ -33,6 +34,8 @@ pub struct Batch {
     /// These stand for the suite's files, if the command line describes it.
     pub texts: Option<SuiteTexts>,
     pub mode: Mode,
+    /// This gives the verdict on each case of a comparison as it ends.
+    pub preview: Option<Arc<Preview>>,
     /// The cluster that gets the jobs, or `None` if they run on this machine.
     pub slurm: Option<SlurmSettings>,
     /// True if it is the machine's fault when no case runs on a GPU.
@@ -50,12 +53,47 @@ impl Batch {
             suite,
             texts: None,
             mode,
+            preview: None,
             slurm: None,
             require_gpu: false,
             fail_on: FailOn::default(),
             shard: None,
             rerun_of: Vec::new(),
             named_gpus: BTreeMap::new(),
+        }
+    }
+
+    /// Returns how long each of `cases` is likely to take on one side, where that is known.
+    pub fn expected_seconds(&self, cases: &[PlannedCase]) -> HashMap<String, Option<f64>> {
+        let (jobs, durations) = self.jobs(&[cases]);
+        let mut expected = HashMap::new();
+        for sharing in jobs.iter().map(|job| &job.sides[0]) {
+            let seconds = |it: &PlannedCase| {
+                if it.runs_here() { durations.expected_seconds(it.name()) } else { 0.0 }
+            };
+            // Each case's time includes the boot that they share.
+            let share = sharing.iter().map(seconds).fold(0.0, f64::max) / sharing.len() as f64;
+            let share = share.is_finite().then_some(share);
+            expected.extend(sharing.iter().map(|planned| (planned.name().to_owned(), share)));
+        }
+        expected
+    }
+
+    fn jobs(&self, sides: &[&[PlannedCase]]) -> (Vec<Job>, Durations) {
+        let runnable = sides[0].iter().filter(|planned| planned.runs_here());
+        let durations = Durations::load(&self.suite, runnable.map(PlannedCase::name));
+        // A Slurm job has one case, since its time limit and its GPUs are asked for ahead.
+        let share_boots = self.mode.shares_boots() && self.slurm.is_none();
+        (plan::jobs(sides, share_boots, |case| durations.expected_seconds(case)), durations)
+    }
+
+    /// Reports that a job of a comparison has ended. A run has reported each of its results already.
+    pub(super) fn announce_end(&self, executor: &Executor, job: &Job, results: &[Vec<CaseResult>]) {
+        if let Mode::Compare { .. } = self.mode {
+            executor.emit(match self.preview.as_ref().and_then(|it| it.compare(results)) {
+                Some(case) => Event::Compared(Box::new(case)),
+                None => Event::Idle { case: job.first().name().to_owned() },
+            });
         }
     }
 }
@@ -74,26 +112,15 @@ pub async fn run_batch<const SIDES: usize>(
     for (side, report) in sides.iter().zip(&reports) {
         side.folder.mark_started(report).map_err(MachineFault::of)?;
     }
-    let runnable = sides[0].cases.iter().filter(|planned| planned.runs_here());
-    let durations = Durations::load(&batch.suite, runnable.map(PlannedCase::name));
-    // A Slurm job has one case, since its time limit and its GPUs are asked for ahead.
-    let share_boots = batch.mode.shares_boots() && batch.slurm.is_none();
-    let cases = sides.each_ref().map(|side| side.cases.as_slice());
-    let jobs = plan::jobs(&cases, share_boots, |case| durations.expected_seconds(case));
+    let (jobs, durations) = batch.jobs(&sides.each_ref().map(|side| side.cases.as_slice()));
     let folders: Arc<[RunFolder]> = sides.iter().map(|side| side.folder.clone()).collect();
 
     let (results, runner) = match &batch.slurm {
-        None => (run_here(executor, jobs, &batch.mode, &folders).await, reports[0].runner.clone()),
+        None => (run_here(executor, jobs, batch, &folders).await, reports[0].runner.clone()),
         Some(cluster) => {
             let engines: Vec<_> = sides.iter().map(|side| side.engine.clone()).collect();
-            let submission = slurm::Submission {
-                cluster,
-                suite: &batch.suite,
-                texts: batch.texts.as_ref(),
-                mode: &batch.mode,
-                engines: &engines,
-                folders: &folders,
-            };
+            let submission =
+                slurm::Submission { cluster, batch, engines: &engines, folders: &folders };
             slurm::run_jobs(executor, &jobs, &submission).await
         }
     };
@@ -166,16 +193,16 @@ fn report_at_start(executor: &Executor, batch: &Batch, side: &Side) -> RunReport
 async fn run_here(
     executor: &Arc<Executor>,
     jobs: Vec<Job>,
-    mode: &Mode,
+    batch: &Batch,
     folders: &Arc<[RunFolder]>,
 ) -> Vec<Vec<Vec<CaseResult>>> {
-    let mut tasks = Vec::new();
+    let (batch, mut tasks) = (Arc::new(batch.clone()), Vec::new());
     for job in jobs.into_iter().map(Arc::new) {
-        let (executor, own_job, mode, folders) =
-            (Arc::clone(executor), Arc::clone(&job), mode.clone(), Arc::clone(folders));
+        let (executor, own_job, batch, folders) =
+            (Arc::clone(executor), Arc::clone(&job), Arc::clone(&batch), Arc::clone(folders));
         let task = tokio::spawn(async move {
-            let results = local::run_job(&executor, &own_job, &mode, &folders).await;
-            local::announce_end(&executor, &mode, &own_job);
+            let results = local::run_job(&executor, &own_job, &batch.mode, &folders).await;
+            batch.announce_end(&executor, &own_job, &results);
             results
         });
         tasks.push((job, task));
@@ -185,7 +212,7 @@ async fn run_here(
     for (job, task) in tasks {
         results.push(task.await.unwrap_or_else(|panic| {
             let fault = MachineFault(format!("warmcheck failed while running it: {panic}"));
-            local::not_run(executor, &job, mode, folders, &fault.into())
+            local::not_run(executor, &job, &batch.mode, folders, &fault.into())
         }));
     }
     results

@@ -12,6 +12,7 @@ use suite::Selection;
 
 use super::batch::{Batch, Side, run_batch};
 use super::mode::Mode;
+use super::preview::Preview;
 use super::standards::Standards;
 use crate::report;
 use crate::store::{self, RunFolder, files};
@@ -19,7 +20,7 @@ use crate::store::{self, RunFolder, files};
 /// Boots each case on OLD and then on NEW. Each side is given with its engine's name.
 pub async fn compare_engines(
     executor: &Arc<Executor>,
-    batch: &Batch,
+    batch: Batch,
     [old, new]: [(String, Vec<PlannedCase>); 2],
     standards: &Standards,
     folder: &RunFolder,
@@ -34,8 +35,10 @@ pub async fn compare_engines(
             folder: RunFolder::open(Some(path.clone()))?,
         })
     };
+    let preview = Preview { standards: standards.clone(), folders: paths.clone(), stored: None };
+    let batch = Batch { preview: Some(Arc::new(preview)), ..batch };
     let reports =
-        run_batch(executor, batch, [side(old, &paths[0])?, side(new, &paths[1])?]).await?;
+        run_batch(executor, &batch, [side(old, &paths[0])?, side(new, &paths[1])?]).await?;
     Ok(conclude(reports, &paths, standards, is_control, folder))
 }
 
@@ -85,13 +88,16 @@ pub async fn compare_with_stored(
         earlier.cases.iter().filter(|it| it.probes.is_empty()).map(|it| it.name.clone()).collect();
     let mode =
         Mode::Compare { tolerances: standards.tolerances, other_answers, new_side, unprobed };
-    let batch = Batch { mode, ..batch };
+    let (stored, stored_side) = (stored.to_owned(), usize::from(stored_is_new));
+    let paths = if stored_is_new { [own, stored] } else { [stored, own] };
+    let preview = Preview {
+        standards: standards.clone(),
+        folders: paths.clone(),
+        stored: Some((stored_side, earlier.clone())),
+    };
+    let batch = Batch { mode, preview: Some(Arc::new(preview)), ..batch };
     let [booted] = run_batch(executor, &batch, [side]).await?;
-    let (mut reports, mut paths) = ([earlier, booted], [stored.to_owned(), own]);
-    if stored_is_new {
-        reports.reverse();
-        paths.reverse();
-    }
+    let reports = if stored_is_new { [booted, earlier] } else { [earlier, booted] };
     Ok((conclude(reports, &paths, standards, is_control, &folder), folder))
 }
 
@@ -153,15 +159,17 @@ fn conclude(
 ) -> Comparison {
     for (report, run) in reports.iter_mut().zip(runs) {
         for case in &mut report.cases {
-            standards.apply_to(case);
-            if let Err(error) = store::answers::attach(case, run) {
+            if let Err(error) = standards.prepare(case, run) {
                 report.problems.push(format!("{error:#}"));
             }
         }
     }
     let [old, new] = &reports;
     let comparison = standards.compare(old, new, is_control);
-    let Err(error) = report::write_comparison(&comparison, &folder.path, &runs[0], &runs[1]) else {
+    let approve = report::approve_command(&[&folder.path], &standards.root);
+    let Err(error) =
+        report::write_comparison(&comparison, &approve, &folder.path, &runs[0], &runs[1])
+    else {
         folder.mark_ended();
         return comparison;
     };

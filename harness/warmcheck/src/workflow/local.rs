@@ -9,7 +9,7 @@ use model::{
     CaseAnswers, CaseResult, Event, MachineFault, NotRun, Observation, ProbeRun, Status, Tolerances,
 };
 use runner::execute::{Executor, Observer, Purpose, execute, observation_of};
-use runner::plan::Job;
+use runner::plan::{Job, is_remote};
 
 use super::mode::Mode;
 use crate::store::{RunFolder, answers, snapshots};
@@ -34,8 +34,9 @@ pub async fn run_job(
         recorder.earlier_attempts.clone_from(earlier_attempts);
         folders[0].set_log_aside(name, earlier_attempts.len() + 1);
         let (purpose, planned) = if let Some(figure) = &judged.slow_figure {
+            let again = if is_remote(&planned.case) { "is measured" } else { "boots" };
             executor
-                .notice(&format!("{name} boots again, to tell noise from a change in {figure}"));
+                .notice(&format!("{name} {again} again, to tell noise from a change in {figure}"));
             (Purpose::Run, planned.for_further_boot(true, true))
         } else {
             recorder.earlier_attempts.push(reason.clone());
@@ -69,18 +70,11 @@ pub fn not_run(
     recorder.results
 }
 
-/// Reports a stored result. In a comparison only the whole is reported, at its end.
+/// Reports a stored result. In a comparison, only both sides together say anything.
 pub fn announce(executor: &Executor, mode: &Mode, result: &CaseResult, folder: &RunFolder) {
     if let Mode::Run { .. } = mode {
         let (result, run_folder) = (Box::new(result.clone()), folder.path.clone());
         executor.emit(Event::Finished { result, run_folder });
-    }
-}
-
-/// Takes a job of a comparison off the progress display, since [`announce`] has not.
-pub fn announce_end(executor: &Executor, mode: &Mode, job: &Job) {
-    if let Mode::Compare { .. } = mode {
-        executor.emit(Event::Idle { case: job.first().name().to_owned() });
     }
 }
 

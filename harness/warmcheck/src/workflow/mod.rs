@@ -9,6 +9,7 @@ mod issue;
 mod local;
 mod mode;
 mod pins;
+mod preview;
 mod rerun;
 pub mod slurm;
 mod standards;

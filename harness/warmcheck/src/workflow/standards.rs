@@ -1,17 +1,19 @@
 //! What a suite says about judging a comparison: its tolerances and its approvals.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use judge::compare::{approvals, compare_runs, doubt_one_setup};
-use model::{Approval, CaseResult, Comparison, FailOn, RunReport, Tolerances};
+use judge::compare::{approvals, compare_case, compare_runs, doubt_one_setup};
+use model::{Approval, CaseComparison, CaseResult, Comparison, FailOn, RunReport, Tolerances};
 use suite::{Diagnostics, Suite};
 
 use crate::store;
 
 #[derive(Clone, Default)]
 pub struct Standards {
+    /// The suite's folder, which need not exist.
+    pub root: PathBuf,
     pub tolerances: Tolerances,
     /// Each case of the suite, and its own tolerances if it has any.
     of_cases: BTreeMap<String, Option<Tolerances>>,
@@ -22,6 +24,7 @@ pub struct Standards {
 impl Standards {
     pub fn of(suite: &Suite, root: &Path, fail_on: FailOn) -> Result<Self> {
         Ok(Self {
+            root: root.to_owned(),
             tolerances: suite.tolerances,
             of_cases: suite.cases.iter().map(|case| (case.name.clone(), case.tolerances)).collect(),
             approvals: store::approvals::load(root)?.unwrap_or_default(),
@@ -32,7 +35,7 @@ impl Standards {
     /// Stored runs can be compared where there is no suite, or none whose cases would load here.
     pub fn stated(root: &Path, fail_on: FailOn) -> Result<Self> {
         if !root.is_dir() {
-            return Ok(Self { fail_on, ..Self::default() });
+            return Ok(Self { root: root.to_owned(), fail_on, ..Self::default() });
         }
         let (suite, mut diagnostics) = suite::load(root)?;
         diagnostics.retain(|diagnostic| diagnostic.span.path().ends_with(suite::SUITE_FILE));
@@ -43,9 +46,15 @@ impl Standards {
         }
     }
 
-    /// Gives a stored result the tolerances that its case has today.
-    pub fn apply_to(&self, result: &mut CaseResult) {
+    /// Gives a stored result its answers, and the tolerances that its case has today.
+    pub fn prepare(&self, result: &mut CaseResult, run_folder: &Path) -> Result<()> {
         result.tolerances = self.of_cases.get(&result.name).copied().unwrap_or(result.tolerances);
+        store::answers::attach(result, run_folder)
+    }
+
+    pub fn compare_case(&self, old: &[CaseResult], new: &[CaseResult]) -> Option<CaseComparison> {
+        let cases = vec![compare_case(old, new, &self.tolerances)];
+        approvals::apply(Comparison { cases, ..Comparison::default() }, &self.approvals).cases.pop()
     }
 
     /// With `is_control`, the user knows that the two sides may be the same server.

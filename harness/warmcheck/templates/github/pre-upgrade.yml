@@ -1,4 +1,4 @@
-# Runs every case on two vLLM builds, on every kind of GPU, and ends in one verdict. Only SAFE is green.
+# Runs every case on two vLLM builds, on every kind of GPU, and ends in one verdict. SAFE and APPROVED are green.
 # It takes the same repository variables and runners as the nightly workflow.
 name: vLLM pre-upgrade
 
@@ -6,7 +6,7 @@ on:
   workflow_dispatch:
     inputs:
       old:
-        description: "The build in use: an engine's or a variant's name, a version, image:REFERENCE or wheel:REQUIREMENT"
+        description: "The build in use: an engine's or a variant's name, a version, a URL, image:REFERENCE or wheel:REQUIREMENT"
         required: true
       new:
         description: The candidate, in the same forms
@@ -104,6 +104,8 @@ jobs:
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     runs-on: [self-hosted, "${{ matrix.label }}"]
     timeout-minutes: 600
+    # The verdict decides, so that an approval can turn the run green with no new boot.
+    continue-on-error: true
     steps:
       - uses: actions/checkout@v6
         with:
@@ -167,6 +169,11 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
+      # With `ref`, a re-run gets the branch as it is now, and so the approvals that were added since.
+      - uses: actions/checkout@v6
+        with:
+          ref: ${{ github.ref }}
+          persist-credentials: false
       - uses: actions/download-artifact@v7
         with:
           name: warmcheck
@@ -186,7 +193,19 @@ jobs:
         run: warmcheck report artifacts --out ticket ${REQUIRE:+--require "$REQUIRE"}
       - name: Write the job summary
         if: always()
-        run: cat ticket/summary.md >> "$GITHUB_STEP_SUMMARY"
+        run: |
+          cat ticket/summary.md >> "$GITHUB_STEP_SUMMARY"
+          if grep --quiet --line-regexp '### To approve' ticket/summary.md; then
+            cat >> "$GITHUB_STEP_SUMMARY" <<EOF
+
+          ### To approve this run
+
+          1. In a checkout, run \`gh run download $GITHUB_RUN_ID --pattern 'comparison-*' --dir artifacts\`.
+          2. Run the \`warmcheck approve\` command above.
+          3. Bring \`$WARMCHECK_SUITE/warmcheck-approvals.toml\` into this branch, as with a pull request.
+          4. Re-run the job \`verdict\`. Nothing boots again.
+          EOF
+          fi
       - uses: actions/upload-artifact@v6
         if: always()
         with:

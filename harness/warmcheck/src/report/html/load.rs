@@ -5,21 +5,23 @@ use model::{Figure, FigureChange, LoadStep, TimeSlice, Trend};
 use serde::Serialize;
 
 use super::PageSide;
-use super::plot::{HEADROOM, percent};
+use super::axis::Axis;
 
-const COLUMNS: [Figure; 6] = [
-    Figure::TtftP50,
-    Figure::TtftP95,
-    Figure::TpotP50,
-    Figure::LatencyP50,
-    Figure::LatencyP95,
-    Figure::MemoryGrowth,
+const STEPS_LABELLED: usize = 6;
+const FIGURE_COLUMNS: [(&str, Figure); 6] = [
+    ("first token", Figure::TtftP50),
+    ("first token, p95", Figure::TtftP95),
+    ("per token", Figure::TpotP50),
+    ("latency", Figure::LatencyP50),
+    ("latency, p95", Figure::LatencyP95),
+    ("memory growth", Figure::MemoryGrowth),
 ];
 
 #[derive(Serialize)]
 pub struct LoadView {
     name: String,
-    throughput: &'static str,
+    /// The headings of the cells. A figure that no step has gets no column.
+    columns: Vec<&'static str>,
     /// Each row is a step, a side's name, and its cells.
     rows: Vec<(String, &'static str, Vec<String>)>,
     changes: Vec<ChangeRow>,
@@ -39,22 +41,24 @@ struct ChangeRow {
 #[derive(Serialize)]
 struct Chart {
     title: String,
-    highest: String,
-    from: String,
-    to: String,
+    x: Axis,
+    x_title: &'static str,
+    y: Axis,
     lines: Vec<ChartLine>,
 }
 
 #[derive(Serialize)]
 struct ChartLine {
     side: &'static str,
-    /// Each is a position in percent of the box, and a caption.
+    /// Each is a position on both axes, and a caption.
     points: Vec<(f64, f64, String)>,
 }
 
 /// The steps of one load on one side.
 type SideSteps<'a> = (&'static str, &'a [LoadStep]);
-/// A place from 0 to 1 along the chart, a value, and words for the place.
+/// A heading, and the value below it.
+type Cell = (&'static str, Option<String>);
+/// A place along the chart, a value, and words for the place.
 type Reading = (f64, f64, String);
 
 /// `changes` are the figures that a comparison has judged.
@@ -90,9 +94,18 @@ fn view(name: &str, sides: &[SideSteps], changes: &[FigureChange]) -> LoadView {
             );
         }
     }
+    let has_values =
+        |heading| rows.iter().flat_map(|row| &row.2).any(|it| it.0 == heading && it.1.is_some());
+    let columns = rows.iter().take(1).flat_map(|row| &row.2).map(|(heading, _)| *heading);
+    let columns: Vec<&str> = columns.filter(|heading| has_values(*heading)).collect();
+    let shown = |cells: Vec<Cell>| {
+        let cells = cells.into_iter().filter(|(heading, _)| columns.contains(heading));
+        cells.map(|(_, value)| value.unwrap_or_default()).collect()
+    };
+    let rows = rows.into_iter().map(|(step, side, cells)| (step, side, shown(cells))).collect();
     let mut charts = Vec::new();
-    for figure in [Figure::LatencyP50, Figure::LatencyP95, throughput] {
-        charts.extend(over_steps(figure, &labels, sides));
+    for figure in [throughput, Figure::LatencyP50, Figure::LatencyP95] {
+        charts.extend(over_steps(figure, longest, sides));
     }
     for label in &labels {
         charts.extend(over_time(Figure::LatencyP50, "mean latency", label, sides, |slice| {
@@ -105,22 +118,22 @@ fn view(name: &str, sides: &[SideSteps], changes: &[FigureChange]) -> LoadView {
         }));
     }
     let changes = changes.iter().filter(|change| change.check == name).map(change_row).collect();
-    LoadView { name: name.to_owned(), throughput: throughput.label(), rows, changes, charts }
+    LoadView { name: name.to_owned(), columns, rows, changes, charts }
 }
 
-fn cells(step: &LoadStep, throughput: Figure) -> Vec<String> {
+fn cells(step: &LoadStep, throughput: Figure) -> Vec<Cell> {
     let failed = if step.failed > 0 { format!(" ({} failed)", step.failed) } else { String::new() };
-    let mut cells = vec![format!("{}{failed}", step.requests)];
-    for figure in [throughput].into_iter().chain(COLUMNS) {
-        cells.push(figure.of(step).map(|value| figure.show(value)).unwrap_or_default());
+    let mut cells = vec![("requests", Some(format!("{}{failed}", step.requests)))];
+    for (heading, figure) in [(throughput.label(), throughput)].into_iter().chain(FIGURE_COLUMNS) {
+        cells.push((heading, figure.of(step).map(|value| figure.show(value))));
     }
-    let engine = &step.engine;
-    for count in [engine.preemptions, engine.most_waiting] {
-        cells.push(count.map(|count| count.to_string()).unwrap_or_default());
-    }
-    for share in [engine.prefix_cache_hit_rate, engine.media_cache_hit_rate] {
-        cells.push(share.map(|share| format!("{:.0}%", share * 100.0)).unwrap_or_default());
-    }
+    let (engine, share) = (&step.engine, |share: f64| format!("{:.0}%", share * 100.0));
+    cells.extend([
+        ("preempted", engine.preemptions.map(|count| count.to_string())),
+        ("most waiting", engine.most_waiting.map(|count| count.to_string())),
+        ("prefix cache hits", engine.prefix_cache_hit_rate.map(share)),
+        ("media cache hits", engine.media_cache_hit_rate.map(share)),
+    ]);
     cells
 }
 
@@ -138,19 +151,20 @@ fn change_row(change: &FigureChange) -> ChangeRow {
     }
 }
 
-fn over_steps(figure: Figure, labels: &[String], sides: &[SideSteps]) -> Option<Chart> {
-    let [first, .., last] = labels else { return None };
+fn over_steps(figure: Figure, all: &[LoadStep], sides: &[SideSteps]) -> Option<Chart> {
     let reading = |step: &LoadStep| {
-        let position = labels.iter().position(|label| *label == step.label())?;
-        Some((
-            position as f64 / (labels.len() - 1) as f64,
-            figure.of(step).filter(|_| step.complete)?,
-            step.label(),
-        ))
+        let index = all.iter().position(|it| it.label() == step.label())?;
+        Some((index as f64 + 0.5, figure.of(step).filter(|_| step.complete)?, step.label()))
     };
     let lines =
         sides.iter().map(|(side, steps)| (*side, steps.iter().filter_map(reading).collect()));
-    chart(figure.label().to_owned(), figure, (first.clone(), last.clone()), lines.collect())
+    let pace =
+        |step: &LoadStep| step.concurrency.map_or(step.rate.unwrap_or_default(), |it| it as f64);
+    let labels = Vec::from_iter(all.iter().map(|step| pace(step).to_string()));
+    let x_title =
+        if all.first()?.rate.is_some() { "requests sent a second" } else { "concurrency" };
+    let x = (Axis::of_labels(&labels, STEPS_LABELLED), x_title);
+    chart(figure.label().to_owned(), figure, x, lines.collect())
 }
 
 /// `figure` only says how to show the values.
@@ -165,48 +179,35 @@ fn over_time(
         .iter()
         .filter_map(|(side, steps)| Some((*side, steps.iter().find(|it| it.label() == label)?)))
         .collect();
-    let seconds = steps.iter().map(|(_, step)| step.seconds).fold(f64::MIN_POSITIVE, f64::max);
-    let reading =
-        |slice: &TimeSlice| Some((slice.seconds / seconds, value(slice)?, duration(slice.seconds)));
+    let seconds = steps.iter().map(|(_, step)| step.seconds).fold(0.0, f64::max);
+    let reading = |slice: &TimeSlice| {
+        Some((slice.seconds.min(seconds), value(slice)?, duration(slice.seconds)))
+    };
     let lines = steps
         .iter()
         .map(|(side, step)| (*side, step.timeline.iter().filter_map(reading).collect()));
-    chart(
-        format!("{what} over time, at {label}"),
-        figure,
-        ("0s".to_owned(), duration(seconds)),
-        lines.collect(),
-    )
+    let x = (Axis::up_to(seconds, |it| ((it * 1e6).round() / 1e6).to_string()), "seconds");
+    chart(format!("{what} over time, at {label}"), figure, x, lines.collect())
 }
 
-/// Returns `None` if there is no line to draw. The axis starts at zero, so that noise looks like noise.
+/// Returns `None` if there is no line to draw.
 fn chart(
     title: String,
     figure: Figure,
-    (from, to): (String, String),
+    (x, x_title): (Axis, &'static str),
     lines: Vec<(&'static str, Vec<Reading>)>,
 ) -> Option<Chart> {
     lines.iter().find(|(_, readings)| readings.len() > 1)?;
-    let highest = lines
-        .iter()
-        .flat_map(|(_, readings)| readings)
-        .map(|it| it.1)
-        .fold(f64::MIN_POSITIVE, f64::max);
+    let highest =
+        lines.iter().flat_map(|(_, readings)| readings).map(|it| it.1).fold(0.0, f64::max);
+    let y = Axis::up_to(highest, |value| figure.show(value));
     let line = |(side, readings): (&'static str, Vec<Reading>)| {
-        let point = |(x, value, place): Reading| {
-            (
-                percent(0.03 + 0.94 * x),
-                percent(1.0 - value / (highest * HEADROOM)),
-                format!("{side} {place}: {}", figure.show(value)).trim().to_owned(),
-            )
+        let point = |(place, value, words): Reading| {
+            let caption = format!("{side} {words}: {}", figure.show(value));
+            (x.position(place), y.position(value), caption.trim().to_owned())
         };
         ChartLine { side, points: readings.into_iter().map(point).collect() }
     };
-    Some(Chart {
-        title,
-        highest: figure.show(highest),
-        from,
-        to,
-        lines: lines.into_iter().map(line).collect(),
-    })
+    let lines = lines.into_iter().map(line).collect();
+    Some(Chart { title, x, x_title, y, lines })
 }

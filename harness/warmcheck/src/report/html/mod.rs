@@ -1,5 +1,6 @@
 //! `report.html`: one page with no script that asks for nothing outside itself.
 
+mod axis;
 mod diff;
 mod load;
 mod plot;
@@ -14,7 +15,7 @@ use model::{CaseComparison, CaseHistory, CaseResult, Claim, Subject};
 use super::attachments::Attachments;
 use super::grid::Grid;
 use super::overview::Overview;
-use super::wording;
+use super::{tested, wording};
 
 /// A section holds the details of one row of the overview.
 pub struct Section<'a> {
@@ -38,8 +39,11 @@ pub fn render(overview: &Overview, sections: &[Section]) -> anyhow::Result<Strin
     let mut templates = Environment::new();
     templates.add_template("page.html", include_str!("page.html"))?;
     templates.add_template("case.html", include_str!("case.html"))?;
+    templates.add_template("charts.html", include_str!("charts.html"))?;
+    templates.add_template("tested.html", include_str!("tested.html"))?;
     templates.add_template("load.html", include_str!("load.html"))?;
     templates.add_filter("duration", duration);
+    templates.add_filter("url", |name: &str| url(name.as_ref()).trim_end_matches('/').to_owned());
     templates.add_function("word_diff", |old: &str, new: &str| {
         Value::from(Serde(diff::words(old, new)))
     });
@@ -54,8 +58,8 @@ pub fn render(overview: &Overview, sections: &[Section]) -> anyhow::Result<Strin
         }
     });
     let worst_first = overview.worst_first();
-    // The first case of each problem is shown unfolded.
-    let mut is_open = vec![false; overview.rows.len()];
+    // The only case, or else the first of each problem, is shown unfolded.
+    let mut is_open = vec![overview.rows.len() == 1; overview.rows.len()];
     for &row in overview.problems.iter().filter_map(|problem| problem.rows.first()) {
         is_open[row] = true;
     }
@@ -63,6 +67,8 @@ pub fn render(overview: &Overview, sections: &[Section]) -> anyhow::Result<Strin
         overview => Serde(overview),
         grid => Serde(Grid::of(overview, &worst_first)),
         sections => Value::from_iter(sections.iter().map(section)),
+        subjects => Serde(tested::COLUMNS.map(|(title, _)| title)),
+        side_names => Serde(overview.sides()),
         worst_first => Serde(&worst_first),
         is_open => Serde(is_open),
         style => Value::from_safe_string(include_str!("style.css").to_owned()),
@@ -91,8 +97,9 @@ fn section(section: &Section) -> Value {
         }
     });
     // Settings that only one side has are listed once, at the top.
-    let is_shown =
-        |it: &&Claim| it.is_a_difference() && (it.owed || it.subject != Subject::Setting);
+    let is_shown = |it: &&Claim| {
+        it.fails || it.is_a_difference() && (it.owed || it.subject != Subject::Setting)
+    };
     context! {
         sides => Value::from_iter(sides),
         claims => Serde(section.comparison.map(|case| Vec::from_iter(case.claims.iter().filter(is_shown)))),

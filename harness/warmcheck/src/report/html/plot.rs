@@ -1,14 +1,14 @@
 //! The geometry of the boot timeline and of the plots over nights, in percent of their boxes.
 
 use model::support::text::duration;
-use model::{BootPhase, CaseHistory, CaseResult, PastFigure, PastResult, Status};
+use model::{BootPhase, CaseHistory, CaseResult, Figure, PastFigure, PastResult, Status};
 use serde::Serialize;
 
+use super::axis::{Axis, percent};
 use crate::report::wording;
 
 const NIGHTS_SHOWN: usize = 14;
-/// This factor leaves room above the highest point.
-pub const HEADROOM: f64 = 1.15;
+const DAYS_LABELLED: usize = 3;
 
 #[derive(Serialize)]
 pub struct TimelineBar {
@@ -66,9 +66,8 @@ pub fn nights(history: &CaseHistory) -> Vec<NightMark> {
 pub struct Plot {
     title: String,
     latest: String,
-    highest: String,
-    from: String,
-    to: String,
+    x: Axis,
+    y: Axis,
     points: Vec<Point>,
     /// The build changed at these positions.
     new_builds: Vec<f64>,
@@ -86,16 +85,15 @@ type Measure = (&'static str, fn(&PastResult) -> Option<f64>, fn(f64) -> String)
 
 const MEASURES: [Measure; 4] = [
     ("Boot time", |result| result.boot_seconds, duration),
-    ("KV cache", |result| result.kv_cache_tokens, |tokens| format!("{tokens:.0} tokens")),
+    ("KV cache, tokens", |result| result.kv_cache_tokens, |tokens| format!("{tokens:.0}")),
     ("Word errors", |result| result.wer, |rate| format!("{:.1}%", rate * 100.0)),
-    ("First request", |result| result.first_request_seconds, duration),
+    ("First request", |result| result.first_request_seconds, |it| Figure::LatencyP50.show(it)),
 ];
 
-/// Returns a plot for each measure. Each axis starts at zero, so that noise looks like noise.
+/// Returns a plot for each measure.
 pub fn plots(history: &CaseHistory) -> Vec<Plot> {
     let results = &history.results;
-    let x = |index: usize| percent((index as f64 + 0.5) / results.len() as f64);
-    let day = |result: &PastResult| result.started.strftime("%b %-d").to_string();
+    let days = Vec::from_iter(results.iter().map(|it| it.started.strftime("%b %-d").to_string()));
     let plot = |title: String,
                 measure: &dyn Fn(&PastResult) -> Option<f64>,
                 show: &dyn Fn(f64) -> String| {
@@ -106,9 +104,10 @@ pub fn plots(history: &CaseHistory) -> Vec<Plot> {
             .collect();
         let [_, .., (_, latest)] = values[..] else { return None };
         let highest = values.iter().map(|(_, value)| *value).fold(0.0, f64::max);
+        let (x, y) = (Axis::of_labels(&days, DAYS_LABELLED), Axis::up_to(highest, show));
         let point = |&(index, value): &(usize, f64)| Point {
-            x: x(index),
-            y: percent(1.0 - value / (highest * HEADROOM).max(f64::MIN_POSITIVE)),
+            x: x.position(index as f64 + 0.5),
+            y: y.position(value),
             status: results[index].status,
             title: caption(&results[index], &show(value)),
         };
@@ -121,13 +120,10 @@ pub fn plots(history: &CaseHistory) -> Vec<Plot> {
         Some(Plot {
             title,
             latest: show(latest),
-            highest: show(highest),
-            from: day(results.first()?),
-            to: day(results.last()?),
             points: values.iter().map(point).collect(),
-            new_builds: changes
-                .map(|pair| percent(pair[1].0 as f64 / results.len() as f64))
-                .collect(),
+            new_builds: changes.map(|pair| x.position(pair[1].0 as f64)).collect(),
+            x,
+            y,
         })
     };
     let mut plots: Vec<Plot> = MEASURES
@@ -155,8 +151,4 @@ pub fn plots(history: &CaseHistory) -> Vec<Plot> {
 fn caption(result: &PastResult, what: &str) -> String {
     let build = result.build.as_ref().map(|build| format!(", {build}")).unwrap_or_default();
     format!("{what}: {}{build}", wording::moment(result.started))
-}
-
-pub fn percent(share: f64) -> f64 {
-    (share * 1000.0).round() / 10.0
 }

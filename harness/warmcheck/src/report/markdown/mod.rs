@@ -1,11 +1,16 @@
-//! `summary.md`, for a pull request or a job summary.
+//! `summary.md`, for a pull request or a job summary. A comparison's is the ticket.
 
+mod escape;
+
+use escape::{block, code, escape, long_code, long_text};
+use model::Signature;
 use model::support::text::{count, duration, listed, one_line};
 
 use super::grid::Grid;
 use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
+use super::sign_off::{SignOff, SignedClaims};
 use super::text::LINE_LIMIT;
-use super::wording;
+use super::{tested, wording};
 use crate::store::files;
 
 /// GitHub refuses a comment of more than 65,536 characters.
@@ -32,21 +37,26 @@ pub fn render(overview: &Overview) -> String {
     let table_head = "\n| Case | Hardware | Result | Time | Reason |\n|---|---|---|--:|---|\n";
 
     let mut page = head;
-    let is_comparison = !overview.differs.is_empty();
-    let opening = [
+    let mut opening = vec![
+        section(
+            "Model and flags",
+            bullets(&overview.servers, LIST_LINES_SHOWN, |it| long_code(it)),
+        ),
         list("What differs", &overview.differs),
-        if is_comparison { grid(overview) } else { String::new() },
     ];
+    opening.extend(overview.sign_off.iter().flat_map(sign_off));
+    opening.push(what_was_tested(overview, &rows));
+    opening.extend(overview.sign_off.is_some().then(|| grid(overview)));
     let parts =
         opening.into_iter().chain(overview.problems.iter().map(|each| problem(overview, each)));
     let answers =
         rows.iter().flat_map(|row| row.answers.iter().map(|it| format!("{}: {it}", row.title())));
     let parts = parts.chain([
-        long_list("Settings that changed", &overview.changed_settings),
         list("Not checked", &overview.not_checked),
+        long_list("Settings that changed", &overview.changed_settings),
         list("Answers", &answers.collect::<Vec<_>>()),
         list("Speed", &overview.speed_lines()),
-        numbers(&rows),
+        numbers(overview, &rows),
     ]);
     let parts = parts.chain(overview.package_diffs.iter().map(packages));
     let parts = parts
@@ -62,8 +72,52 @@ pub fn render(overview: &Overview) -> String {
     page
 }
 
+/// This stands near the top, where no limit on the ticket's size can cut it off.
+fn sign_off(sign_off: &SignOff) -> [String; 4] {
+    let signed =
+        |SignedClaims { signature: Signature { why, by, when }, claims }: &SignedClaims| {
+            let claims = bullets(claims, LIST_LINES_SHOWN, |claim| code(claim));
+            format!("By {} on {when}: {}\n\n{claims}", code(by), long_text(why))
+        };
+    let how = |command: &String| {
+        format!(
+            "If what this ticket shows is acceptable, put your reason in place of the dots:\n{}",
+            block(command)
+        )
+    };
+    [
+        list("Tolerances that are not the default", &sign_off.tolerances),
+        section("Approved", Vec::from_iter(sign_off.approvals.iter().map(signed)).join("\n")),
+        list("Unused approvals", &sign_off.unused_approvals),
+        section("To approve", sign_off.command.as_ref().map(how).unwrap_or_default()),
+    ]
+}
+
+fn what_was_tested(overview: &Overview, rows: &[&CaseRow]) -> String {
+    let head = ["Case", "Result"].into_iter().chain(tested::COLUMNS.map(|(title, _)| title));
+    let line = |row: &&CaseRow| {
+        let mut cells =
+            vec![escape(&row.title()), format!("{} {}", mark(row.attention), row.label)];
+        cells.extend(
+            row.tested.cells.iter().map(|it| format!("{} {}", mark(it.attention), it.text)),
+        );
+        cells.resize(2 + tested::COLUMNS.len(), "–".to_owned());
+        cells
+    };
+    let table =
+        table("What was tested", head.map(escape).collect(), rows.iter().map(line).collect());
+    if overview.probes.is_empty() {
+        return table;
+    }
+    let probes = bullets(&overview.probes, LIST_LINES_SHOWN, |line| escape(line));
+    format!("{table}\nThese probes ran:\n\n{probes}")
+}
+
 fn grid(overview: &Overview) -> String {
     let Grid { columns, lines } = Grid::of(overview, &overview.worst_first());
+    if columns.len() < 2 {
+        return String::new();
+    }
     let cell = |rows: Vec<usize>| match rows.first().map(|&row| &overview.rows[row]) {
         Some(row) => format!("{} {}", mark(row.attention), row.label),
         None => "–".to_owned(),
@@ -75,19 +129,26 @@ fn grid(overview: &Overview) -> String {
     table("Cases by hardware", head, lines.into_iter().map(line).collect())
 }
 
-fn numbers(rows: &[&CaseRow]) -> String {
+fn numbers(overview: &Overview, rows: &[&CaseRow]) -> String {
+    let mut head = [["Case", "Measure"], overview.sides()].concat();
+    if rows.iter().flat_map(|row| &row.numbers).any(|pair| pair.visible_loss.is_some()) {
+        head.push("Smallest loss that would show");
+    }
     let mut lines = Vec::new();
     for row in rows {
         for pair in &row.numbers {
-            lines.push(vec![
+            let visible_loss = pair.visible_loss.clone().unwrap_or_default();
+            let cells = [
                 escape(&row.title()),
                 code(&pair.what),
                 escape(&pair.old),
                 escape(&pair.new),
-            ]);
+                visible_loss,
+            ];
+            lines.push(cells[..head.len()].to_vec());
         }
     }
-    table("Numbers", ["Case", "Measure", "OLD", "NEW"].map(String::from).into(), lines)
+    table("Numbers", head.into_iter().map(String::from).collect(), lines)
 }
 
 /// The cells are escaped already.
@@ -119,7 +180,7 @@ fn problem(overview: &Overview, problem: &ProblemGroup) -> String {
         text += &format!("\nHint: {}\n", escape(hint));
     }
     if let Some(curl) = &problem.curl {
-        text += &format!("\n<pre>\n{}\n</pre>\n", entities(curl));
+        text += &block(curl);
     }
     let details =
         problem.rows.first().map(|&row| overview.rows[row].text.as_str()).unwrap_or_default();
@@ -127,35 +188,27 @@ fn problem(overview: &Overview, problem: &ProblemGroup) -> String {
         text.push('\n');
     }
     text += &bullets(&problem.remarks, REMARKS_SHOWN, |remark| code(remark));
-    let details = details.lines().collect::<Vec<_>>();
-    let length = details.len();
-    if length > 1 {
-        let mut details: Vec<String> =
-            details.iter().take(DETAIL_LINES_SHOWN).map(|line| entities(line)).collect();
-        if length > DETAIL_LINES_SHOWN {
-            details.push(format!("The rest is in {}.", files::PAGE));
-        }
-        // An HTML block that starts with `pre` runs to its closing tag, with no Markdown inside.
-        text += &format!(
-            "\n<details><summary>Details</summary>\n\n<pre>\n{}\n</pre>\n\n</details>\n",
-            details.join("\n")
-        );
+    let mut details: Vec<String> = details.lines().map(str::to_owned).collect();
+    if details.len() > DETAIL_LINES_SHOWN {
+        details.splice(DETAIL_LINES_SHOWN.., [format!("The rest is in {}.", files::PAGE)]);
+    }
+    if details.len() > 1 {
+        let details = block(&details.join("\n"));
+        text += &format!("\n<details><summary>Details</summary>\n{details}\n</details>\n");
     }
     text
 }
 
+fn section(title: &str, body: String) -> String {
+    if body.is_empty() { body } else { format!("\n### {title}\n\n{body}") }
+}
+
 fn list(title: &str, lines: &[String]) -> String {
-    if lines.is_empty() {
-        return String::new();
-    }
-    format!("\n### {title}\n\n{}", bullets(lines, LIST_LINES_SHOWN, |line| code(line)))
+    section(title, bullets(lines, LIST_LINES_SHOWN, |line| code(line)))
 }
 
 fn long_list(title: &str, lines: &[String]) -> String {
-    if lines.is_empty() {
-        return String::new();
-    }
-    format!("\n### {title}\n\n{}", bullets(lines, TABLE_LINES_SHOWN, |line| code(line)))
+    section(title, bullets(lines, TABLE_LINES_SHOWN, |line| code(line)))
 }
 
 fn folded(title: &str, lines: &[String]) -> String {
@@ -214,37 +267,4 @@ fn mark(attention: Attention) -> &'static str {
         Attention::Green => "✅",
         Attention::Skipped => "➖",
     }
-}
-
-/// Wraps text in `code`, where GitHub makes no mention of `@name` and no link of `#123`.
-fn code(text: &str) -> String {
-    format!("<code>{}</code>", escape(text))
-}
-
-/// Returns one line that forms no tag, link, emphasis, formula or table cell.
-fn escape(text: &str) -> String {
-    let characters: Vec<char> = entities(&one_line(text, LINE_LIMIT)).chars().collect();
-    let mut escaped = String::new();
-    for (index, &character) in characters.iter().enumerate() {
-        let (before, after) = (&characters[..index], &characters[index + 1..]);
-        let in_a_word = before.last().is_some_and(|c| c.is_alphanumeric())
-            && after.first().is_some_and(|c| c.is_alphanumeric());
-        let special = match character {
-            '\\' | '`' | '*' | '[' | ']' | '|' | '~' | '$' | '#' => true,
-            '_' => !in_a_word,
-            ':' => after.starts_with(&['/', '/']),
-            '.' => before.ends_with(&['w', 'w', 'w']),
-            _ => false,
-        };
-        if special {
-            escaped.push('\\');
-        }
-        escaped.push(character);
-    }
-    escaped
-}
-
-/// Escapes HTML. The `>` of an arrow stays, since alone it closes nothing.
-fn entities(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(" -&gt; ", " -> ")
 }

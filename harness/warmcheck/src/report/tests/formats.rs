@@ -35,7 +35,7 @@ fn written(report: &RunReport, file: &str) -> String {
 }
 
 fn comparison_overview(comparison: &Comparison) -> String {
-    text::summary(&of_comparison(comparison), TextBuilder::plain())
+    text::summary(&of_comparison(comparison, "warmcheck approve out"), TextBuilder::plain())
 }
 
 #[test]
@@ -103,7 +103,6 @@ fn one_cause_in_many_cases_is_one_problem() {
     FAILED: 3 failed, 1 passed: TypeError: needs 1.25 GiB
 
       failed c, d
-        TypeError: needs 1.25 GiB
 
       failed b
         TypeError: something else
@@ -211,7 +210,7 @@ fn hostile_text_in_any_field_stays_text() {
     let (both, new) = (root.path(), root.path().join("new"));
     write_atomically(&new.join("cases/a/server.log"), HOSTILE).unwrap();
     write_run(&report, &new).unwrap();
-    write_comparison(&comparison, both, &both.join("old"), &new).unwrap();
+    write_comparison(&comparison, HOSTILE, both, &both.join("old"), &new).unwrap();
 
     let steers = |text: &str| text.contains(|c: char| c.is_control() && c != '\n');
     for folder in [both, &new] {
@@ -269,12 +268,12 @@ fn a_comparison_answers_on_its_first_line() {
       differs: a side is from a warmcheck that did not record the model and the flags
 
       regressed whisper
-        TypeError: bad processor
 
       3 packages changed, the likely suspects first:
         transformers 4.1 -> 4.2 (in the traceback)
         vllm 1.0 -> 1.1, aiohttp 1.0 -> 1.1
 
+      not checked: probes (whisper): they were turned off
       1 regressed
     ");
     assert!(
@@ -304,7 +303,7 @@ fn a_ticket_says_what_it_cut_and_when_two_counts_differ_in_kind() {
             ..Default::default()
         };
         let comparison = Comparison { cases: vec![case], ..Default::default() };
-        crate::report::markdown::render(&of_comparison(&comparison))
+        crate::report::markdown::render(&of_comparison(&comparison, "warmcheck approve out"))
     };
     let text = ticket("0.14.1", "0.35.0");
     for part in [
@@ -319,4 +318,20 @@ fn a_ticket_says_what_it_cut_and_when_two_counts_differ_in_kind() {
     }
     assert!(!text.contains("layers.1 "), "{text}");
     assert!(!ticket("0.34.0", "0.35.0").contains("differently"));
+}
+
+#[test]
+fn the_speed_probes_times_are_among_the_numbers_with_the_loss_that_would_show() {
+    let timed = |seconds| {
+        let reading = Reading::Times { rounds: vec![seconds; 5], floor: 0.0 };
+        let rules = vec![ProbeRule { name: "alone".to_owned(), reading, curl: None }];
+        let probe = ProbeResult { name: SPEED_PROBE.to_owned(), rules, ..Default::default() };
+        run(vec![CaseResult { probes: vec![probe], ..case("a", Status::Passed) }])
+    };
+    let (old, new) = (timed(0.2), timed(0.21));
+    let comparison =
+        judge::compare::compare_runs(&old, &new, &Tolerances::default(), FailOn::Failed);
+    let ticket = crate::report::markdown::render(&of_comparison(&comparison, ""));
+    assert!(ticket.contains("speed: alone</code> | 200 ms | 210 ms | 10% |"), "{ticket}");
+    assert!(written(&new, files::PAGE).contains("speed: alone</th><td>none</td><td>210 ms"));
 }

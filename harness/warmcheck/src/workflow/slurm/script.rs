@@ -23,7 +23,7 @@ pub fn time_limit(job: &Job, executor: &Executor, submission: &Submission) -> Du
     let planned = job.first();
     let wait = if planned.case.gpu.is_some() { executor.settings.gpu_wait } else { Duration::ZERO };
     let boot = planned.case.timeouts.boot.saturating_add(planned.longest_checks());
-    let count = submission.mode.most_boots(job.sides.len(), &planned.case);
+    let count = submission.batch.mode.most_boots(job.sides.len(), &planned.case);
     let boots = boot.saturating_mul(count.try_into().unwrap_or(u32::MAX));
     boots
         .saturating_add(wait)
@@ -42,10 +42,10 @@ pub fn sbatch(
     let mut settings = executor.settings.clone();
     settings.pins = settings.pins.or(spool.pins.clone());
     let spec = JobSpec {
-        suite: submission.suite.to_owned(),
-        texts: submission.texts.cloned(),
+        suite: submission.batch.suite.clone(),
+        texts: submission.batch.texts.clone(),
         case: job.first().name().to_owned(),
-        mode: submission.mode.clone(),
+        mode: submission.batch.mode.clone(),
         settings,
         folders: (0..job.sides.len()).map(|side| spool.run_folder(side)).collect(),
     };

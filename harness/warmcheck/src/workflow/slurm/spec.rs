@@ -1,12 +1,13 @@
 //! What is asked of a cluster, and what each job is told.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use runner::execute::ExecutorSettings;
 use serde::{Deserialize, Serialize};
 use suite::{SlurmTable, SuiteTexts};
 
 use crate::store::RunFolder;
+use crate::workflow::batch::Batch;
 use crate::workflow::mode::Mode;
 
 /// With a side's index after it, this variable names that side's engine. An engine's URL may hold a
@@ -25,9 +26,7 @@ pub struct SlurmSettings {
 /// What all jobs of a batch share. `engines` and `folders` have one item for each side.
 pub struct Submission<'a> {
     pub cluster: &'a SlurmSettings,
-    pub suite: &'a Path,
-    pub texts: Option<&'a SuiteTexts>,
-    pub mode: &'a Mode,
+    pub batch: &'a Batch,
     pub engines: &'a [Option<String>],
     pub folders: &'a [RunFolder],
 }

@@ -21,7 +21,7 @@ use super::poller::Poller;
 use super::spec::Submission;
 use super::spool::Spool;
 use crate::store::RunFolder;
-use crate::workflow::local::{announce, announce_end, not_run};
+use crate::workflow::local::{announce, not_run};
 use crate::workflow::pins::pin_all;
 
 /// The results of each side of a job.
@@ -35,7 +35,8 @@ pub async fn run_jobs(
 ) -> (Vec<JobResults>, Runner) {
     let spools = absolute(&submission.folders[0].path).join(format!(".slurm-{}", unique_name()));
     let ended = submit_all(executor, jobs, submission, &spools).await.unwrap_or_else(|why| {
-        let end = |job| (not_run(executor, job, submission.mode, submission.folders, &why), None);
+        let end =
+            |job| (not_run(executor, job, &submission.batch.mode, submission.folders, &why), None);
         jobs.iter().map(end).collect()
     });
     // All that is worth keeping has been moved out, and what stays is inside the run folder.
@@ -78,7 +79,7 @@ async fn submit_all(
     };
     let run = async |job: &Job| {
         let ended = submit_job(&context, job, &offers, spools, pins.as_deref()).await;
-        announce_end(executor, submission.mode, job);
+        submission.batch.announce_end(executor, job, &ended.0);
         ended
     };
     tokio::select! {
@@ -110,7 +111,7 @@ async fn submit_job(
 ) -> (JobResults, Option<Runner>) {
     let SlurmContext { executor, submission, .. } = context;
     let without_report =
-        |why| (not_run(executor, job, submission.mode, submission.folders, &why), None);
+        |why| (not_run(executor, job, &submission.batch.mode, submission.folders, &why), None);
     let only_gpu = submission.cluster.only_gpu.as_deref();
     let unknown = vec![None; job.sides.len()];
     let may_fit =
@@ -202,7 +203,7 @@ fn store_results(
             {
                 result.mark_unsaved(format!("{error:#}"));
             }
-            announce(executor, submission.mode, result, folder);
+            announce(executor, &submission.batch.mode, result, folder);
         }
         results.push(report.cases);
     }

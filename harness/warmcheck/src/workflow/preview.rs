@@ -1,0 +1,32 @@
+//! Judges each case of a comparison as soon as it has ended, for the terminal.
+
+use std::path::PathBuf;
+
+use model::{CaseComparison, CaseResult, RunReport};
+
+use super::standards::Standards;
+
+pub struct Preview {
+    pub standards: Standards,
+    /// The run folders of OLD and NEW.
+    pub folders: [PathBuf; 2],
+    /// The side that has run already, if one has, and its index among the two.
+    pub stored: Option<(usize, RunReport)>,
+}
+
+impl Preview {
+    /// `booted` has one case's results on each side that boots. The whole comparison has the last word.
+    pub fn compare(&self, booted: &[Vec<CaseResult>]) -> Option<CaseComparison> {
+        let (main, mut sides) = (booted.first()?.first()?, booted.to_vec());
+        if let Some((index, run)) = &self.stored {
+            let same = run.cases.iter().filter(|it| it.name == main.name && it.gpu == main.gpu);
+            sides.insert(*index, same.cloned().collect());
+        }
+        for (side, folder) in sides.iter_mut().zip(&self.folders) {
+            for result in side {
+                self.standards.prepare(result, folder).ok()?;
+            }
+        }
+        self.standards.compare_case(&sides[0], &sides[1])
+    }
+}
