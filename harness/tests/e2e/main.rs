@@ -4,8 +4,10 @@
 mod support;
 
 mod answers;
+mod approvals;
 mod checks;
 mod cleaning;
+mod commands;
 mod evidence;
 mod fleet;
 mod formats;
@@ -15,14 +17,18 @@ mod kubernetes;
 mod load;
 mod manual;
 mod reports;
+mod running_servers;
 mod runs;
 mod servers;
 mod sharing;
 mod sign_off;
 mod snapshots;
 mod suite;
+mod terminal;
+mod ticket;
 #[cfg(not(feature = "gpu"))]
 mod trials;
 mod upgrades;
 mod variants;
+mod without_suite;
 mod workflows;

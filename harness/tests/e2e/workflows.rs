@@ -365,7 +365,7 @@ fn the_second_lane_is_reported_and_never_turns_the_night_red() {
 }
 
 #[test]
-fn a_pre_upgrade_ends_in_one_verdict_and_only_safe_is_green() {
+fn a_pre_upgrade_ends_in_one_verdict_that_needs_every_runner() {
     let mut actions = Actions::new("pre-upgrade");
     let verdict = |actions: &mut Actions| {
         let job = actions.job("verdict", &Value::Null, None);
@@ -389,4 +389,24 @@ fn a_pre_upgrade_ends_in_one_verdict_and_only_safe_is_green() {
     }
     std::fs::remove_dir_all(actions.repository.path("artifacts/comparison-l40s")).unwrap();
     assert_eq!(verdict(&mut actions), (false, "NOT PROVEN".into()));
+}
+
+#[test]
+fn a_pre_upgrade_says_how_to_approve_and_is_then_green_with_no_boot() {
+    let mut actions = Actions::new("pre-upgrade");
+    let warning = "env.STAND_IN_BOOT_LOG = 'WARNING 01-01 00:00:00 [x.py:1] Slow kernel'";
+    actions.repository.settings(&format!("[variants.'{NEW}']\n{warning}"));
+    actions.fan_out("compare", true);
+    assert_eq!(actions.workflow["jobs"]["compare"]["continue-on-error"], true);
+    let review = actions.job("verdict", &Value::Null, None);
+    let summary = actions.read(&review, "summary");
+    assert!(!review.is_green && summary.contains("`gh run download 7 "), "{summary}");
+    assert!(summary.contains("warmcheck approve artifacts --why '...'"), "{summary}");
+
+    actions.repository.warmcheck("approve artifacts --why harmless --by Ada").exits(0);
+    let approved = actions.job("verdict", &Value::Null, None);
+    let summary = actions.read(&approved, "summary");
+    assert!(approved.is_green && summary.contains("**APPROVED**"), "{summary}");
+    assert!(!summary.contains("To approve"));
+    assert!(actions.fan_out("compare", true).iter().all(|job| job.is_green));
 }

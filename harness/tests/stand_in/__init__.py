@@ -28,6 +28,7 @@ Variables, each beginning with STAND_IN_:
     ACCEPTED_PERCENT        it drafts 100 tokens for each request, and this many are accepted
     MOST_IN_FLIGHT          the faults die-on-request and freeze strike only above this load
     LEAK_MB                 memory that each request takes for good, up to LEAK_UNTIL_MB if that is set
+    HEADER                  NAME: VALUE, without which every route answers 401, as a gateway does
     RECORD                  a file that gets a JSON line at start and at exit
     REQUESTS                a file that gets a JSON line for each POST
     UNKNOWN_FLAGS           flags to refuse as argparse does, parted by commas or spaces

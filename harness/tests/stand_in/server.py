@@ -73,7 +73,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def is_admitted(self) -> bool:
         key = self.server.settings.api_key
-        if key and self.path.startswith("/v1") and self.headers["Authorization"] != f"Bearer {key}":
+        lacks_key = key and self.headers["Authorization"] != f"Bearer {key}"
+        name, _, value = variable("HEADER").partition(": ")
+        if (lacks_key and self.path.startswith("/v1")) or (name and self.headers[name] != value):
             self.reply(401, {"error": "Unauthorized"})
             return False
         return True

@@ -181,6 +181,23 @@ impl Project {
         Started(Some(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()))
     }
 
+    /// Asserts that a file holds each of `parts`.
+    #[track_caller]
+    pub fn expect_in(&self, relative: &str, parts: &[&str]) {
+        let text = self.read(relative);
+        for part in parts {
+            assert!(text.contains(part), "`{part}` is not in {relative}:\n{text}");
+        }
+    }
+
+    /// Asserts that no file under a folder holds `secret`.
+    #[track_caller]
+    pub fn expect_nowhere_in(&self, relative: &str, secret: &str) {
+        for (path, text) in self.files_in(relative) {
+            assert!(!text.contains(secret), "`{secret}` is in {}", path.display());
+        }
+    }
+
     pub fn json(&self, relative: &str) -> Value {
         serde_json::from_str(&self.read(relative)).unwrap()
     }

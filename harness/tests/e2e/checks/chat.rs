@@ -144,3 +144,22 @@ fn the_error_logged_for_a_request_that_was_meant_to_be_refused_is_excused() {
         project.files_in("out").iter().any(|(_, text)| text.contains("Error in preprocessing"))
     );
 }
+
+#[test]
+fn messages_are_a_key_and_other_fields_are_sent_to_the_body() {
+    let project = project();
+    let messages =
+        "messages = [{ role = 'system', content = 'Be brief' }, { role = 'user', content = 'Hi' }]";
+    project.case("a", format!("[[chat]]\n{messages}")).run("").exits(0);
+    assert_eq!(requests(&project)[0]["fields"]["messages"][0]["content"], "Be brief");
+    let table = [
+        (format!("[[chat]]\n{messages}\nprompt = 'x'"), "messages"),
+        (format!("[[chat]]\n{messages}\nbody.{messages}"), "keep one or the other"),
+        ("[[chat]]\nmessages = [{ content = 'Hi' }]".to_owned(), "needs a `role`"),
+        ("[[chat]]\nprompt = 'x'\ntop_p = 0.5".to_owned(), "body = { top_p = ... }"),
+        ("[[embed]]\ninputs = ['x']\ndimensions = 8".to_owned(), "belongs in `body`"),
+    ];
+    for (case, advice) in table {
+        project.case("a", case).warmcheck("list").exits(2).says(advice);
+    }
+}
