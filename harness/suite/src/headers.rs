@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use model::support::secrets::is_secret_name;
+use model::support::secrets::{MASK, is_secret_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,12 @@ impl Headers {
         self.0.iter().map(|(name, value)| format!("{name}: {value}"))
     }
 
+    /// Like [`Self::lines`], for a report. A short secret could not be found and masked later.
+    pub fn masked_lines(&self) -> impl Iterator<Item = String> {
+        let masked = |name, value| if is_secret(name, value) { MASK } else { value };
+        self.0.iter().map(move |(name, value)| format!("{name}: {}", masked(name, value)))
+    }
+
     pub fn for_request(&self) -> HeaderMap {
         HeaderMap::from_iter(
             self.0
@@ -76,12 +82,14 @@ impl Headers {
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = String> {
-        let secret = self.0.iter().filter(|(name, value)| {
-            value.len() >= SECRET_LENGTH || is_secret_name(name) || name.contains("auth")
-        });
+        let secret = self.0.iter().filter(|(name, value)| is_secret(name, value));
         // A server may repeat the token without its `Bearer`.
         secret
             .flat_map(|(_, value)| [value.as_str(), value.rsplit(' ').next().unwrap_or(value)])
             .map(str::to_owned)
     }
+}
+
+fn is_secret(name: &str, value: &str) -> bool {
+    value.len() >= SECRET_LENGTH || is_secret_name(name) || name.contains("auth")
 }

@@ -130,6 +130,8 @@ fn headers_reach_every_request_and_no_output() {
     project.expect_in("cases/live.log", &["GET /health", "GET /metrics", "GET /v1/realtime"]);
     assert!(!project.read("cases/live.log").contains("401 Unauthorized"));
 
+    let short = "headers.X-Api-Key = 'sesame'\n[[chat]]\nprompt = 'Hi'\ncontains = 'never'";
+    project.case("a", short).run("").exits(1).says("curl").never_says("sesame");
     project.run("--header open-sesame").exits(2).says("X-Team: search").never_says("sesame");
     project.case("a", "headers = { 'X Y' = 'open-sesame' }").run("").exits(2).never_says("sesame");
 }

@@ -72,7 +72,7 @@ impl Address<'_> {
         if self.has_api_key && call.sends_api_key {
             words.push("-H \"Authorization: Bearer $API_KEY\"".into());
         }
-        words.extend(self.headers.lines().map(|header| format!("-H {}", quote(&header))));
+        words.extend(self.headers.masked_lines().map(|header| format!("-H {}", quote(&header))));
         let input = match &call.body {
             Body::None => None,
             Body::Json(pieces) => json(pieces, &mut words),
