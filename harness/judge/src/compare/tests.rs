@@ -450,16 +450,14 @@ fn an_approval_covers_only_its_case_its_claim_its_value_and_its_builds() {
         old.name.clone_from(&new.name);
         compare(vec![old], vec![new])
     };
-    let approving = |only: &[&str]| {
-        approvals::propose(
-            &compared(|_| ()),
-            &Vec::from_iter(only.iter().map(|it| (*it).to_owned())),
-            &signature,
-        )
+    let approving = |subjects: &[Subject]| {
+        let is_picked = |claim: &Claim| subjects.contains(&claim.subject);
+        Vec::from_iter(approvals::propose(&compared(|_| ()).cases[0], is_picked, &signature))
     };
-    let conclusion = |only| approvals::apply(compared(|_| ()), &approving(only)).conclusion;
+    let subjects = [Subject::Answer, Subject::KvCapacity];
+    let conclusion = |picked| approvals::apply(compared(|_| ()), &approving(picked)).conclusion;
     assert_eq!(
-        [&[][..], &["KV_cache"], &["kv_cache", "lyon"]].map(conclusion),
+        [&subjects[..1], &subjects[1..], &subjects].map(conclusion),
         [NotSafe, Review, Approved]
     );
 
@@ -477,7 +475,7 @@ fn an_approval_covers_only_its_case_its_claim_its_value_and_its_builds() {
         ("another model", |new| new.server.as_mut().unwrap().model = Some("m".into()), NotSafe, 2),
         ("another flag", |new| new.server.as_mut().unwrap().flags.push("--a".into()), NotSafe, 2),
     ];
-    let both = approving(&["kv_cache", "lyon"]);
+    let both = approving(&subjects);
     for (name, edit, expected, unused) in table {
         let found = approvals::apply(compared(edit), &both);
         assert_eq!((found.conclusion, found.unused_approvals.len()), (expected, unused), "{name}");
@@ -487,7 +485,7 @@ fn an_approval_covers_only_its_case_its_claim_its_value_and_its_builds() {
         NotSafe
     );
     let unanswered = compared(|new| new.checks.iter_mut().for_each(|it| it.model_answered = false));
-    assert_eq!(approvals::propose(&unanswered, &[], &signature), []);
+    assert_eq!(approvals::propose(&unanswered.cases[0], |_| true, &signature), None);
     assert_eq!(approvals::apply(unanswered, &both).cases[0].conclusion, NotProven);
 }
 

@@ -44,7 +44,7 @@ pub struct Attachments {
     /// There is one list for each of the case's checks.
     pub media: Vec<Vec<Media>>,
     /// These files exist in the case's folder.
-    pub files: Vec<&'static str>,
+    pub files: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -75,7 +75,7 @@ impl Loader {
     }
 
     pub fn load(&mut self, case: &CaseResult, run_folder: &Path) -> Attachments {
-        let path = |file| {
+        let path = |file: &str| {
             wording::case_file(case, file)
                 .map(|path| run_folder.join(path))
                 .filter(|path| path.is_file())
@@ -104,10 +104,11 @@ impl Loader {
             files.map(|file| self.media(&run_folder.join(file))).collect()
         });
         let files = [case_files::SERVER_LOG, case_files::REPRODUCE, case_files::PACKAGES];
+        let files = files.into_iter().chain(case.checks.iter().filter_map(wording::output_file));
         Attachments {
             log,
             media: media.collect(),
-            files: files.into_iter().filter(|file| path(file).is_some()).collect(),
+            files: files.filter(|file| path(file).is_some()).map(str::to_owned).collect(),
         }
     }
 
