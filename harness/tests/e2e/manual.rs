@@ -90,6 +90,21 @@ fn every_command_in_the_manual_and_in_help_parses() {
 }
 
 #[test]
+fn the_page_on_probes_has_a_row_for_each() {
+    let project = Project::new();
+    let page = project.read(format!("{ROOT}/docs/probes.md"));
+    let listed = project.warmcheck("list --probes --json").exits(0).stdout;
+    let listed: serde_json::Value = serde_json::from_str(&listed).unwrap();
+    for probe in listed["probes"].as_array().unwrap() {
+        let [name, asks, applies] =
+            ["name", "asks", "applies"].map(|key| probe[key].as_str().unwrap());
+        let gentle = if probe["is_gentle"] == true { "yes" } else { "no" };
+        let row = format!("| `{name}` | {asks} | {applies} | {gentle} |");
+        assert!(page.contains(&row), "docs/probes.md lacks this row:\n{row}");
+    }
+}
+
+#[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let project = Project::new();
     let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap();
