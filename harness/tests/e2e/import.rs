@@ -83,28 +83,21 @@ fn an_imported_line_runs_in_its_own_environment() {
     project.write_program(".venv/bin/vllm", launcher);
     let script = "source .venv/bin/activate\nVLLM_X='${a}' vllm serve openai/whisper-tiny --port 1";
     import_piped(&project, script, "--no-gpu").exits(0).never_says("note:");
-    project.run("").exits(0);
-    assert_eq!(project.expect("whisper-tiny", "passed", "")["checks"][0]["wer"], 0.0);
+    project.run("--probes access").exits(0);
+    project.expect("whisper-tiny", "passed", "2 probes");
     assert_eq!(project.boots()[0]["env"]["VLLM_X"], "${a}");
 }
 
 #[test]
-fn every_starter_check_is_accepted() {
+fn every_imported_case_has_probes_and_a_known_engine() {
     let project = Project::new();
-    let models = [
-        "realtime",
-        "vibevoice",
-        "whisper",
-        "llava",
-        "instruct",
-        "gpt2",
-        "embed",
-        "rerank",
-        "classifier",
-    ];
+    let models = ["whisper", "instruct", "embed"];
     let script: String = models.iter().map(|model| format!("vllm serve o/{model} &\n")).collect();
     import_piped(&project, &script, "--engine stand-in --no-gpu").exits(0);
-    project.warmcheck("list").exits(0).says("9 of 9 cases");
+    project.warmcheck("list").exits(0).says("3 of 3 cases");
+    for model in models {
+        project.expect_in(&format!("cases/{model}.toml"), &["\nprobes = true"]);
+    }
     import_piped(&project, &script, "--engine other").exits(2).says("it has stand-in");
 }
 

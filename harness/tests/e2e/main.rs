@@ -16,6 +16,7 @@ mod import;
 mod kubernetes;
 mod load;
 mod manual;
+mod probes;
 mod reports;
 mod running_servers;
 mod runs;

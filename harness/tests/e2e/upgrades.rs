@@ -1,19 +1,11 @@
 //! `compare` and `bisect`, over engines that are the stand-in with different faults.
 
-use crate::support::{Project, Signal, TRANSCRIBE, eventually, signal, stand_in_command};
+use crate::support::{Project, Signal, TRANSCRIBE, eventually, signal};
 
 /// A project with the case `a`, and an engine for each name that sets those variables.
 fn with_engines(engines: &[(&str, &str)]) -> Project {
-    let table = |(name, variables): &(&str, &str)| {
-        let words: String =
-            variables.split(';').map(|variable| format!("'STAND_IN_{variable}', ")).collect();
-        format!(
-            "[engines.{name}]\n{}\n",
-            stand_in_command().replacen('[', &format!("['env', {words}"), 1)
-        )
-    };
     let project = Project::new();
-    project.settings(&engines.iter().map(table).collect::<String>()).case("a", TRANSCRIBE);
+    project.engines(engines).case("a", TRANSCRIBE);
     project
 }
 

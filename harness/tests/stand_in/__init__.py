@@ -24,7 +24,9 @@ Variables, each beginning with STAND_IN_:
     VECTOR_NOISE            how far vectors and scores are moved; 0.001 is like rounding
     FIRST_REQUEST_SECONDS   how long the model takes over its first request
     REQUEST_SECONDS         how long it takes over the others
-    TOKEN_SECONDS           how long each frame of a stream takes
+    TOKEN_SECONDS           how long each further token takes
+    CONTEXT                 the most tokens in a request, as /v1/models says
+    SERVES                  a comma list of the only routes that take a POST
     ACCEPTED_PERCENT        it drafts 100 tokens for each request, and this many are accepted
     MOST_IN_FLIGHT          the faults die-on-request and freeze strike only above this load
     LEAK_MB                 memory that each request takes for good, up to LEAK_UNTIL_MB if that is set

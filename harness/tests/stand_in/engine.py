@@ -49,9 +49,9 @@ class Engine:
             self.started += 1
             is_first = self.started == 1 and variable("FIRST_REQUEST_SECONDS")
         end = time.monotonic() + seconds("FIRST_REQUEST_SECONDS" if is_first else "REQUEST_SECONDS")
-        while time.monotonic() < end:
+        while (left := end - time.monotonic()) > 0:
             self.steps += 1
-            time.sleep(STEP_SECONDS)
+            time.sleep(min(left, STEP_SECONDS))
         with self.lock:
             self.steps += 1
             self.finished += 1

@@ -16,7 +16,7 @@ from typing import Any
 from . import logs, model, realtime
 from .engine import DEAD, Engine
 from .model import Refusal
-from .settings import RECORDED_VERSION, Settings, has_fault, record, seconds, variable
+from .settings import RECORDED_VERSION, Settings, has_fault, listed, record, seconds, variable
 
 SPEECH_ROUTES = ["/v1/audio/transcriptions", "/v1/audio/translations"]
 CHAT_ROUTE = "/v1/chat/completions"
@@ -82,7 +82,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         settings, engine = self.server.settings, self.server.engine
-        entry = {"id": settings.served_name, "root": settings.model, "max_model_len": 448}
+        context = int(variable("CONTEXT", "448"))
+        entry = {"id": settings.served_name, "root": settings.model, "max_model_len": context}
         pages = {
             "/health": "",
             "/ping": "",
@@ -161,7 +162,9 @@ class Handler(BaseHTTPRequestHandler):
         if not self.is_admitted():
             return
         try:
-            if self.path in SPEECH_ROUTES:
+            if self.path not in (listed("SERVES") or [self.path]):
+                self.reply(404, {"detail": "Not Found"})
+            elif self.path in SPEECH_ROUTES:
                 self.speech(self.checked(form(self.headers.get_boundary() or "", body)))
             elif self.path == CHAT_ROUTE:
                 self.chat(self.checked(json.loads(body)))
@@ -243,6 +246,7 @@ class Handler(BaseHTTPRequestHandler):
                 deltas += [{"tool_calls": [{"index": 0, "function": piece}]} for piece in pieces]
             self.stream(deltas, finish, usage(request, len(words)))
             return
+        time.sleep(len(words) * seconds("TOKEN_SECONDS"))
         has_logprobs = request.get("logprobs") and not has_fault("no-logprobs")
         logprobs = {"content": [model.scored(word) for word in words]} if has_logprobs else None
         choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish}
@@ -251,8 +255,14 @@ class Handler(BaseHTTPRequestHandler):
     def complete(self, request: dict[str, Any]) -> None:
         self.server.engine.generate()
         tokens = request.get("max_tokens", 16)
+        if not request.get("stream"):
+            time.sleep(tokens * seconds("TOKEN_SECONDS"))
+            choice = {"index": 0, "text": " word" * tokens, "finish_reason": "length"}
+            self.reply(200, {"choices": [choice]})
+            return
         merged = 4 if has_fault("merges-tokens") and self.server.engine.started > 3 else 1
-        frames = [{"choices": [{"text": " word" * merged}]}] * (tokens // merged)
+        reasons = [None] * (tokens // merged - 1) + ["length"]
+        frames = [{"choices": [{"text": " word" * merged, "finish_reason": it}]} for it in reasons]
         self.send_frames(frames + usage(request, tokens))
 
     def embed(self, request: dict[str, Any]) -> None:
@@ -284,8 +294,8 @@ class Handler(BaseHTTPRequestHandler):
         if has_fault("stream-error"):
             frames[1:] = [Refusal(500, "InternalServerError", DEAD).body]
         self.start_stream("text/event-stream")
-        for frame in frames:
-            if variable("TOKEN_SECONDS"):
+        for number, frame in enumerate(frames):
+            if number > 1 and variable("TOKEN_SECONDS"):
                 time.sleep(seconds("TOKEN_SECONDS"))
             self.wfile.write(f"data: {json.dumps(frame)}\n\n".encode())
         if not has_fault("stream-cut"):

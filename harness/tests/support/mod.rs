@@ -143,6 +143,17 @@ impl Project {
         )
     }
 
+    /// Adds a stand-in engine for each name, which sets those `STAND_IN_` variables, parted by `;`.
+    pub fn engines(&self, engines: &[(&str, &str)]) -> &Self {
+        let table = |(name, variables): &(&str, &str)| {
+            let words: String =
+                variables.split(';').map(|it| format!("'STAND_IN_{it}', ")).collect();
+            let command = stand_in_command().replacen('[', &format!("['env', {words}"), 1);
+            format!("[engines.{name}]\n{command}\n")
+        };
+        self.settings(&engines.iter().map(table).collect::<String>())
+    }
+
     pub fn case(&self, name: &str, text: impl AsRef<str>) -> &Self {
         self.write(&format!("cases/{name}.toml"), text.as_ref())
     }

@@ -44,16 +44,17 @@ struct Limit {
     is_coarse: bool,
 }
 
+fn least_seconds(figure: Figure) -> f64 {
+    let is_of_a_token = [Figure::TpotP50, Figure::TpotP95, Figure::TpotP99].contains(&figure);
+    if is_of_a_token { MIN_SECONDS_A_TOKEN } else { MIN_SECONDS }
+}
+
 fn limit(pair: &StepPair, figure: Figure, before: f64, tolerance: f64) -> Limit {
     use Figure::*;
     let rise = |share: f64, amount: f64| 1.0 + share.max(amount / before);
     let fine = |factor, is_steady| Limit { factor, is_steady, is_coarse: false };
     let coarse = |factor| Limit { factor, is_steady: false, is_coarse: true };
-    let least = if [TpotP50, TpotP95, TpotP99].contains(&figure) {
-        MIN_SECONDS_A_TOKEN
-    } else {
-        MIN_SECONDS
-    };
+    let least = least_seconds(figure);
     let has_tail = |share: f64| {
         pair.old.iter().chain(&pair.new).all(|it| it.requests as f64 * share >= MIN_IN_TAIL)
     };
@@ -109,6 +110,11 @@ fn change(pair: &StepPair, figure: Figure, tolerance: f64) -> Option<FigureChang
     let found = estimate(&costs(&old), &costs(&new), limit.factor, limit.is_steady);
     let is_within_coarse_limit =
         limit.is_coarse && found.trend == Trend::Unclear && after <= limit.factor * before;
+    // Times this short differ manyfold by chance, and none of them could hold a loss that counts.
+    let is_too_short_to_matter = figure.unit() == FigureUnit::Seconds
+        && found.trend == Trend::Unclear
+        && new.iter().all(|seconds| *seconds < least_seconds(figure));
+    let is_harmless = is_within_coarse_limit || is_too_short_to_matter;
     Some(FigureChange {
         check: pair.check.to_owned(),
         step: pair.old[0].label(),
@@ -117,6 +123,6 @@ fn change(pair: &StepPair, figure: Figure, tolerance: f64) -> Option<FigureChang
         new: after,
         noise: found.noise,
         boots: old.len().min(new.len()),
-        trend: if is_within_coarse_limit { Trend::NoWorse } else { found.trend },
+        trend: if is_harmless { Trend::NoWorse } else { found.trend },
     })
 }

@@ -70,6 +70,18 @@ fn compare(
 }
 
 #[test]
+fn times_under_the_floor_are_never_in_doubt() {
+    let with_token = |seconds| {
+        let tpot_seconds = Percentiles { p50: Some(seconds), ..Percentiles::default() };
+        LoadStep { tpot_seconds, ..step() }
+    };
+    let verdict = |seconds| compare(|_| with_token(1e-5), |_| with_token(seconds));
+    let (compared, boots) = verdict(9e-4);
+    assert_eq!((compared.conclusion, boots), (Conclusion::Safe, 1));
+    assert_eq!(verdict(2e-3).0.conclusion, Conclusion::NotSafe);
+}
+
+#[test]
 fn a_loss_counts_over_the_tolerance_the_noise_and_the_floor() {
     use Conclusion::{NotSafe, Review, Safe};
     type Side = fn(usize) -> LoadStep;

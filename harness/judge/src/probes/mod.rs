@@ -3,8 +3,6 @@
 mod logged;
 mod rules;
 mod speed;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeSet;
 
@@ -70,6 +68,9 @@ pub fn probe_claims(control: &Control, new: &[Boot]) -> Vec<Claim> {
             found.extend(warning_claims(control.warnings, after).into_iter().map(whole));
         }
         let is_red = found[before..].iter().any(|it| it.claim.is_a_change());
+        if !is_red && after.end == ProbeEnd::Finished {
+            found.extend(old.first().and_then(|old| rules::unread(old, after)).map(whole));
+        }
         found.extend(ending_claims(old.first().copied(), after, is_red).into_iter().map(whole));
     }
     // The user chose other probes, and `basics` ran only to serve them.

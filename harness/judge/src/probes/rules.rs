@@ -35,6 +35,21 @@ pub fn compare(old: &[&ProbeResult], new: &[&ProbeResult]) -> Vec<Found> {
     found
 }
 
+/// Returns a claim on the rules that OLD has a reading of and NEW does not, if there are any.
+pub fn unread(old: &ProbeResult, new: &ProbeResult) -> Option<Claim> {
+    let lacks = |side: &ProbeResult, rule: &ProbeRule| side.rule(&rule.name).is_none();
+    let is_measured =
+        |rule: &&ProbeRule| !matches!(rule.reading, Reading::Holds | Reading::Breaks { .. });
+    let lost = || old.rules.iter().filter(is_measured).filter(|rule| lacks(new, rule));
+    lost().next()?;
+    // On another day or with another budget, NEW has readings of other requests in their place.
+    let has_others = new.rules.iter().filter(is_measured).any(|rule| lacks(old, rule));
+    let names = listed(lost().map(|rule| rule.name.clone()), 4);
+    let why = "only OLD has a reading".to_owned();
+    let owed = !has_others && old.sizes == new.sizes;
+    Some(Claim { owed, ..claim(&new.name, &names, Outcome::NotChecked, why) })
+}
+
 /// Returns `None` if there is nothing to say beyond the probe's own claim.
 fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Claim> {
     let name = &rule.name;

@@ -125,6 +125,22 @@ fn a_probe_is_owed_if_it_ran_on_old() {
     assert_eq!(compare(unanswered.clone(), unanswered).conclusion, NotProven);
 }
 
+#[test]
+fn a_reading_that_only_old_has_is_owed_unless_other_requests_took_its_place() {
+    let with = |name: &str| {
+        let mut run = holds();
+        let reading = Reading::Value("12".into());
+        run.result.rules.push(ProbeRule { name: name.into(), reading, curl: None });
+        run
+    };
+    assert_eq!(compare(with("the prompt"), holds()).conclusion, Review);
+    assert_eq!(compare(holds(), with("the prompt")).conclusion, Safe);
+    assert_eq!(
+        compare(with("the prompt, on Monday"), with("the prompt, on Friday")).conclusion,
+        Safe
+    );
+}
+
 fn logging(name: &str, severity: Severity, message: &str) -> ProbeRun {
     let findings = vec![Finding { severity, message: message.into(), ..Finding::default() }];
     ProbeRun { findings, ..probe(name, Reading::Holds) }

@@ -95,7 +95,8 @@ async fn embeddings(p: &Prober<'_>) -> Option<()> {
         p.send("a request with `truncate_prompt_tokens`", cut(Value::Null)),
         p.send("a request with `truncation_side`", cut(json!("right"))),
     );
-    for got in short.iter().chain(&usual).chain(&right) {
+    // The third is judged by the second, so that a release which mends it is not red for that.
+    for got in short.iter().chain(&usual) {
         p.record_content(&got.name, got, vector(p, got, 0)?);
     }
     let (usual, right) = usual.zip(right)?;
