@@ -9,7 +9,8 @@ use crate::support::{Project, ROOT, stand_in_command};
 fn pages(project: &Project) -> Vec<(PathBuf, String)> {
     let mut pages = project.files_in(&format!("{ROOT}/docs"));
     pages.retain(|(path, _)| path.extension().is_some_and(|extension| extension == "md"));
-    for page in ["README.md", "CONTRIBUTING.md"].map(|name| format!("{ROOT}/{name}")) {
+    for page in ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"] {
+        let page = format!("{ROOT}/{page}");
         pages.push((page.clone().into(), project.read(page)));
     }
     pages
@@ -73,7 +74,7 @@ fn every_toml_example_is_a_valid_suite() {
 #[test]
 fn every_command_in_the_manual_and_in_help_parses() {
     let project = Project::new();
-    let mut texts = blocks(&project, "sh");
+    let mut texts = ["sh", "console", "yaml"].map(|language| blocks(&project, language)).concat();
     let overview = project.warmcheck("--help").stdout;
     let listed = overview.split("Commands:").nth(1).unwrap().split("\n\n").next().unwrap();
     for name in
@@ -82,7 +83,9 @@ fn every_command_in_the_manual_and_in_help_parses() {
         let help = project.warmcheck(&format!("{} --help", &name[1])).exits(0).stdout;
         texts.push(help.split_once("Examples:").unwrap_or_else(|| panic!("{help}")).1.to_owned());
     }
-    let command = Regex::new(r"(?m)(?:^ *|[|&] )(?:warmcheck|cargo run --) ([^|&>#<\n]+)").unwrap();
+    let command =
+        Regex::new(r"(?m)(?:^[ $-]*|[|&!] |; do )(?:warmcheck|cargo run --) ([^|&>#<;\n]+)")
+            .unwrap();
     for found in command.captures_iter(&texts.join("\n").replace("\\\n", " ")) {
         // The help comes only if all before it is understood, and nothing is run.
         project.warmcheck(&format!("{} --help", &found[1])).exits(0).says("Usage:");
