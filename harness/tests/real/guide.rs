@@ -4,15 +4,14 @@
 
 use regex::Regex;
 
-use crate::support::{Project, ROOT, take_turn, wheel};
+use crate::support::{Project, ROOT, TRANSCRIBE, take_turn, wheel};
 
 const RELEASES: [&str; 2] = ["0.14.1", "0.36.0"];
 
 /// Leaves the folder `night`, in which the case failed.
 fn have_red_night(project: &Project) {
     let case = project.read("cases/speech.toml");
-    let wrong = "[[transcribe]]\naudio = 'audio-samples/austen-0880.wav'\ntext = 'other words'";
-    project.case("speech", format!("{case}\n{wrong}"));
+    project.case("speech", format!("{case}\n{TRANSCRIBE}text = 'other words'"));
     project.warmcheck("run --out night").exits(1);
     project.case("speech", case);
 }
@@ -21,7 +20,11 @@ fn have_red_night(project: &Project) {
 fn every_command_of_the_guide_succeeds() {
     let is_real = std::env::var_os("GUIDE_ON_REAL_VLLM").is_some();
     let _turn = is_real.then(|| take_turn("real-vllm"));
-    let project = if is_real { Project::on_this_machine() } else { Project::new() };
+    let mut project = if is_real { Project::on_this_machine() } else { Project::new() };
+    if !is_real {
+        // The imported case has no check but the probes.
+        project.env("WARMCHECK_PROBES", "basics");
+    }
     for release in RELEASES {
         // A local version wins over PyPI's wheel of the same release.
         wheel::pack(&project.path("wheels"), &format!("{release}+test"));

@@ -126,7 +126,8 @@ fn is_among(fault: &Fault, others: &[Fault]) -> bool {
     others.iter().any(|other| {
         other.stage == fault.stage
             && cause_key(other) == cause_key(fault)
-            && (!is_failed_check(fault) || other.check == fault.check)
+            && (!is_failed_check(fault)
+                || (&other.check, &other.test) == (&fault.check, &fault.test))
     })
 }
 

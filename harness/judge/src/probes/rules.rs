@@ -80,7 +80,10 @@ fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Cl
             } else {
                 "no earlier result shows that it ever held"
             };
-            claim(probe, name, Outcome::NotChecked, format!("{when}: {what}")).not_owed()
+            // Most rules are named by the start of that sentence, which a report shows already.
+            let detail = what.strip_prefix(name).filter(|it| it.is_empty() || it.starts_with(':'));
+            let why = detail.map_or_else(|| format!("{when}: {what}"), |it| format!("{when}{it}"));
+            claim(probe, name, Outcome::NotChecked, why).not_owed()
         }
         (Some(Reading::Breaks { kind, what, .. }), Reading::Holds) => {
             if [RuleKind::Ability, RuleKind::Accepted].contains(kind) {

@@ -98,6 +98,6 @@ fn timestamps_rise(p: &Prober, got: &Got, seconds: f64) {
     p.exact(
         got,
         rise && reaches_the_end,
-        &format!("the timestamps for {} do not rise through it: {times:?}", got.name),
+        &format!("timestamps do not rise through a clip of {seconds} seconds: {times:?}"),
     );
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::{LoadStep, Reading, RuleKind};
+use serde_json::json;
 
-use super::material::{CLIP, DOCUMENTS};
-use super::prober::Prober;
+use super::material::{CLIP, DOCUMENTS, STORY};
+use super::prober::{Got, Prober};
 use super::target::{CLASSIFY, RERANK};
 use crate::checks::load::Rounds;
 use crate::checks::load::plan::{ReplayRow, SyntheticPlan, TextApi, TrafficPlan};
@@ -22,20 +23,11 @@ const OUTPUT_TOKENS: usize = 16;
 /// A loss of less than these is nothing that a user would notice.
 const FLOOR_A_REQUEST: f64 = 0.005;
 const FLOOR_A_TOKEN: f64 = 0.001;
+const FLOOR_A_PAUSE: f64 = 0.05;
 
 const ROUNDS: RangeInclusive<usize> = 3..=8;
 /// Further rounds would tell nothing new once the slowest is within this factor of the fastest.
 const STEADY: f64 = 1.05;
-
-#[derive(Clone, Copy)]
-struct Step<'a> {
-    traffic: &'a Rounds,
-    at_once: usize,
-    /// Each round has this many times `at_once` requests.
-    turns: usize,
-    /// One of these requests arrives during each round.
-    beside: Option<&'a Rounds>,
-}
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
     let can = p.can;
@@ -46,9 +38,9 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     let turns =
         |name, requests| p.size(name, ((SECONDS_A_ROUND / cost(requests)) as usize).clamp(1, 50));
     let usual = if can.writes() { text(p, 48, OUTPUT_TOKENS, 0) } else { other_traffic(p) };
-    let usual = Step { traffic: &start(p, usual).await?, at_once: 1, turns: 1, beside: None };
+    let usual = start(p, usual).await?;
 
-    let alone = measure(p, Step { turns: turns("turns alone", 1), ..usual }, 0.25).await?;
+    let alone = measure(p, &usual, 1, turns("turns alone", 1), 0.25).await?;
     note(p, "the time of a request, alone", &alone, latency, FLOOR_A_REQUEST);
     note(
         p,
@@ -66,27 +58,61 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         |it: &usize| 5.0 * cost(*it) <= share * p.seconds_left() || can.writes() && *it <= 16;
     let fitting = successors(Some(most), |it| Some(it / 2)).take_while(|it| *it > 2).find(fits);
     let at_once = p.size("requests at once", fitting.unwrap_or(2));
-    let many = measure(p, Step { at_once, turns: turns("turns at once", at_once), ..usual }, share)
-        .await?;
+    let many = measure(p, &usual, at_once, turns("turns at once", at_once), share).await?;
     let name = format!("the time that a round of {at_once} requests at once takes");
     note(p, &name, &many, |it| Some(at_once as f64 / it.requests_per_second), FLOOR_A_REQUEST);
     can.writes().then_some(())?;
 
-    let fitting = (p.seconds_left() / 8.0 / can.seconds_a_prompt_token) as usize;
-    let length =
-        p.size("tokens in a long prompt", fitting.clamp(256, 4096).min(can.context * 3 / 4));
-    let long = start(p, text(p, length, 1, 0)).await?;
-    let share = if can.see { 0.6 } else { 1.0 };
-    let beside = measure(p, Step { at_once: 2, beside: Some(&long), ..usual }, share).await?;
-    let name = format!("the time of a request beside a prompt of {length} tokens");
-    note(p, &name, &beside, latency, FLOOR_A_REQUEST);
+    beside_a_long_prompt(p, if can.see { 0.6 } else { 1.0 }).await?;
 
     if can.see && p.affords("requests with pictures", 4.0 * can.seconds_a_picture) {
         let pictures = start(p, text(p, 48, 1, 1)).await?;
-        let rounds = measure(p, Step { traffic: &pictures, ..usual }, 1.0).await?;
+        let rounds = measure(p, &pictures, 1, 1, 1.0).await?;
         note(p, "the time of a request with a picture", &rounds, latency, FLOOR_A_REQUEST);
     }
     Some(())
+}
+
+/// A prompt of several chunks arrives while an answer is being written, which should only slow that answer.
+async fn beside_a_long_prompt(p: &Prober<'_>, share: f64) -> Option<()> {
+    let fitting = (p.seconds_left() / 8.0 / p.can.seconds_a_prompt_token) as usize;
+    let wanted = (3 * p.flag("--max-num-batched-tokens", 2048)).max(4096);
+    let length =
+        p.size("tokens in a long prompt", fitting.clamp(256, wanted).min(p.can.context * 3 / 4));
+    let long = start(p, text(p, length, 1, 0)).await?;
+    let fields = json!({"max_tokens": OUTPUT_TOKENS, "ignore_eos": true, "stream": true});
+    let round = || async {
+        let read = async {
+            tokio::time::sleep(Duration::from_secs_f64(2.0 * p.can.seconds_a_token)).await;
+            send(p, &long, 1, 1).await
+        };
+        let (answer, read) = tokio::join!(p.send(UNDER_LOAD, p.write(STORY, fields.clone())), read);
+        read.and(answer)
+    };
+    let reserve = p.seconds_left() * (1.0 - share);
+    round().await?;
+    let rounds = repeat(p, reserve, round, Got::seconds).await?;
+    let beside = format!("beside a prompt of {length} tokens");
+    note(
+        p,
+        &format!("the time of a request {beside}"),
+        &rounds,
+        |it| Some(it.seconds()),
+        FLOOR_A_REQUEST,
+    );
+    note(
+        p,
+        &format!("the longest pause in an answer {beside}"),
+        &rounds,
+        longest_pause,
+        FLOOR_A_PAUSE,
+    );
+    Some(())
+}
+
+fn longest_pause(got: &Got) -> Option<f64> {
+    let times = || got.received.reply.arrivals.iter().map(|(_, seconds)| *seconds);
+    times().zip([0.0].into_iter().chain(times())).map(|(now, before)| now - before).reduce(f64::max)
 }
 
 fn latency(round: &LoadStep) -> Option<f64> {
@@ -135,34 +161,41 @@ async fn start(p: &Prober<'_>, traffic: TrafficPlan) -> Option<Rounds> {
     started.ok()
 }
 
-/// Runs rounds until they agree, or have used `share` of the time that is left.
-async fn measure(p: &Prober<'_>, step: Step<'_>, share: f64) -> Option<Vec<LoadStep>> {
+async fn send(p: &Prober<'_>, traffic: &Rounds, at_once: usize, turns: usize) -> Option<LoadStep> {
+    let round = traffic.send(at_once, at_once * turns).await;
+    p.note_answered(UNDER_LOAD, None, round.as_ref().err(), RuleKind::Exact);
+    round.ok()
+}
+
+/// Runs rounds of `turns` times `at_once` requests, within `share` of the time that is left.
+async fn measure(
+    p: &Prober<'_>,
+    traffic: &Rounds,
+    at_once: usize,
+    turns: usize,
+    share: f64,
+) -> Option<Vec<LoadStep>> {
     let reserve = p.seconds_left() * (1.0 - share);
-    let round = async |turns: usize| {
-        let long = async {
-            let beside = step.beside?;
-            tokio::time::sleep(Duration::from_secs_f64(2.0 * p.can.seconds_a_token)).await;
-            beside.send(1, 1).await.err()
-        };
-        let (round, problem) =
-            tokio::join!(step.traffic.send(step.at_once, step.at_once * turns), long);
-        p.note_answered(
-            UNDER_LOAD,
-            None,
-            round.as_ref().err().or(problem.as_ref()),
-            RuleKind::Exact,
-        );
-        round.ok()
-    };
     // The first round warms up, and is not counted.
-    round(1).await?;
+    send(p, traffic, at_once, 1).await?;
+    let round = || send(p, traffic, at_once, turns);
+    repeat(p, reserve, round, |it| it.requests_per_second).await
+}
+
+/// Runs rounds until they agree on `pace`, or only `reserve` seconds would be left.
+async fn repeat<Round, Sent: Future<Output = Option<Round>>>(
+    p: &Prober<'_>,
+    reserve: f64,
+    round: impl Fn() -> Sent,
+    pace: fn(&Round) -> f64,
+) -> Option<Vec<Round>> {
     let mut rounds = Vec::new();
     loop {
         let left_before = p.seconds_left();
-        rounds.push(round(step.turns).await?);
-        let rates = || rounds.iter().map(|it| it.requests_per_second);
+        rounds.push(round().await?);
+        let paces = || rounds.iter().map(pace);
         let is_steady =
-            rates().fold(0.0, f64::max) < STEADY * rates().fold(f64::INFINITY, f64::min);
+            paces().fold(0.0, f64::max) < STEADY * paces().fold(f64::INFINITY, f64::min);
         let is_out_of_time = 2.0 * p.seconds_left() - left_before <= reserve;
         if rounds.len() >= *ROUNDS.start() && (is_steady || is_out_of_time)
             || rounds.len() == *ROUNDS.end()
@@ -172,11 +205,11 @@ async fn measure(p: &Prober<'_>, step: Step<'_>, share: f64) -> Option<Vec<LoadS
     }
 }
 
-fn note(
+fn note<Round>(
     p: &Prober,
     name: &str,
-    rounds: &[LoadStep],
-    figure: impl Fn(&LoadStep) -> Option<f64>,
+    rounds: &[Round],
+    figure: impl Fn(&Round) -> Option<f64>,
     floor: f64,
 ) {
     let rounds: Vec<f64> =
