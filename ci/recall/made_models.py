@@ -18,7 +18,7 @@ THINKING_TEMPLATE = (
     "{% if thought %}<think>{{ thought }}</think>{% endif %}"
     "{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{% if enable_thinking is not false %}Let me think it through, step by step.<think>\n"
+    "{% if enable_thinking is not false %}<think>Let me think it through, step by step."
     "{% endif %}{% endif %}"
 )
 ADAPTER_RANK = 8

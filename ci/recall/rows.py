@@ -80,8 +80,8 @@ ROWS = [
         "^probe long: the prefix cache does not serve", "OwnSalt"),
     Row("i7", "The engine dies when the batch is first full", CHAT, "burst",
         death("batch is full"), "full-batch", Sides.NEW_BOOTS),
-    # On a CPU, no probe sends that many requests by itself.
-    Row("i8", "The engine freezes after 300 requests, while /health says 200", CHAT, "all",
+    # On a CPU, only a model this small gets that many requests from one probe.
+    Row("i8", "The engine freezes after 300 requests, while /health says 200", RERANKER, "burst",
         death("the engine is frozen"), "freeze", Sides.NEW_BOOTS),
     Row("i9", "One concurrent answer in twenty ends with another request's text", CHAT, "burst",
         "^probe burst: in a burst, an answer holds", "CrossedAnswers"),
