@@ -273,8 +273,9 @@ fn a_job_gets_the_flags_of_its_run_and_no_secret_is_written() {
     cluster.case("a", format!("api_key = '${{SERVER_KEY}}'\n{limits}\n{}", on("H200")));
     cluster.run("--slurm --engine next --retries 1 --gpu-wait 5m").exits(0).never_says(secret);
     assert_eq!(cluster.result("a")["flaky"], true);
-    // Two attempts of a boot and ten requests, the wait for a GPU, and an hour to prepare.
-    assert!(cluster.read("sent").contains("--time=105 "), "{}", cluster.read("sent"));
+    // Two attempts and one more boot for a slow first request, each with ten requests. Then come the
+    // wait for a GPU, and an hour to prepare.
+    assert!(cluster.read("sent").contains("--time=125 "), "{}", cluster.read("sent"));
     for (path, text) in [cluster.files_in("out"), cluster.files_in("sent")].concat() {
         assert!(!text.contains(secret), "{}", path.display());
     }

@@ -17,7 +17,9 @@ const PASSAGES: &str = include_str!("data/passages.txt");
 /// Prompt logprobs take memory for a whole vocabulary at each token, so a batch has only this many passages.
 const PASSAGES_AT_ONCE: usize = 4;
 /// The mean loss on a token may rise by this much. Quantising to eight bits costs a fraction of it.
-const LEEWAY_IN_LOSS: f64 = 0.1;
+const LEEWAY_IN_LOSS: f64 = 0.04;
+/// This is three deviations of one token's loss on a very noisy GPU. It averages out over many tokens.
+const NOISE_IN_LOSS: f64 = 1.5;
 const TASKS: std::ops::RangeInclusive<usize> = 24..=200;
 const TOKENS_A_TASK: usize = 24;
 
@@ -85,10 +87,11 @@ async fn passages(p: &Prober<'_>) -> Option<()> {
     // Alone and in a batch, these show how far rounding moves the scores on this hardware.
     join_all(passages.iter().enumerate().take(PASSAGES_AT_ONCE).map(score)).await;
     let value = losses.iter().sum::<f64>() / losses.len() as f64;
+    let leeway = LEEWAY_IN_LOSS.max(NOISE_IN_LOSS / (losses.len() as f64).sqrt());
     p.note(
         &format!("the mean loss on {} fixed passages", passages.len()),
         None,
-        Reading::Cost { value, leeway: LEEWAY_IN_LOSS },
+        Reading::Cost { value, leeway },
     );
     Some(())
 }

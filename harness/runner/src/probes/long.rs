@@ -84,7 +84,7 @@ async fn ask(p: &Prober<'_>, name: &str, text: &str, code: &str) -> Option<()> {
     p.record(&p.send(&format!("{name} with another ending"), other).await?);
     let has_hit = p.metric(PREFIX_HITS).await? - hits? > cold.prompt_tokens() as f64 / 2.0;
     p.rule(
-        RuleKind::Accepted,
+        RuleKind::Ability,
         &cached,
         has_hit,
         "the prefix cache does not serve a prompt that is sent again",
