@@ -14,6 +14,7 @@ use super::vectors;
 use crate::checks::wire::call::Call;
 use crate::support::metrics::{RUNNING, WAITING};
 
+const IN_A_BURST: &str = "a request in a burst";
 const MAX_AT_ONCE: usize = 512;
 const ROUNDS: usize = 3;
 /// This many requests are also sent alone.
@@ -49,13 +50,8 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         let send = async |number: usize| {
             let has_picture = round > 0 && numbers.end - number <= pictures;
             let call = request(p, number, has_picture);
-            let got = p.try_send(&format!("request {number}"), &call).await;
-            p.note_answered(
-                "a request in a burst",
-                Some(&call),
-                got.as_ref().err(),
-                RuleKind::Exact,
-            );
+            let got = p.try_send(IN_A_BURST, &call).await;
+            p.note_answered(IN_A_BURST, Some(&call), got.as_ref().err(), RuleKind::Exact);
             got.ok()
         };
         let answers: Vec<Got> =
