@@ -142,6 +142,42 @@ fn a_command_that_fails_only_on_new_is_worse_whatever_its_tests_are_called() {
 }
 
 #[test]
+fn nothing_that_new_did_not_run_is_hidden_by_a_namesake_or_a_known_failure() {
+    const PASSES: &str = "<testcase name='t'/>";
+    const SKIPPED: &str = "<testcase name='t'><skipped/></testcase>";
+    let project = with_reports();
+    let compare = || project.warmcheck("compare stand-in next").exits(1);
+    let write = |files: [&str; 4]| {
+        for (name, xml) in ["model/a", "model/b", "next/a", "next/b"].into_iter().zip(files) {
+            project.write(&format!("cases/test/{name}.xml"), xml);
+        }
+    };
+    write([PASSES, PASSES, PASSES, SKIPPED]);
+    compare().leads_with("only OLD has a reading");
+    write([SKIPPED; 4]);
+    compare().says("all of them were skipped");
+
+    write([PASSES, "<a/>", "<a/>", "<a/>"]);
+    let other = format!("[[command]]\nrun = \"echo \\\"{PASSES}\\\" > {{out}}/a.xml\"");
+    project.case("a", project.read("cases/a.toml") + &other);
+    compare().leads_with("only OLD has a reading");
+
+    let known = "echo '<testcase name=\"t\"><failure/></testcase>' > {out}/a.xml";
+    project.case(
+        "a",
+        command(&format!("{known}; test $WARMCHECK_MODEL != test/next || kill -SEGV $$")),
+    );
+    project.warmcheck("compare stand-in next").says("the command ended with signal");
+}
+
+#[test]
+fn a_wrappers_last_line_does_not_make_two_failures_one() {
+    let project = Project::new();
+    project.case("a", command("echo FAILED test_auth; echo; echo 'make: *** Error 1'; exit 2"));
+    project.run("").exits(1).leads_with("FAILED test_auth | make: *** Error 1");
+}
+
+#[test]
 fn approving_a_test_by_its_name_approves_no_test_with_a_longer_one() {
     let project = with_reports();
     let tests = "<a><testcase name='t'><x/></testcase><testcase name='t2'><x/></testcase></a>";

@@ -7,6 +7,9 @@ use regex::Regex;
 use crate::support::{Project, ROOT, TRANSCRIBE, take_turn, wheel};
 
 const RELEASES: [&str; 2] = ["0.14.1", "0.36.0"];
+/// The stand-in imitates the regression that the guide has its reader approve.
+const SLOW_START: &str =
+    "[[defaults.when]]\nvllm = '>=0.36'\nenv.STAND_IN_FIRST_REQUEST_SECONDS = 2";
 
 /// Leaves the folder `night`, in which the case failed.
 fn have_red_night(project: &Project) {
@@ -36,6 +39,7 @@ fn every_command_of_the_guide_succeeds() {
         if ["yaml", "toml"].contains(&language) {
             if !is_real {
                 text = text.replace("build = \"cpu\"", "index = \"../wheels\"");
+                text = text.replace("[defaults.env]", &format!("{SLOW_START}\n[defaults.env]"));
             }
             let file = text.lines().next().unwrap().strip_prefix("# ").unwrap();
             let before = if project.has(file) { project.read(file) } else { String::new() };
@@ -50,13 +54,14 @@ fn every_command_of_the_guide_succeeds() {
             let ran = project.warmcheck(line);
             println!("$ warmcheck {line}\n{}", ran.stdout);
             // Two real releases differ in ways that the guide has its reader review.
-            let needs_review = ran.stdout.starts_with("REVIEW");
-            ran.exits(i32::from(needs_review));
+            let needs_review = ["REVIEW", "NOT SAFE"].iter().any(|it| ran.stdout.starts_with(it));
+            ran.exits(i32::from(needs_review && line.starts_with("compare")));
             commands += 1;
         }
     }
-    assert_eq!(commands, 13);
+    assert_eq!(commands, 14);
     let ticket = project.read("ticket/summary.md");
     assert!(RELEASES.iter().all(|release| ticket.contains(release)), "{ticket}");
+    assert!(ticket.contains("**APPROVED**"), "{ticket}");
     assert!(ticket.contains("production itself (speech)"), "{ticket}");
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use model::{Claim, Outcome, Score, Subject};
 
 const STANDARD_ERRORS: f64 = 2.0;
+/// NEW's standard error may be this many times OLD's, and still excuse a loss.
+const MAX_GROWTH_OF_ERROR: f64 = 3.0;
 /// A score that has no standard error may move by this share.
 const LEEWAY: f64 = 0.01;
 
@@ -29,7 +31,14 @@ fn claim(name: &str, old: &Score, new: &Score) -> Claim {
     let gain = (new.value - old.value) * if new.higher_is_better { 1.0 } else { -1.0 };
     let error =
         old.standard_error.zip(new.standard_error).map(|(a, b)| STANDARD_ERRORS * a.hypot(b));
+    // NEW must not pass by being measured on far fewer items.
+    let is_vague = old.standard_error.zip(new.standard_error).is_some_and(|(a, b)| {
+        a > 0.0
+            && -gain > STANDARD_ERRORS * a.hypot(MAX_GROWTH_OF_ERROR * a)
+            && -gain <= STANDARD_ERRORS * a.hypot(b)
+    });
     let outcome = match error {
+        _ if is_vague => Outcome::NotChecked,
         _ if gain.abs() <= error.unwrap_or(LEEWAY * old.value.abs()) + 1e-9 => Outcome::Same,
         _ if gain > 0.0 => Outcome::Better,
         Some(_) => Outcome::Worse,
@@ -42,4 +51,19 @@ fn claim(name: &str, old: &Score, new: &Score) -> Claim {
     Claim::new(Subject::Answer, name, outcome, format!("{name}: {before} -> {after} ({noise})"))
         .between(before, after)
         .costing(-gain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_loss_is_not_excused_by_a_much_smaller_sample() {
+        let score =
+            |value, error| Score { value, standard_error: Some(error), higher_is_better: true };
+        let outcome = |value, error| claim("acc", &score(0.8, 0.012), &score(value, error)).outcome;
+        assert_eq!(outcome(0.5, 0.167), Outcome::NotChecked);
+        assert_eq!(outcome(0.5, 0.016), Outcome::Worse);
+        assert_eq!(outcome(0.78, 0.167), Outcome::Same);
+    }
 }

@@ -20,7 +20,6 @@ fn shown_by(side: &CaseResult) -> BTreeSet<(Subject, &str)> {
     }
     for check in &side.checks {
         shown.insert((Subject::Check, &check.name));
-        shown.extend(check.tests.iter().map(|test| (Subject::Check, test.name.as_str())));
         if check.passed {
             let subject = if check.load.is_empty() { Subject::Answer } else { Subject::Figure };
             shown.insert((subject, &check.name));
@@ -51,7 +50,21 @@ pub fn unclaimed(old: &CaseResult, new: &CaseResult, claims: &[Claim]) -> Vec<Cl
             unclaimed.push(Claim::not_checked(*subject, *name, why));
         }
     }
-    unclaimed
+    [unclaimed, lost_tests(old, new)].concat()
+}
+
+/// Two commands may have tests of the same name, so each is compared only with itself.
+fn lost_tests(old: &CaseResult, new: &CaseResult) -> Vec<Claim> {
+    let mut claims = Vec::new();
+    for check in &old.checks {
+        let on_new = new.check(&check.name).into_iter().flat_map(|it| &it.tests);
+        let on_new: BTreeSet<&String> = on_new.map(|test| &test.name).collect();
+        for test in check.tests.iter().filter(|test| !on_new.contains(&test.name)) {
+            let claim = Claim::not_checked(Subject::Check, &test.name, "only OLD has a reading");
+            claims.push(claim.of_check(&check.name));
+        }
+    }
+    claims
 }
 
 /// Returns what either side could not check by itself. That is owed if the other side could.

@@ -82,7 +82,8 @@ pub fn package_diff(old: &Build, new: &Build, faults: &[Fault]) -> Vec<PackageCh
         })
         .filter(|change| change.old != change.new)
         .collect();
-    changes.sort_by_cached_key(|change| suspicion(&change.name));
+    // A package that came or went is likelier to matter than a new release of one.
+    changes.sort_by_cached_key(|it| (suspicion(&it.name), it.old.is_some() && it.new.is_some()));
     changes
 }
 

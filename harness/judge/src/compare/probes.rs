@@ -10,6 +10,10 @@ fn boots<'a>(side: &[&'a CaseResult]) -> Vec<Boot<'a>> {
     side.iter().map(|boot| &boot.probes[..]).collect()
 }
 
+fn has_answered(boot: &CaseResult) -> bool {
+    boot.probes.iter().any(|probe| probe.model_answered)
+}
+
 pub fn claims(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances) -> Vec<Claim> {
     match (&old[0].probes[..], &new[0].probes[..]) {
         (_, []) if was_cut_short(new[0]) => Vec::new(),
@@ -22,7 +26,12 @@ pub fn claims(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances)
                 speed: SpeedJudge::Compare,
                 tolerances,
             };
-            probe_claims(&control, &boots(new))
+            let mut claims = probe_claims(&control, &boots(new));
+            if has_answered(new[0]) && !has_answered(old[0]) && !old[0].probes.is_empty() {
+                let why = "OLD's model gave no good answer, so it could not judge NEW's";
+                claims.push(Claim::not_checked(Subject::Probe, ALL, why));
+            }
+            claims
         }
     }
 }

@@ -144,7 +144,7 @@ fn ending_claims(old: Option<&ProbeResult>, new: &ProbeResult, is_red: bool) -> 
                 &new.name,
                 &cut,
                 Outcome::NotChecked,
-                "the budget, `timeouts.probes`, had no room".to_owned(),
+                "the budget had no room; raise `timeouts.probes` in a case".to_owned(),
             )
             .not_owed(),
         );

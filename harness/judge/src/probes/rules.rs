@@ -105,7 +105,7 @@ fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Cl
         {
             said(Outcome::Worse, format!("{name}: {before:.2} -> {after:.2}"))
                 .between(format!("{before:.2}"), format!("{after:.2}"))
-                .costing(*after)
+                .costing(after - before)
         }
         (Some(Reading::Tasks(before)), Reading::Tasks(after)) if is_a_loss(before, after) => {
             let [was, is] = [before, after].map(|tasks| tasks.matches('1').count());

@@ -122,6 +122,7 @@ fn a_probe_is_owed_if_it_ran_on_old() {
     }
     let mut unanswered = holds();
     unanswered.result.model_answered = false;
+    assert_eq!(compare(unanswered.clone(), holds()).conclusion, Review);
     assert_eq!(compare(unanswered.clone(), unanswered).conclusion, NotProven);
 }
 
@@ -139,6 +140,12 @@ fn a_reading_that_only_old_has_is_owed_unless_other_requests_took_its_place() {
         compare(with("the prompt, on Monday"), with("the prompt, on Friday")).conclusion,
         Safe
     );
+}
+
+#[test]
+fn the_cost_that_an_approval_bounds_is_the_rise_and_not_the_level() {
+    let loss = |value| probe("fingerprint", Reading::Cost { value, leeway: 0.1 });
+    assert_eq!(compare(loss(3.0), loss(3.25)).claims[0].cost, Some(0.25));
 }
 
 fn logging(name: &str, severity: Severity, message: &str) -> ProbeRun {

@@ -11,7 +11,7 @@ use syntax::{field, group, is_balanced, items};
 
 use super::traceback::cut;
 use super::wording::prefixes::ANCHORS;
-use super::wording::settings::{IGNORED_SETTINGS, is_ranking};
+use super::wording::settings::{IGNORED_SETTINGS, NATIVE_LINES, is_ranking};
 
 /// A real line has about 6 kB, 140 settings and 4 levels. These limits bound a damaged one.
 const MAX_LINE_BYTES: usize = 128 << 10;
@@ -23,19 +23,31 @@ const MAX_VALUES: usize = 16;
 
 /// Each engine of a boot logs its configuration, in no fixed order. So all of their values are kept.
 #[derive(Clone, Default)]
-pub struct LoggedSettings(BTreeMap<String, BTreeSet<String>>);
+pub struct LoggedSettings {
+    values: BTreeMap<String, BTreeSet<String>>,
+    has_whole_line: bool,
+}
+
+/// A boot has this among its settings if no line of its configuration was read to its end.
+pub const CUT_SHORT: &str = "cut_short_in_the_log";
 
 impl LoggedSettings {
     pub fn read(&mut self, line: &str) {
         let Some((_, whole)) = line.split_once(" with config: ") else { return };
         // The line is longer than a pipe's atomic write, so another process may write into it.
-        let text = cut(whole, ANCHORS.earliest(whole).unwrap_or(usize::MAX).min(MAX_LINE_BYTES));
-        self.read_fields("", text, '(', text.len() < whole.len() || !is_balanced(text), 0);
+        let starts = [ANCHORS.earliest(whole), NATIVE_LINES.earliest(whole), Some(MAX_LINE_BYTES)];
+        let text = cut(whole, starts.into_iter().flatten().min().unwrap_or_default());
+        let is_cut = text.len() < whole.len() || !is_balanced(text);
+        self.has_whole_line |= !is_cut;
+        self.read_fields("", text, '(', is_cut, 0);
     }
 
-    pub fn finish(self) -> Settings {
+    pub fn finish(mut self) -> Settings {
+        if !self.has_whole_line && !self.values.is_empty() {
+            self.add(CUT_SHORT.to_owned(), "true");
+        }
         let joined = |(name, values): (_, BTreeSet<_>)| (name, Vec::from_iter(values).join(" | "));
-        self.0.into_iter().map(joined).collect()
+        self.values.into_iter().map(joined).collect()
     }
 
     /// `is_cut` is true if the last of the fields in `text` may be incomplete.
@@ -73,8 +85,8 @@ impl LoggedSettings {
         let key = name.rsplit('.').next().unwrap_or_default();
         let is_switch = matches!(value, "true" | "false");
         let is_ignored = !is_switch && (IGNORED_SETTINGS.is_match(&name) || is_secret_name(key));
-        if !is_ignored && self.0.len() < MAX_SETTINGS {
-            let values = self.0.entry(name).or_default();
+        if !is_ignored && self.values.len() < MAX_SETTINGS {
+            let values = self.values.entry(name).or_default();
             if values.len() < MAX_VALUES {
                 values.insert(value.to_owned());
             }

@@ -7,7 +7,7 @@ use model::support::text::listed;
 use model::{Claim, Outcome, Settings, Subject};
 
 use crate::Digest;
-use crate::settings::list_members;
+use crate::settings::{CUT_SHORT, list_members};
 use crate::wording::settings::REPEATED_BY_FACTS;
 
 /// Two lists that are longer than this together are shown by what they gained and lost.
@@ -21,8 +21,12 @@ pub fn setting_changes(old: &Digest, new: &Digest) -> Vec<Claim> {
         let fact = REPEATED_BY_FACTS.iter().find(|(setting, _)| *setting == name);
         fact.is_some_and(|(_, fact)| old.facts.contains_key(*fact) && new.facts.contains_key(*fact))
     };
-    let names: BTreeSet<&String> = old.settings.keys().chain(new.settings.keys()).collect();
+    let mut names: BTreeSet<&String> = old.settings.keys().chain(new.settings.keys()).collect();
     let mut claims = Vec::new();
+    if names.remove(&CUT_SHORT.to_owned()) {
+        let why = "the configuration is cut short in a log, as when another process writes into it; boot again";
+        claims.push(Claim::not_checked(Subject::Setting, "some settings", why));
+    }
     for name in names.into_iter().filter(|name| !is_left_to_its_fact(name)) {
         let [before, after] = [old, new].map(|side| value_of(name, &side.settings));
         let claim = |why| Claim {

@@ -5,6 +5,7 @@ use proptest::sample::select;
 
 use super::*;
 use crate::Digest;
+use crate::settings::CUT_SHORT;
 use crate::snapshot::{Snapshot, diff};
 
 fn line(config: &str) -> String {
@@ -123,9 +124,22 @@ fn a_line_that_is_torn_anywhere_gives_no_wrong_value() {
             "{}(EngineCore_DP1 pid=7) INFO 01-02 03:04:05 [a.py:1] a=b",
             &config[..end]
         ));
-        for (name, value) in read(&torn).settings.unwrap() {
+        let mut settings = read(&torn).settings.unwrap();
+        assert!(settings.remove(CUT_SHORT).is_some() || settings.is_empty(), "torn at {end}");
+        for (name, value) in settings {
             assert_eq!(whole.get(&name), Some(&value), "{name}, torn at {end}");
         }
+    }
+}
+
+#[test]
+fn a_configuration_that_is_written_into_is_not_checked() {
+    for other in
+        ["[Gloo] Rank 0 is connected", "(APIServer pid=7) INFO", "[W1225 09:33:14.1 a.cpp:1] b"]
+    {
+        let found = changes("a=1, b=auto, c=3", &format!("a=1, b=auto{other}, c=4"));
+        let owed = Vec::from_iter(found.iter().filter(|it| it.starts_with('*')));
+        assert!(matches!(owed[..], [it] if it.contains("cut short")), "{found:?}");
     }
 }
 
@@ -138,7 +152,7 @@ fn the_order_of_several_engines_does_not_matter() {
 #[test]
 fn deep_nesting_is_bounded() {
     for opening in ["A(a=", "{'a': ", "["] {
-        assert_eq!(settings(&format!("z=1, a={}", opening.repeat(100_000)))[0], "z: 1");
+        assert_eq!(settings(&format!("b=1, a={}", opening.repeat(100_000)))[0], "b: 1");
     }
 }
 

@@ -43,3 +43,10 @@ pub const REPEATED_BY_FACTS: [(&str, &str); 16] = [
     ("speculative_config.method", "speculative_method"),
     ("tensor_parallel_size", "tensor_parallel"),
 ];
+
+/// Native libraries write these lines straight to the pipe, and so into the middle of a configuration.
+#[rustfmt::skip]
+pub static NATIVE_LINES: Table<()> = Table::new(&[
+    row((), r"\[Gloo\] ", "seed=0[Gloo] Rank 0 is connected to 0 peer ranks."),
+    row((), r"\[[IWE]\d{3,4} \d\d:\d\d:\d\d", "seed=0[W1225 09:33:14.1 socket.cpp:1] a"),
+]);

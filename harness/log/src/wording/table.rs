@@ -215,6 +215,7 @@ mod tests {
         assert_each_row_wins(&prefixes::HEADERS);
         assert_each_row_wins(&prefixes::OWN_TIMES);
         assert_each_row_wins(&settings::IGNORED_SETTINGS);
+        assert_each_row_wins(&settings::NATIVE_LINES);
         assert!(causes::CAUSES.rows.len() >= 25);
     }
 

@@ -16,13 +16,18 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     let thinking = |on| json!({"chat_template_kwargs": {"enable_thinking": on, "thinking": on}});
     let parts =
         json!([{"type": "text", "text": "First part."}, {"type": "text", "text": "Second part."}]);
+    let turns = (1..=6).flat_map(|it| {
+        [user(&format!("Say {it}.")), json!({"role": "assistant", "content": it.to_string()})]
+    });
+    let system = json!({"role": "system", "content": "Answer in French."});
+    let history: Value =
+        [system.clone()].into_iter().chain(turns).chain([user(QUESTION)]).collect();
+    let streamed = json!({"stream": true, "stream_options": {"include_usage": true}});
     let conversations = [
         ("one question", json!([user(QUESTION)]), json!({})),
-        (
-            "a system turn",
-            json!([{"role": "system", "content": "Answer in French."}, user(QUESTION)]),
-            json!({}),
-        ),
+        ("a system turn", json!([system, user(QUESTION)]), json!({})),
+        ("a system turn and a long history", history.clone(), json!({})),
+        ("a system turn and a long history, streamed", history, streamed),
         ("several turns", after(json!({"role": "assistant", "content": "5"})), json!({})),
         ("content in parts", json!([{"role": "user", "content": parts}]), json!({})),
         (

@@ -28,7 +28,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     let pairs = pairs.map(|((name, prompt), (how, is_completion))| {
         plain_and_streamed(p, format!("{name}{how}"), prompt, *is_completion)
     });
-    tokio::join!(join_all(pairs), lengths(p), stop(p), choices(p));
+    tokio::join!(join_all(pairs), variety(p), lengths(p), long_answers(p), stop(p), choices(p));
     seeds(p).await
 }
 
@@ -138,25 +138,57 @@ async fn lengths(p: &Prober<'_>) -> Option<()> {
     Some(())
 }
 
+/// No hidden limit ends an answer early, whether or not the request has a limit of its own.
+async fn long_answers(p: &Prober<'_>) -> Option<()> {
+    let fitting = (p.seconds_left() / 2.0 / p.can.seconds_a_token) as usize;
+    let tokens = p.size("tokens in a long answer", fitting.clamp(32, 300).min(p.can.context / 2));
+    // Any text soon has one of these, so an answer without a limit still ends.
+    let open = json!({"max_tokens": null, "min_tokens": tokens, "stop": [" ", "\n", "e", "1"]});
+    let (limited, open) = tokio::join!(
+        p.send(
+            "a request for a long answer",
+            p.write(STORY, json!({"max_tokens": tokens, "ignore_eos": true}))
+        ),
+        async {
+            if p.can.chat {
+                p.send("a chat without `max_tokens`", p.chat(STORY, open)).await
+            } else {
+                None
+            }
+        },
+    );
+    for got in limited.iter().chain(&open) {
+        let written = got.completion_tokens()?;
+        let broken = format!("the answer to {} ends early: {written} tokens of {tokens}", got.name);
+        p.exact(got, written >= tokens as u64, &broken);
+    }
+    Some(())
+}
+
 /// The stop string comes from the model's own answer, so any model runs into it.
 async fn stop(p: &Prober<'_>) -> Option<()> {
     let whole = p.send("a story", p.write(STORY, json!({"max_tokens": 16}))).await?;
     let word = whole.text.split_whitespace().skip(2).find(|word| word.len() > 2)?;
-    for (how, stream) in [("an answer", false), ("a streamed answer", true)] {
-        let call = p.write(STORY, json!({"max_tokens": 16, "stop": [word], "stream": stream}));
-        let is_cut = |got: &Got| {
-            !got.text.contains(word)
-                && (got.finish_reason.as_deref() == Some("stop")
-                    || !whole.text.starts_with(&got.text))
+    let before = whole.text[..whole.text.find(word)?].trim_end();
+    let is_cut = |got: &Got| {
+        // After a near tie the answer goes another way, and need not stop there.
+        let has_strayed = !whole.text.starts_with(&got.text);
+        let has_stopped =
+            got.text.trim_end() == before && got.finish_reason.as_deref() == Some("stop");
+        !got.text.contains(word) && (has_stopped || has_strayed)
+    };
+    let forms = [
+        ("a stop string", json!(word)),
+        ("the second of two stop strings", json!(["<never>", word])),
+    ];
+    for (what, stop) in forms {
+        let ask = async |how: &str, stream: bool| {
+            let call = p.write(STORY, json!({"max_tokens": 16, "stop": stop, "stream": stream}));
+            let broken = format!("{what} does not cut {how} at its place");
+            p.eventually(RuleKind::Exact, &format!("{how} with {what}"), call, is_cut, &broken)
+                .await
         };
-        p.eventually(
-            RuleKind::Exact,
-            &format!("{how} with a stop string"),
-            call,
-            is_cut,
-            &format!("a stop string does not cut {how}"),
-        )
-        .await;
+        tokio::join!(ask("an answer", false), ask("a streamed answer", true));
     }
     Some(())
 }
@@ -172,6 +204,15 @@ async fn choices(p: &Prober<'_>) -> Option<()> {
             indexes == [0, 1, 2],
             &format!("n = 3 does not give {how} three choices: their indexes are {indexes:?}"),
         );
+        if stream {
+            let all_have_choices =
+                got.received.reply.frames().iter().all(|it| it["choices"][0].is_object());
+            p.exact(
+                &got,
+                all_have_choices,
+                "a stream that did not ask for its usage has a frame without choices",
+            );
+        }
     }
     if p.can.complete {
         let prompts = ["one, two, three, four,", "The capital of Italy is"];
@@ -218,5 +259,40 @@ async fn seeds(p: &Prober<'_>) -> Option<()> {
         "at temperature 2, another seed gives the same answer",
     )
     .await;
+    Some(())
+}
+
+/// Requests without a seed are sampled afresh. Chance may repeat an answer, so each gets a few tries.
+async fn variety(p: &Prober<'_>) -> Option<()> {
+    let sample = |temperature: f64, n: usize| {
+        p.write(STORY, json!({"temperature": temperature, "n": n, "top_k": 1000, "top_p": 1, "max_tokens": 16}))
+    };
+    let again = async |name: &str, first: f64, then: f64, broken: &str| {
+        let first = p.send(name, sample(first, 1)).await?;
+        p.eventually(RuleKind::Ability, name, sample(then, 1), |got| got.text != first.text, broken)
+            .await
+    };
+    let differ = |got: &Got| got.further_choices().any(|other| other.text != got.text);
+    tokio::join!(
+        again(
+            "a request without a seed",
+            2.0,
+            2.0,
+            "requests without a seed always get the same answer"
+        ),
+        again(
+            "a request at temperature 0.9",
+            0.0,
+            0.9,
+            "a request at temperature 0.9 is answered greedily"
+        ),
+        p.eventually(
+            RuleKind::Ability,
+            "a request with n = 2",
+            sample(2.0, 2),
+            differ,
+            "the choices of one reply are all the same"
+        ),
+    );
     Some(())
 }

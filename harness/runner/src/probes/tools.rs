@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use judge::rules::chat::judge_calls;
 use model::RuleKind;
-use model::support::json::text;
+use model::support::json::{items, text};
 use serde_json::{Value, json};
 
 use super::material::{tool_turns, weather_tool};
@@ -87,6 +87,13 @@ fn call_is_whole(p: &Prober, got: &Got) {
     let (name, problem) = (&got.name, judge_calls(&json!([weather_tool()]), got).err());
     let why = problem.as_ref().map(|it| it.describe(false)).unwrap_or_default();
     p.exact(got, problem.is_none(), &format!("the call for {name} is malformed: {why}"));
+    let frames = got.received.reply.frames();
+    let mut pieces = frames.iter().flat_map(|it| items(&it["choices"][0]["delta"]["tool_calls"]));
+    p.exact(
+        got,
+        pieces.all(|it| it["index"].is_u64()),
+        "a piece of a streamed call has no `index`",
+    );
     let has_markup = got.text.contains("tool_call") || got.text.contains("\"arguments\"");
     p.exact(
         got,

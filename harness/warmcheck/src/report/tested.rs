@@ -57,7 +57,7 @@ impl Tested {
         let columns = if has_claims { &COLUMNS[..] } else { &[] };
         let has_load = result.iter().flat_map(|it| &it.checks).any(|check| !check.load.is_empty());
         let has_run = |subjects: &[Subject]| match subjects {
-            [Subject::Probe] => !probes.is_empty(),
+            [Subject::Probe | Subject::Answer] => !probes.is_empty(),
             [Subject::Figure] => has_load,
             _ => false,
         };
@@ -90,7 +90,12 @@ fn cell(claims: &[Claim], subjects: &[Subject], has_run: bool) -> Cell {
         State::Better => (Attention::Green, format!("{number} better")),
         State::Same if subjects == [Subject::Check] => (Attention::Green, format!("{number} ok")),
         State::Same => (Attention::Green, "ok".to_owned()),
-        _ if has_run => (Attention::Skipped, "not compared".to_owned()),
+        State::NotTested if has_run && subjects == [Subject::Answer] => {
+            (Attention::Skipped, "see Probes".to_owned())
+        }
+        _ if has_run && subjects != [Subject::Answer] => {
+            (Attention::Skipped, "not compared".to_owned())
+        }
         State::NoBaseline => (Attention::Skipped, "no baseline".to_owned()),
         State::NotTested => (Attention::Skipped, "not tested".to_owned()),
     };

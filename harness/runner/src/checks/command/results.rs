@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use model::support::text::{count, read_text};
 use model::{Score, TestResult, pattern};
 use regex::Regex;
-use roxmltree::{Document, Node, ParsingOptions};
+use roxmltree::{Document, ParsingOptions};
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -18,7 +18,11 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 pub struct CommandResults {
     pub tests: Vec<TestResult>,
     pub scores: BTreeMap<String, Score>,
+    pub has_skipped_tests: bool,
 }
+
+/// The failure of each test that ran, if it has one, by the test's name.
+type Failures = BTreeMap<String, Option<String>>;
 
 impl CommandResults {
     /// Returns a line on the tests, and one on each score.
@@ -30,17 +34,22 @@ impl CommandResults {
 }
 
 pub fn read(folder: &Path) -> Result<CommandResults> {
-    let (mut failures, mut scores) = (BTreeMap::<String, Option<String>>::new(), BTreeMap::new());
+    let (mut failures, mut scores) = (Failures::new(), BTreeMap::new());
+    let mut has_skipped_tests = false;
     let entries = WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
     for file in entries.filter(|entry| entry.file_type().is_file()) {
         let name = file.file_name().to_string_lossy().to_lowercase();
         let damaged = || format!("the command's {} cannot be read", file.file_name().display());
         let text = || read_text(file.path(), MAX_FILE_BYTES);
         if name.ends_with(".xml") {
-            for test in text().and_then(|text| junit_tests(&text)).with_context(damaged)? {
-                // Of several tests with one name, a pass must not hide a failure.
-                let known = failures.entry(test.name).or_default();
-                *known = known.take().or(test.failure);
+            let (tests, skipped) =
+                text().and_then(|text| junit_tests(&text)).with_context(damaged)?;
+            has_skipped_tests |= skipped;
+            for (mut name, failure) in tests {
+                while failures.contains_key(&name) {
+                    name += " again";
+                }
+                failures.insert(name, failure);
             }
         } else if name.ends_with(".json") {
             match text().and_then(|text| python_json(&text)) {
@@ -62,7 +71,7 @@ pub fn read(folder: &Path) -> Result<CommandResults> {
         }
     }
     let tests = failures.into_iter().map(|(name, failure)| TestResult { name, failure }).collect();
-    Ok(CommandResults { tests, scores })
+    Ok(CommandResults { tests, scores, has_skipped_tests })
 }
 
 /// Python writes `NaN` and `Infinity`, which JSON does not have.
@@ -71,20 +80,28 @@ fn python_json(text: &str) -> Result<Value> {
     Ok(serde_json::from_str(&NO_NUMBER.replace_all(text, "${1}null"))?)
 }
 
-fn junit_tests(xml: &str) -> Result<Vec<TestResult>> {
+/// Also returns whether any test was skipped.
+fn junit_tests(xml: &str) -> Result<(Failures, bool)> {
     // A coverage report beside it may have a DTD.
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
     let document = Document::parse_with_options(xml.trim_start(), options)?;
-    let test = |case: Node| {
+    let (mut tests, mut has_skipped) = (Failures::new(), false);
+    for case in document.descendants().filter(|it| it.has_tag_name("testcase")) {
         let part =
             |names: &[&str]| case.children().find(|it| names.contains(&it.tag_name().name()));
         let failure = part(&["failure", "error"])
             .map(|it| it.attribute("message").or(it.text()).unwrap_or_default().trim().to_owned());
         let names = ["classname", "name"].into_iter().filter_map(|key| case.attribute(key));
         let name = Vec::from_iter(names.filter(|name| !name.is_empty())).join("::");
-        (failure.is_some() || part(&["skipped"]).is_none()).then_some(TestResult { name, failure })
-    };
-    Ok(document.descendants().filter(|it| it.has_tag_name("testcase")).filter_map(test).collect())
+        if failure.is_none() && part(&["skipped"]).is_some() {
+            has_skipped = true;
+        } else {
+            // A test that is tried again is listed twice, and its pass must not hide its failure.
+            let known = tests.entry(name).or_default();
+            *known = known.take().or(failure);
+        }
+    }
+    Ok((tests, has_skipped))
 }
 
 /// Each task has keys such as `acc,none` and `acc_stderr,none`, where the second part names a filter.

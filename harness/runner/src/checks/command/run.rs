@@ -1,6 +1,7 @@
 //! One run of a `[[command]]`, from its start to its result.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,7 +9,8 @@ use judge::rules::Problem;
 use model::support::files::write_atomically;
 use model::support::hash;
 use model::support::text::{count, duration, one_line};
-use model::{CheckAnswers, CheckResult, Claim, Subject, TestResult};
+use model::{CheckAnswers, CheckResult, Claim, Subject, TestResult, pattern};
+use regex::Regex;
 use tokio::io::AsyncReadExt;
 
 use super::CommandPlan;
@@ -26,6 +28,20 @@ use crate::support::scratch::Scratch;
 const OUTPUT_BYTES: usize = 1 << 20;
 /// A shell exits with these if it cannot run a program, or cannot find it.
 const NOT_RUNNABLE: [i32; 2] = [126, 127];
+/// A shell adds the signal's number to this.
+const KILLED_BY_A_SIGNAL: i32 = 128;
+
+/// Returns the end of a command's output. A wrapper such as `make` always ends alike, so the lines
+/// before that which speak of a failure tell one failure from another.
+fn last_words(output: &str) -> String {
+    static FAILURE: LazyLock<Regex> = pattern!(r"(?i)fail|error");
+    let mut lines = output.lines().rev().filter(|line| !line.trim().is_empty());
+    let last = lines.next();
+    let picked = last.into_iter().chain(lines.filter(|line| FAILURE.is_match(line)).take(2));
+    let mut picked: Vec<_> = picked.map(|line| one_line(line, 120)).collect();
+    picked.reverse();
+    picked.join(" | ")
+}
 
 /// It keeps its output when its future is dropped, as it is when the server dies.
 pub struct CommandRun<'a> {
@@ -108,24 +124,21 @@ impl<'a> CommandRun<'a> {
             Err(error) => return Ok(Some(Problem::garbage(format!("{error:#}")))),
         };
         let failed = self.results.tests.iter().filter(|test| test.failure.is_some()).count();
-        let output = self.masked_output();
-        let last_line =
-            one_line(output.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default(), 200);
+        let said = last_words(&self.masked_output());
         Ok(match status.code() {
             Some(code) if NOT_RUNNABLE.contains(&code) => Some(
                 Problem::machine_fault(
                     "a program of the command is missing; install it, or correct `run`",
                 )
-                .quoting(last_line),
+                .quoting(said),
             ),
-            _ if failed > 0 => Some(Problem::wrong_answer(format!(
+            // A test that is known to fail must not hide that the command crashed.
+            Some(..KILLED_BY_A_SIGNAL) if failed > 0 => Some(Problem::wrong_answer(format!(
                 "{failed} of {} failed",
                 count(self.results.tests.len(), "test")
             ))),
             Some(0) => None,
-            _ => Some(
-                Problem::garbage(format!("the command ended with {status}")).quoting(last_line),
-            ),
+            _ => Some(Problem::garbage(format!("the command ended with {status}")).quoting(said)),
         })
     }
 
@@ -156,6 +169,10 @@ impl<'a> CommandRun<'a> {
             client.note_first_request(Duration::ZERO);
             let why = "a command sent it; put another check before that, to have it timed";
             not_checked.push(Claim::left_out(Subject::Figure, "first request", why));
+        }
+        if self.results.has_skipped_tests && self.results.tests.is_empty() {
+            let name = format!("the tests of {}", self.check.name());
+            not_checked.push(Claim::not_checked(Subject::Check, name, "all of them were skipped"));
         }
         let scores =
             self.results.scores.into_iter().map(|(name, score)| (secrets.mask(&name), score));
