@@ -30,6 +30,7 @@ pub fn deviations(
         start += token.len();
     }
     let (mut deviations, mut rest, mut leeway) = (Vec::new(), text, 1.0);
+    let mut follows_another_split = false;
     for ScoredToken(token, logprob, top) in scored {
         let Some(after) = rest.strip_prefix(token) else { break };
         let fitting = top.iter().filter(|(choice, _)| rest.starts_with(choice));
@@ -37,12 +38,15 @@ pub fn deviations(
         let best = top.iter().map(|choice| choice.1).fold(*logprob, f64::max);
         let known = logprobs.get(&(text.len() - rest.len(), token.as_str()));
         let deviation = match known {
+            // The very next token may move by any amount, so its score says nothing.
+            Some(_) if follows_another_split => 0.0,
             // Halves of a character are empty, so several tokens can have this place.
             Some(known) if !token.is_empty() => (known - logprob).abs(),
             _ => (best - best_fitting - noise.penalty).max(0.0),
         };
         deviations.push(deviation / leeway);
-        if best_fitting > *logprob || known.is_none() && !generated.is_empty() {
+        follows_another_split = known.is_none() && !generated.is_empty();
+        if best_fitting > *logprob || follows_another_split {
             leeway = LEEWAY_AFTER_ANOTHER_SPLIT;
         }
         rest = after;

@@ -204,6 +204,14 @@ fn a_scored_token_is_compared_with_its_own_logprob_or_else_with_the_best() {
 }
 
 #[test]
+fn only_the_first_token_after_another_split_may_move_by_any_amount() {
+    let tokens = |all: &[(&str, f64)]| Vec::from_iter(all.iter().map(|it| token(&[*it])));
+    let generated = tokens(&[("\n\n", -0.1), ("1", 0.0), (".", 0.0)]);
+    let scored = tokens(&[("\n", -2.6), ("\n", -0.3), ("1", -5.0), (".", -8.0)]);
+    assert_eq!(deviations("\n\n1.", &generated, &scored, &QUIET), (vec![0.0, 0.0, 0.0, 2.0], true));
+}
+
+#[test]
 fn min_same_lets_a_share_of_the_answers_differ() {
     let answering = |first: &[&'static str]| {
         let answer = |text| {
