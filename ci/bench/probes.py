@@ -49,7 +49,9 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=2)
     arguments = parser.parse_args()
     with ThreadPoolExecutor(arguments.at_once) as pool:
-        safe, boots, seconds = zip(*pool.map(compare_with_itself, range(arguments.comparisons)), strict=True)
+        safe, boots, seconds = zip(
+            *pool.map(compare_with_itself, range(arguments.comparisons)), strict=True
+        )
     print(f"SAFE: {sum(safe)} of {len(safe)}")
     print(f"only two boots: {boots.count(2)} of {len(boots)}")
     print(f"the probes of one side, at most: {max(seconds):.0f} s")

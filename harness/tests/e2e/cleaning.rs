@@ -10,6 +10,14 @@ use crate::support::{Project, Ran, Signal, eventually, signal};
 
 const REPORT: &str = r#"{"schema": 1, "cases": []}"#;
 
+/// `clean` would otherwise find the scratch folder of any warmcheck that another test has killed.
+fn apart_from_other_tests() -> Project {
+    let mut project = Project::new();
+    std::fs::create_dir(project.path("tmp")).unwrap();
+    project.env("TMPDIR", project.path("tmp"));
+    project
+}
+
 /// Makes a file, or a folder and all that is in it, look `days` old.
 fn age(project: &Project, path: &str, days: u64) {
     let then = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
@@ -52,7 +60,7 @@ fn names_in(project: &Project, folder: &str) -> Vec<String> {
 
 #[test]
 fn age_counts_from_the_last_use_and_else_from_the_build() {
-    let project = Project::new();
+    let project = apart_from_other_tests();
     for (name, days) in [("a", 1), ("b", 380), ("c", 0)] {
         environment(&project, name, days);
     }
@@ -67,7 +75,7 @@ fn age_counts_from_the_last_use_and_else_from_the_build() {
 
 #[test]
 fn a_limit_removes_what_was_used_longest_ago_and_counts_shared_files_once() {
-    let project = Project::new();
+    let project = apart_from_other_tests();
     for (name, days) in [("a", 3), ("b", 1), ("c", 4), ("d", 2)] {
         environment(&project, name, days);
     }
@@ -89,7 +97,7 @@ fn a_limit_removes_what_was_used_longest_ago_and_counts_shared_files_once() {
 
 #[test]
 fn what_warmcheck_did_not_make_is_never_removed() {
-    let project = Project::new();
+    let project = apart_from_other_tests();
     let others = ["cache/downloads/photos/a", "cache/compile/mine/a", "elsewhere/.complete"];
     for file in others {
         project.write(file, "");
@@ -103,7 +111,7 @@ fn what_warmcheck_did_not_make_is_never_removed() {
 
 #[test]
 fn a_run_renews_what_it_uses() {
-    let project = Project::new();
+    let project = apart_from_other_tests();
     project.case("a", "").run("").exits(0);
     age(&project, "cache", 60);
     project.run("").exits(0);
@@ -114,7 +122,7 @@ fn a_run_renews_what_it_uses() {
 
 #[test]
 fn nothing_that_a_run_is_using_is_removed() {
-    let project = Project::new();
+    let project = apart_from_other_tests();
     project.case("a", "env.STAND_IN_FAULT = 'hang-at-boot'");
     let run = project.start("run");
     eventually("the boot", || project.boots().pop());
@@ -133,7 +141,7 @@ fn nothing_that_a_run_is_using_is_removed() {
 
 #[test]
 fn run_folders_go_only_on_request_and_nothing_else_goes_with_them() {
-    let project = Project::new();
+    let project = apart_from_other_tests();
     let old = ["old/report.json", "killed/started.json", "nextest-1/a/report.json", "notes/a.txt"];
     for file in old.into_iter().chain(["touched/report.json"]) {
         project.write(&format!(".warmcheck/runs/{file}"), REPORT);
@@ -155,7 +163,7 @@ fn run_folders_go_only_on_request_and_nothing_else_goes_with_them() {
 
 #[test]
 fn half_written_files_are_removed_wherever_warmcheck_writes() {
-    let project = Project::new();
+    let project = apart_from_other_tests();
     let folders =
         ["cases", "cases/snapshots/gpu", ".warmcheck/runs/a/cases/b", "cache/answers", "."];
     let mut files = folders.map(|folder| format!("{folder}/.warmcheck-a1B2c3.tmp")).to_vec();
@@ -182,7 +190,7 @@ fn what_cannot_be_read_is_named_and_never_passes_for_nothing_to_remove() {
         ("tmp/warmcheck-scratch-a", "tmp/warmcheck-scratch-a"),
     ];
     for (closed, named) in table {
-        let mut project = Project::new();
+        let mut project = apart_from_other_tests();
         project.env("TMPDIR", project.path("tmp"));
         project.write(&format!("{old_run}/report.json"), REPORT);
         project.write(&format!("{old_run}/cases/a"), "");
@@ -209,7 +217,7 @@ fn what_cannot_be_read_is_named_and_never_passes_for_nothing_to_remove() {
 
 #[test]
 fn dockers_current_context_is_used_unless_docker_host_is_set() {
-    let mut project = Project::new();
+    let mut project = apart_from_other_tests();
     // No engine is behind this file, so the test reaches none.
     project.write("rootless.sock", "");
     let host = format!("unix://{}", project.path("rootless.sock").display());

@@ -49,7 +49,7 @@ fn clean_removes_the_pods_of_dead_runs_and_no_other() {
         );
     }
 
-    assert_eq!(site.warmcheck("clean").exits(0).stdout, "removed dead\n");
+    site.warmcheck("clean").exits(0).says("removed dead\n");
     let kept =
         format!("pod/cloned\npod/elsewhere\npod/foreign\npod/{}\n", live["name"].as_str().unwrap());
     eventually("only the dead run's Pod to go", || (site.objects() == kept).then_some(()));
