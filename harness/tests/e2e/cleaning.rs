@@ -190,8 +190,7 @@ fn what_cannot_be_read_is_named_and_never_passes_for_nothing_to_remove() {
         ("tmp/warmcheck-scratch-a", "tmp/warmcheck-scratch-a"),
     ];
     for (closed, named) in table {
-        let mut project = apart_from_other_tests();
-        project.env("TMPDIR", project.path("tmp"));
+        let project = apart_from_other_tests();
         project.write(&format!("{old_run}/report.json"), REPORT);
         project.write(&format!("{old_run}/cases/a"), "");
         if !project.has(closed) {

@@ -19,18 +19,18 @@ fn one_cold_and_two_warm_boots_give_the_committed_snapshot() {
     real.warmcheck("prepare").exits(0);
     let small_machine = "ulimit -n 1024; exec taskset -c $(taskset -pc $$ | grep -o '[0-9]*$')";
     let boots = [
-        ("shipped", "--cold", "exec"),
-        ("whisper-tiny", "", "exec"),
-        ("shipped", "--offline", small_machine),
+        ("shipped", "--cold", "exec", "1 check"),
+        ("whisper-tiny", "--probes access", "exec", "2 probes"),
+        ("shipped", "--offline", small_machine, "1 check"),
     ];
-    let digests = boots.map(|(case, flag, launcher)| {
+    let digests = boots.map(|(case, flag, launcher, sent)| {
         real.write(&format!("cases/snapshots/{case}@cpu.snap"), &committed);
         let script = format!("{launcher} \"$0\" run --out out --locked --exact {case} {flag}");
         let ran =
             real.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_warmcheck")]).output();
         let ran = Ran::from(ran.unwrap()).exits(0);
         ["installing", "building", "fetching"].iter().fold(ran, |ran, work| ran.never_says(work));
-        let result = real.expect(case, "passed", "1 check");
+        let result = real.expect(case, "passed", sent);
         assert!(result["surface"]["routes"].to_string().contains("/v1/audio/transcriptions"));
         assert!(!real.read(format!("out/cases/{case}/server.log")).contains("GET /openapi.json"));
         result["log"]["snapshot"].clone()
