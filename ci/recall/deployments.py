@@ -30,6 +30,11 @@ class Deployment:
         flags = shlex.split(f"{ON_THE_CPU} {self.flags}")
         return [model, *(flag.replace("{model}", model) for flag in flags)]
 
+    def script(self, folder: Path) -> str:
+        """Returns the line that a user would give to `import`."""
+        variables = " ".join(f"{name}={value}" for name, value in VARIABLES.items())
+        return f"{variables} vllm serve {shlex.join(self.arguments(folder))}\n"
+
 
 def fetched(variable: str) -> Callable[[Path], Path]:
     return lambda _: Path(os.environ[variable])

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
 
 import served
-from deployments import VARIABLES
 from rows import HEALTHY, Row, Sides
 
 HERE = Path(__file__).resolve().parent
@@ -43,9 +41,7 @@ class Rig:
         (self.folder / served.ADDRESS).unlink(missing_ok=True)
         served.install_plugin(self.folder)
         self.write_settings("all")
-        variables = " ".join(f"{name}={value}" for name, value in VARIABLES.items())
-        line = f"{variables} vllm serve {shlex.join(self.arguments)}\n"
-        (self.folder / "serve.sh").write_text(line)
+        (self.folder / "serve.sh").write_text(self.deployment.script(self.folder / "model"))
         if self.warmcheck("import", "import", "serve.sh", "--engine", "current", "--no-gpu") != 0:
             raise RigError(f"the import failed; see {self.folder / 'import.txt'}")
         return self
