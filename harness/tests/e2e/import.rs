@@ -364,22 +364,23 @@ fn engine_of(project: &Project, case: &Value) -> Value {
 }
 
 #[test]
-#[ignore = "needs WARMCHECK_TEST_DATA"]
-fn the_reference_inputs_give_their_expected_cases() {
-    let data = std::env::var_os("WARMCHECK_TEST_DATA").expect("set WARMCHECK_TEST_DATA");
-    for name in ["imports", "imports-refused"] {
-        assert_expected_cases(&Path::new(&data).join(name), "helm template");
-    }
+fn compose_files_and_scripts_give_their_expected_cases() {
+    assert_expected_cases("imports-docker", "");
 }
 
 #[test]
-fn the_fixtures_give_their_expected_cases() {
-    let folder = Path::new(ROOT).join("harness/tests/fixtures/imports");
-    assert_expected_cases(&folder, "--max-num-seqs takes a number");
+fn manifests_units_and_batch_scripts_give_their_expected_cases() {
+    assert_expected_cases("imports-clusters", "helm template");
+}
+
+#[test]
+fn overrides_drop_ins_and_placeholders_give_their_expected_cases() {
+    assert_expected_cases("imports", "--max-num-seqs takes a number");
 }
 
 /// Imports each file that the folder's expected.json lists. One with no case must say `refusal`.
-fn assert_expected_cases(folder: &Path, refusal: &str) {
+fn assert_expected_cases(folder: &str, refusal: &str) {
+    let folder = Path::new(ROOT).join("harness/tests/fixtures").join(folder);
     let expected: Value =
         serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     for (input, cases) in expected["files"].as_object().unwrap() {

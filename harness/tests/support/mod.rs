@@ -59,6 +59,8 @@ impl Project {
         // Most tests are about something else, and the probes would take most of their time.
         project.env("WARMCHECK_PROBES", "none");
         project.env("STAND_IN_RECORD", project.path("records.jsonl"));
+        // The stand-in starts a thousand times, and compiling it would be a third of each start.
+        project.unset("PYTHONDONTWRITEBYTECODE");
         project.settings("");
         project
     }

@@ -9,8 +9,7 @@ use crate::snapshot::{Snapshot, diff};
 use crate::{Digest, LogReader, WarmupLines};
 
 fn fixture(name: &str) -> String {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/gpu-logs");
-    std::fs::read_to_string(format!("{folder}/{name}")).unwrap()
+    super::fixture(&format!("gpu-logs/{name}"))
 }
 
 fn without(log: &str, part: &str) -> String {

@@ -9,6 +9,7 @@ mod gpu;
 mod live;
 mod noise;
 mod properties;
+mod recorded;
 mod settings;
 
 use model::{LogReport, Severity};
@@ -20,6 +21,11 @@ const RUST: &str = include_str!("../../../tests/fixtures/logs/rust-front-end.log
 const LAUNCH: &str = "INFO 01-02 03:04:05 [api_server.py:1] vLLM API server version 0.14.1\n";
 const READY: &str = "INFO:     Application startup complete.\n";
 const ANSWER: &str = "INFO:     127.0.0.1:40000 - \"GET /health HTTP/1.1\" 200 OK\n";
+
+fn fixture(path: &str) -> String {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+    std::fs::read_to_string(format!("{folder}/{path}")).unwrap()
+}
 
 fn read(log: &str) -> LogReport {
     super::read(log.as_bytes()).unwrap()

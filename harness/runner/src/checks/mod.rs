@@ -26,7 +26,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use inputs::validator::Validator;
-pub use load::{LoadRun, StepRun};
+pub use load::{LoadRun, Replays, StepRun};
 use model::support::text::one_line;
 pub use prepared::PreparedCheck;
 pub use session::{Begun, Session, SessionConfig};
@@ -34,7 +34,10 @@ use speech::SpeechTask;
 use suite::{Check, CheckSpec, Diagnostic};
 
 /// Finds what is wrong with a case's checks and their files.
-pub fn prepare(checks: &[Check]) -> Result<Vec<PreparedCheck>, Vec<Diagnostic>> {
+pub fn prepare(
+    checks: &[Check],
+    replays: &mut Replays,
+) -> Result<Vec<PreparedCheck>, Vec<Diagnostic>> {
     let (mut prepared, mut diagnostics, mut names) = (BTreeMap::new(), Vec::new(), HashSet::new());
     // Loads come last here, since a `mix` may name a check that is written after it.
     let mut loads_last: Vec<(usize, &Check)> = checks.iter().enumerate().collect();
@@ -51,7 +54,7 @@ pub fn prepare(checks: &[Check]) -> Result<Vec<PreparedCheck>, Vec<Diagnostic>> 
             CheckSpec::Request(spec) => request::prepare(validator, spec),
             CheckSpec::Command(spec) => command::prepare(validator, spec),
             CheckSpec::Load(spec) => {
-                load::prepare(validator, spec, &Vec::from_iter(prepared.values()))
+                load::prepare(validator, spec, &Vec::from_iter(prepared.values()), replays)
             }
         };
         let stem = one_line(draft.given_name.as_ref().unwrap_or(&draft.default_name), 200);

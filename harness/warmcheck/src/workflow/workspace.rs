@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use model::support::secrets::Secrets;
-use runner::checks::{self, PreparedCheck};
+use runner::checks::{self, PreparedCheck, Replays};
 use runner::gpu::Inventory;
 use runner::plan::{self, PlannedCase};
 use suite::{Case, Diagnostics, EngineChoice, Headers, Suite, SuiteTexts, Variant};
@@ -37,9 +37,9 @@ impl Workspace {
         let (mut suite, mut diagnostics) =
             texts.as_ref().map_or_else(|| suite::load(root), |it| Ok(it.load()))?;
         suite.cases.iter_mut().for_each(|case| case.headers = case.headers.with(headers));
-        let mut checks = Vec::new();
+        let (mut checks, mut replays) = (Vec::new(), Replays::default());
         for case in &suite.cases {
-            match checks::prepare(&case.checks) {
+            match checks::prepare(&case.checks, &mut replays) {
                 Ok(prepared) => checks.push(prepared),
                 Err(found) => diagnostics.extend(found),
             }

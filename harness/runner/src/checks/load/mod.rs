@@ -22,6 +22,7 @@ mod tally;
 mod traffic;
 
 pub use prepare::prepare;
+pub use replay::Replays;
 pub use rounds::{Rounds, clip_traffic};
 pub use run::{LoadRun, StepRun};
 pub use sender::allow_connections;

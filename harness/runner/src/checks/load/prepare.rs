@@ -1,19 +1,17 @@
 //! Prepares a `[[load]]` check.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use judge::rules::AnswerRules;
 use model::Figure;
-use model::support::text::{closest, count, read_text};
+use model::support::text::{closest, count};
 use suite::checks::Speech;
 use suite::{Load, LoadApi, Scalars, parse_period};
 
 use super::driver::MAX_IN_FLIGHT;
 use super::plan::{LoadPlan, MixEntry, Pace, StepLength, SyntheticPlan, TextApi, TrafficPlan};
-use super::replay;
-use crate::checks::inputs::media::InputError;
+use super::replay::Replays;
 use crate::checks::inputs::validator::Validator;
 use crate::checks::prepared::{CheckDraft, Plan, PreparedCheck};
 use crate::checks::speech::{self, SpeechTask};
@@ -30,19 +28,21 @@ const MAX_IMAGE_SIZE: usize = 4096;
 const RATES: std::ops::RangeInclusive<f64> = 1e-5..=1e5;
 /// All the requests in flight may hold this many bytes together.
 const MAX_BYTES_IN_FLIGHT: usize = 8 << 30;
-const MAX_REPLAY_BYTES: u64 = 256 << 20;
-/// Past this many, bad rows are only counted: they mostly share one cause.
-const ROWS_EXPLAINED: usize = 20;
 
 /// `others` are the case's checks that have been prepared.
-pub fn prepare(validator: &mut Validator, spec: &Load, others: &[&PreparedCheck]) -> CheckDraft {
+pub fn prepare(
+    validator: &mut Validator,
+    spec: &Load,
+    others: &[&PreparedCheck],
+    replays: &mut Replays,
+) -> CheckDraft {
     reject_conflicts(validator, spec);
     validator.forbid_stream_in(&spec.body);
     let paces = paces(validator, spec);
     let traffic = if !spec.audio.is_empty() {
         TrafficPlan::Mix(audio(validator, spec))
     } else if let Some(file) = &spec.replay {
-        replayed(validator, file)
+        TrafficPlan::Replay(replays.read(validator, file))
     } else if let Some(weights) = &spec.mix {
         TrafficPlan::Mix(mix(validator, weights, others))
     } else {
@@ -245,37 +245,6 @@ fn audio(validator: &mut Validator, spec: &Load) -> Vec<MixEntry> {
     let CheckDraft { plan, rules, .. } = speech::prepare(validator, &as_check, task);
     let Plan::Ask(kind) = plan else { return Vec::new() };
     vec![MixEntry { name: None, weight: 1.0, kind, rules: Arc::new(rules) }]
-}
-
-fn replayed(validator: &mut Validator, file: &Path) -> TrafficPlan {
-    let path = validator.path(file);
-    let text =
-        read_text(&path, MAX_REPLAY_BYTES).map_err(|error| InputError::unreadable(&path, &error));
-    let (mut rows, mut bad_rows) = (Vec::new(), 0);
-    let Some(text) = validator.accept("replay", text) else {
-        return TrafficPlan::Replay(rows.into());
-    };
-    for (line, row) in replay::parse(&text) {
-        bad_rows += usize::from(row.is_err());
-        if bad_rows <= ROWS_EXPLAINED {
-            rows.extend(validator.accept(
-                "replay",
-                row.map_err(|error| error.at(&format!("{}:{line}", path.display()))),
-            ));
-        }
-    }
-    if bad_rows > ROWS_EXPLAINED {
-        let message =
-            format!("{} cannot be replayed either", count(bad_rows - ROWS_EXPLAINED, "more row"));
-        validator.reject("replay", message, "correct the others, and run `warmcheck list` again");
-    } else if bad_rows == 0 && rows.is_empty() {
-        validator.reject(
-            "replay",
-            format!("{} holds no request", path.display()),
-            "write one request a line",
-        );
-    }
-    TrafficPlan::Replay(rows.into())
 }
 
 fn mix(

@@ -1,17 +1,61 @@
 //! Reads a file of requests to replay: JSON Lines, or one JSON list.
 
-use model::support::text::closest;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use model::support::text::{closest, count, read_text};
 use serde_json::{Map, Value};
 
 use super::plan::{ReplayRow, TextApi};
 use crate::checks::inputs::media::InputError;
 use crate::checks::inputs::rows::{Rows, json_rows};
+use crate::checks::inputs::validator::Validator;
 
+const MAX_REPLAY_BYTES: u64 = 256 << 20;
+/// Past this many, bad rows are only counted: they mostly share one cause.
+const ROWS_EXPLAINED: usize = 20;
 const ROW_FIX: &str =
     r#"write a request's body, such as {"messages": [...]}, or {"url": "/v1/...", "body": {...}}"#;
 
+/// The replays that have been read, so that cases which name one file hold it once.
+#[derive(Default)]
+pub struct Replays(HashMap<PathBuf, Arc<[ReplayRow]>>);
+
+impl Replays {
+    /// Returns the good rows of `file`. The first check that names it is told of the bad ones.
+    pub(super) fn read(&mut self, validator: &mut Validator, file: &Path) -> Arc<[ReplayRow]> {
+        let path = validator.path(file);
+        let real_path = path.canonicalize().unwrap_or_else(|_| path.clone());
+        Arc::clone(self.0.entry(real_path).or_insert_with(|| read_rows(validator, &path).into()))
+    }
+}
+
+fn read_rows(validator: &mut Validator, path: &Path) -> Vec<ReplayRow> {
+    let text =
+        read_text(path, MAX_REPLAY_BYTES).map_err(|error| InputError::unreadable(path, &error));
+    let Some(text) = validator.accept("replay", text) else { return Vec::new() };
+    let (mut rows, mut bad_rows) = (Vec::new(), 0);
+    for (line, row) in parse(&text) {
+        bad_rows += usize::from(row.is_err());
+        if bad_rows <= ROWS_EXPLAINED {
+            let row = row.map_err(|error| error.at(&format!("{}:{line}", path.display())));
+            rows.extend(validator.accept("replay", row));
+        }
+    }
+    if bad_rows > ROWS_EXPLAINED {
+        let message =
+            format!("{} cannot be replayed either", count(bad_rows - ROWS_EXPLAINED, "more row"));
+        validator.reject("replay", message, "correct the others, and run `warmcheck list` again");
+    } else if bad_rows == 0 && rows.is_empty() {
+        let message = format!("{} holds no request", path.display());
+        validator.reject("replay", message, "write one request a line");
+    }
+    rows
+}
+
 /// Returns each row, or what is wrong with it, beside its line.
-pub fn parse(text: &str) -> Rows<ReplayRow> {
+fn parse(text: &str) -> Rows<ReplayRow> {
     json_rows(text, usize::MAX, row).unwrap_or_else(|error| vec![(1, Err(error))])
 }
 
@@ -93,4 +137,29 @@ fn verify_text(api: TextApi, fields: &Map<String, Value>) -> Result<(), InputErr
         _ => "write a text, or a list of texts",
     };
     Err(InputError::new(format!("`{}` is missing, empty or malformed", api.text_field()), fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cases_that_name_one_file_share_its_rows() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("traffic.jsonl", r#"{"prompt": "Once"}"#),
+            ("a.toml", "model = 'm'\nengine.command = ['x']\n[[load]]\nreplay = 'traffic.jsonl'"),
+            ("b.toml", "model = 'm'\nengine.command = ['x']\n[[load]]\nreplay = './traffic.jsonl'"),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let (cases, mut replays) =
+            (suite::load(folder.path()).unwrap().0.cases, Replays::default());
+        let prepared: Vec<_> = cases
+            .iter()
+            .map(|it| crate::checks::prepare(&it.checks, &mut replays).unwrap())
+            .collect();
+        let holders: Vec<usize> = replays.0.values().map(Arc::strong_count).collect();
+        assert_eq!((prepared.len(), holders), (2, vec![3]));
+    }
 }

@@ -121,7 +121,11 @@ pub fn prepared(tables: &str, clips: &[&str]) -> Prepared {
     let (mut suite, diagnostics) = suite::load(folder.path()).unwrap();
     assert!(diagnostics.is_empty(), "{diagnostics:?}");
     let specs = suite.cases.remove(0).checks;
-    Prepared { checks: crate::checks::prepare(&specs).unwrap(), specs, folder }
+    Prepared {
+        checks: crate::checks::prepare(&specs, &mut Default::default()).unwrap(),
+        specs,
+        folder,
+    }
 }
 
 impl Prepared {
