@@ -13,7 +13,8 @@ pub struct Claim {
     /// The value on OLD, or in the baseline.
     pub old: Option<String>,
     pub new: Option<String>,
-    /// NEW's measurement as a number that rises as it gets worse, if it differs a little on each boot.
+    /// NEW's measurement as a number that rises as it gets worse. An approval of a noisy figure is
+    /// matched by this, since `new` is never the same twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
     /// The smallest loss that the measurement could have shown, as a share of OLD's figure.

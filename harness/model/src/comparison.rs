@@ -121,7 +121,7 @@ pub struct Comparison {
     /// What people call each side, such as `vLLM 0.9.1`.
     pub old: String,
     pub new: String,
-    /// The engines as the user named them, masked. A stored run on the cases' own has none.
+    /// The engines as the user named them, masked. It is `None` where the cases used their own engines.
     pub engines: [Option<String>; 2],
     /// The machines that compared them.
     pub runners: Vec<Runner>,

@@ -92,7 +92,7 @@ pub fn pace_label(concurrency: Option<usize>, rate: Option<f64>) -> String {
     }
 }
 
-/// It is empty if no request gave such a time.
+/// The percentiles of one kind of time. All are `None` if no request gave such a time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Percentiles {

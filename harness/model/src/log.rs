@@ -52,8 +52,9 @@ pub type Facts = BTreeMap<String, BTreeSet<String>>;
 /// The engine's resolved configuration, by names such as `compilation_config.mode`.
 pub type Settings = BTreeMap<String, String>;
 
-/// This key of [`LogReport::measurements`] holds the KV cache's capacity.
+/// The name of every claim on the KV cache's capacity.
 pub const KV_CAPACITY: &str = "KV capacity";
+/// This key of [`LogReport::measurements`] holds the KV cache's capacity.
 pub const KV_CACHE_TOKENS: &str = "kv_cache_tokens";
 /// Old engines state their capacity only in blocks.
 pub const KV_CACHE_BLOCKS: &str = "kv_cache_blocks";

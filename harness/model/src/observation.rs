@@ -49,7 +49,7 @@ pub struct ServerRun {
     pub failure: Option<ServerFailure>,
     /// The log of the boot and of this case's requests, unless warmcheck cannot see the log.
     pub log: Option<CapturedLog>,
-    /// What the server warned of while it served earlier cases. Many a warning comes only once.
+    /// What the server warned of while it served earlier cases. vLLM logs many warnings only once.
     pub earlier_warnings: Vec<String>,
     /// Why no check could be sent, if none could.
     pub session_error: Option<String>,

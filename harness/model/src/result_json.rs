@@ -111,16 +111,15 @@ fn upgrade_faults(case: &mut CaseComparison) {
     };
     let (on_old, mut on_new) = (texts_of(&case.old), texts_of(&case.new));
     // The cause may be from a repeated boot, whose result is not stored.
-    on_new.extend(
-        case.cause.iter().map(Fault::text).filter(|it| !on_new.contains(it)).collect::<Vec<_>>(),
-    );
+    let cause = case.cause.as_ref().map(Fault::text);
+    on_new.extend(cause.clone().filter(|it| !on_new.contains(it)));
     let is_regressed = case.verdict == Verdict::Regressed;
     for text in on_new.into_iter().rev() {
-        let is_cause = case.cause.as_ref().is_some_and(|cause| cause.text() == text);
-        let outcome = match on_old.contains(&text) {
-            is_known if is_regressed && (is_cause || !is_known) => Outcome::Worse,
-            true => Outcome::Same,
-            false => Outcome::Changed,
+        let is_cause = cause.as_ref() == Some(&text);
+        let outcome = match (is_regressed, on_old.contains(&text)) {
+            (true, is_known) if is_cause || !is_known => Outcome::Worse,
+            (_, true) => Outcome::Same,
+            (_, false) => Outcome::Changed,
         };
         let why = if is_cause { case.reason.clone() } else { one_line(&text, 400) };
         case.claims

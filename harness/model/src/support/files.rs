@@ -96,12 +96,12 @@ fn replace(file: NamedTempFile, path: &Path) -> io::Result<()> {
 /// Removes the half-written files that killed processes left in `folder`, and returns their paths.
 pub fn remove_abandoned_writes(folder: &Path) -> Vec<PathBuf> {
     // Version 0.1 used no suffix. Elsewhere, a name such as `.warmcheck-config` may be the user's.
-    let is_ours = folder.iter().any(|part| part == "snapshots");
+    let is_snapshot_folder = folder.iter().any(|part| part == "snapshots");
     let mut removed = Vec::new();
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         let name = entry.file_name();
         let Some(rest) = name.to_str().and_then(|name| name.strip_prefix(PREFIX)) else { continue };
-        if (rest.ends_with(SUFFIX) || is_ours && rest.len() == 6)
+        if (rest.ends_with(SUFFIX) || is_snapshot_folder && rest.len() == 6)
             && entry.file_type().is_ok_and(|kind| kind.is_file())
             && let Ok(file) = File::open(entry.path())
             && file.try_lock_shared().is_ok()

@@ -60,11 +60,8 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
 
 /// Returns PATH with `folder` in front.
 pub fn path_with(folder: &Path) -> String {
-    format!(
-        "{}:{}",
-        folder.display(),
-        std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into())
-    )
+    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into());
+    format!("{}:{path}", folder.display())
 }
 
 /// Returns this process's variables. `std::env::vars` would panic on one that is not UTF-8.

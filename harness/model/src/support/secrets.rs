@@ -76,11 +76,10 @@ pub fn values_in_variable(name: &str, value: &str) -> Vec<String> {
 impl Secrets {
     /// Collects the secrets in this process's variables.
     pub fn from_env() -> Self {
-        let variables = super::places::variables();
         let mut values = Vec::new();
-        for (name, value) in variables {
+        for (name, value) in super::places::variables() {
             // Other variables may hold prose or code, such as a commit message.
-            if is_secret_name(&name) || name.ends_with("_HEADERS") || is_url(&value) {
+            if is_secret_name(&name) || name.ends_with("_HEADERS") || starts_with_scheme(&value) {
                 values.extend(values_in_variable(&name, &value));
             }
         }
@@ -111,7 +110,7 @@ impl Secrets {
     }
 
     /// Masks `text`, which must hold whole lines so that no secret lies across its edge.
-    pub fn mask_bytes<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+    fn mask_bytes<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
         let text = match &self.known {
             Some(known) => known.replace_all(text, MASK.as_bytes()),
             None => Cow::Borrowed(text),
@@ -187,7 +186,7 @@ impl Secrets {
     }
 }
 
-fn is_url(value: &str) -> bool {
+fn starts_with_scheme(value: &str) -> bool {
     value.split_whitespace().next().is_some_and(|word| word.contains("://"))
 }
 
@@ -196,7 +195,7 @@ fn cut_length(secret: &str, text: &[u8]) -> Option<usize> {
     // The start of a path or a URL is shared with ordinary ones.
     if secret.len() < MIN_BYTES_ANYWHERE
         || secret.starts_with('/')
-        || is_url(secret)
+        || starts_with_scheme(secret)
         || is_version(secret)
     {
         return None;
