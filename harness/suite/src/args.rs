@@ -25,12 +25,14 @@ fn split_flag(word: &str) -> Option<(String, Option<&str>)> {
     is_flag.then(|| (name.replace('_', "-"), value))
 }
 
+const UTILIZATION: &[&str] = &["--gpu-memory-utilization", "--device-memory-utilization"];
+
 /// These flags have a second name, as do those of [`PARALLELISM`].
 const ALIASES: [&[&str]; 4] = [
     &["--quantization", "-q"],
     &["--compilation-config", "-cc"],
     &["--decode-context-parallel-size", "-dcp"],
-    &["--gpu-memory-utilization", "--device-memory-utilization"],
+    UTILIZATION,
 ];
 
 /// Returns one name for all spellings of a flag.
@@ -119,7 +121,7 @@ impl ServeArgs {
         // Current releases take all that is free, and fall back on 0.92 where they cannot measure it.
         let is_old = version.is_some_and(|version| version.release()[..] < [0, 20][..]);
         let default = if is_old { 0.9 } else { 0.92 };
-        let stated = self.value(&["--gpu-memory-utilization", "--device-memory-utilization"]);
+        let stated = self.value(UTILIZATION);
         // vLLM refuses any other value at once, in its own words.
         let stated: Option<f64> =
             stated.and_then(|share| share.parse().ok()).filter(|share| (0.0..=1.0).contains(share));

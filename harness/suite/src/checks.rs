@@ -11,9 +11,9 @@ use super::values::{OneOrMany, Period, TextOr};
 
 #[derive(Debug, Clone)]
 pub enum CheckSpec {
-    Transcribe(Transcribe),
-    Translate(Translate),
-    Realtime(Realtime),
+    Transcribe(Speech),
+    Translate(Speech),
+    Realtime(Speech),
     Chat(Box<Chat>),
     Embed(Embed),
     Rerank(Rerank),
@@ -21,10 +21,6 @@ pub enum CheckSpec {
     Load(Load),
     Command(Command),
 }
-
-pub type Transcribe = Speech;
-pub type Translate = Speech;
-pub type Realtime = Speech;
 
 /// Sends speech and scores the text that comes back.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -173,12 +173,10 @@ pub fn split_reference(reference: &str) -> (&str, Option<&str>) {
 /// Returns the same image at another version. Its registry, its `v` and its variant stay, except a
 /// CUDA variant for which vLLM's images have no tag at that release.
 fn retagged(reference: &str, version: &Version) -> String {
-    static TAG: LazyLock<Regex> = LazyLock::new(|| {
-        let version = r"\d+(?:\.\d+)+(?:rc\d+|\.post\d+)?";
-        // A nightly's tag has its variant in front.
-        let floating = r"latest|(?:(cu\d+(?:-[a-z]+)?)-)?nightly(?:-[0-9a-f]{7,})?";
-        Regex::new(&format!(r"^(?:(v?){version}|{floating})(?:-(.*))?$")).expect("valid")
-    });
+    const VERSION: &str = r"\d+(?:\.\d+)+(?:rc\d+|\.post\d+)?";
+    // A nightly's tag has its variant in front.
+    const FLOATING: &str = r"latest|(?:(cu\d+(?:-[a-z]+)?)-)?nightly(?:-[0-9a-f]{7,})?";
+    static TAG: LazyLock<Regex> = pattern!(&format!(r"^(?:(v?){VERSION}|{FLOATING})(?:-(.*))?$"));
     let (name, tag) = split_reference(reference);
     let parts = tag.and_then(|tag| TAG.captures(tag));
     let part = |index| parts.as_ref().and_then(|parts| parts.get(index)).map(|part| part.as_str());

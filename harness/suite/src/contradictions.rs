@@ -23,11 +23,8 @@ pub(super) fn contradictions(case: &Case) -> Vec<Diagnostic> {
     for when in &case.when {
         let span = when.span.as_ref().unwrap_or(&case.span);
         if when.vllm.is_none() && when.gpu.is_empty() {
-            found.push(span.mistake(
-                "",
-                "a [[when]] has no condition",
-                "add `vllm` or `gpu` to it",
-            ));
+            let fix = "add `vllm` or `gpu` to it";
+            found.push(span.mistake("", "a [[when]] has no condition", fix));
         }
         if let Some(name) = when.limits_for.iter().find(|name| !has_load_named(name)) {
             let message = format!("the case has no [[load]] named `{name}`");
@@ -62,11 +59,8 @@ fn in_launch(case: &Case) -> Vec<Diagnostic> {
     }
     if case.gpu.is_some() && case.env.contains_key("CUDA_VISIBLE_DEVICES") {
         let message = "warmcheck sets CUDA_VISIBLE_DEVICES to the GPUs that it allocates";
-        found.push(env.mistake(
-            "CUDA_VISIBLE_DEVICES",
-            message,
-            "remove it, and choose with --gpus",
-        ));
+        let fix = "remove it, and choose with --gpus";
+        found.push(env.mistake("CUDA_VISIBLE_DEVICES", message, fix));
     }
     let device_ids = case.args.value(&["--device-ids"]).into_iter().flat_map(|ids| ids.split(','));
     let last_device = device_ids.filter_map(|id| id.trim().parse::<u32>().ok()).max();
@@ -77,11 +71,8 @@ fn in_launch(case: &Case) -> Vec<Diagnostic> {
     let needed = case.all_flags().gpu_count();
     if case.gpu.is_some() && case.gpu_count() < needed && !is_remote {
         let message = format!("the parallelism flags need {needed} GPUs");
-        found.push(span.key("gpu").mistake(
-            "count",
-            message,
-            "raise `count` of [gpu], or remove it",
-        ));
+        let fix = "raise `count` of [gpu], or remove it";
+        found.push(span.key("gpu").mistake("count", message, fix));
     }
     found
 }

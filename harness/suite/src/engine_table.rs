@@ -151,11 +151,8 @@ impl EngineTable {
     pub fn resolve(&self, span: &Span, diagnostics: &mut Vec<Diagnostic>) -> Option<Engine> {
         if !self.stands_alone() {
             let fix = "add one of `image`, `dockerfile`, `wheel`, `command` or `url`";
-            diagnostics.push(span.mistake(
-                "",
-                "the engine does not say where vLLM comes from",
-                fix,
-            ));
+            let message = "the engine does not say where vLLM comes from";
+            diagnostics.push(span.mistake("", message, fix));
             return None;
         }
         let before = diagnostics.len();

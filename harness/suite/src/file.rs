@@ -8,9 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::checks::{
-    Chat, CheckSpec, Command, Embed, Realtime, Request, Rerank, Transcribe, Translate,
-};
+use super::checks::{Chat, CheckSpec, Command, Embed, Request, Rerank, Speech};
 use super::diagnostic::Span;
 use super::engine_table::EngineTable;
 use super::gpu::GpuNeed;
@@ -62,14 +60,14 @@ pub struct CaseFile {
     /// `warmcheck import` wrote the case from this file, and `import --check` compares the two.
     pub source: Option<SourceTable>,
     /// Send speech and score the transcript.
-    #[schemars(with = "Vec<Transcribe>")]
-    pub transcribe: Vec<Spanned<Transcribe>>,
+    #[schemars(with = "Vec<Speech>")]
+    pub transcribe: Vec<Spanned<Speech>>,
     /// Send speech and score its English translation.
-    #[schemars(with = "Vec<Translate>")]
-    pub translate: Vec<Spanned<Translate>>,
+    #[schemars(with = "Vec<Speech>")]
+    pub translate: Vec<Spanned<Speech>>,
     /// Stream speech over the /v1/realtime WebSocket and score the transcript.
-    #[schemars(with = "Vec<Realtime>")]
-    pub realtime: Vec<Spanned<Realtime>>,
+    #[schemars(with = "Vec<Speech>")]
+    pub realtime: Vec<Spanned<Speech>>,
     /// Send text, pictures or audio, and check the answer.
     #[schemars(with = "Vec<Chat>")]
     pub chat: Vec<Spanned<Chat>>,
@@ -97,10 +95,9 @@ impl CaseFile {
             tables: &[Spanned<T>],
             tag: fn(T) -> CheckSpec,
         ) -> Vec<Spanned<CheckSpec>> {
-            tables
-                .iter()
-                .map(|table| Spanned::new(table.span(), tag(table.get_ref().clone())))
-                .collect()
+            let tagged =
+                |table: &Spanned<T>| Spanned::new(table.span(), tag(table.get_ref().clone()));
+            tables.iter().map(tagged).collect()
         }
         [
             tagged(&self.transcribe, CheckSpec::Transcribe),

@@ -13,7 +13,7 @@ use super::values::Scalar;
 /// warmcheck sets these for each request.
 const OWN_HEADERS: [&str; 3] = ["content-type", "content-length", "transfer-encoding"];
 /// A value of this length may be a credential, whatever its header is called.
-const SECRET_LENGTH: usize = 12;
+const MIN_SECRET_BYTES: usize = 12;
 
 /// Write a table such as `{ X-Team = "search" }`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -74,11 +74,10 @@ impl Headers {
     }
 
     pub fn for_request(&self) -> HeaderMap {
-        HeaderMap::from_iter(
-            self.0
-                .iter()
-                .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?))),
-        )
+        let headers = self.0.iter();
+        headers
+            .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
+            .collect()
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = String> {
@@ -91,5 +90,5 @@ impl Headers {
 }
 
 fn is_secret(name: &str, value: &str) -> bool {
-    value.len() >= SECRET_LENGTH || is_secret_name(name) || name.contains("auth")
+    value.len() >= MIN_SECRET_BYTES || is_secret_name(name) || name.contains("auth")
 }

@@ -1,4 +1,4 @@
-//! A `[[load]]` table, as written. `checks::prepare` judges its values and its files.
+//! A `[[load]]` table, as written. The runner checks its values and its files.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

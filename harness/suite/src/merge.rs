@@ -10,7 +10,6 @@ use toml::Spanned;
 use super::api_key;
 use super::args::ServeArgs;
 use super::case::{Case, Check, Timeouts};
-use super::checks::CheckSpec;
 use super::choice::EngineChoice;
 use super::contradictions::contradictions;
 use super::diagnostic::{Diagnostic, Source, Span};
@@ -186,12 +185,7 @@ impl SuiteDefaults {
         let usual = Timeouts::default();
         let period = |own: Option<Period>, shared: Option<Period>| own.or(shared).map(|p| p.0);
         let (own, shared) = (&file.timeouts, &defaults.timeouts);
-        let has_load = checks.iter().any(|check| matches!(check.spec, CheckSpec::Load(_)));
-        // The suite's own [[when]] tables apply to cases with and without a load.
-        if !has_load && own_when.iter().any(|when| !when.limits.0.is_empty()) {
-            let message = "a [[when]] has `limits`, but the case has no [[load]]";
-            diagnostics.push(span.mistake("when", message, "add one, or remove them"));
-        }
+        let has_own_limits = own_when.iter().any(|when| !when.limits.0.is_empty());
         let new_warnings = file.warmup.new_warnings.or(defaults.warmup.new_warnings);
         let mut case = Case {
             name,
@@ -223,6 +217,11 @@ impl SuiteDefaults {
             differs_from_source: file.source.is_some_and(|it| it.engine.is_some() || it.no_gpu),
             span,
         };
+        // The suite's own [[when]] tables apply to cases with and without a load.
+        if has_own_limits && !case.has_load() {
+            let message = "a [[when]] has `limits`, but the case has no [[load]]";
+            diagnostics.push(case.span.mistake("when", message, "add one, or remove them"));
+        }
         case.trim_api_keys();
         diagnostics.extend(contradictions(&case));
         Some(case)

@@ -94,10 +94,10 @@ fn assemble(
     files: impl Iterator<Item = (String, Arc<Source>, Vec<Diagnostic>)>,
     mut diagnostics: Vec<Diagnostic>,
 ) -> (Suite, Vec<Diagnostic>) {
-    // What follows from a faulty file would only repeat its mistakes in other words.
-    let mut follow_on = Vec::new();
+    // Once a file has a mistake, later ones go here and are dropped, since they mostly follow from it.
+    let mut dropped = Vec::new();
     let settings_are_valid = diagnostics.is_empty();
-    let sink = if settings_are_valid { &mut diagnostics } else { &mut follow_on };
+    let sink = if settings_are_valid { &mut diagnostics } else { &mut dropped };
     let shared = SuiteDefaults::new(&settings, source, sink);
     let engines = shared.engines(sink);
     let mut variants = BTreeMap::new();
@@ -111,7 +111,7 @@ fn assemble(
         diagnostics.extend(unreadable);
         let Some(file) = parse::<CaseFile>(&source, &mut diagnostics) else { continue };
         let is_valid = settings_are_valid && diagnostics.len() == before;
-        let sink = if is_valid { &mut diagnostics } else { &mut follow_on };
+        let sink = if is_valid { &mut diagnostics } else { &mut dropped };
         let wanted =
             file.variants.clone().or(settings.defaults.variants.clone()).unwrap_or_default();
         match shared.case(name, file, &source, sink) {

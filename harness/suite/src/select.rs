@@ -71,10 +71,8 @@ impl Selection {
 
 fn refuse_filter(filter: &str, names: &[&str]) -> Result<()> {
     let parts = names.iter().flat_map(|name| name.split('/'));
-    bail!(
-        "no case matches `{filter}`; {}",
-        hint(closest(filter, names.iter().copied().chain(parts)))
-    )
+    let nearest = closest(filter, names.iter().copied().chain(parts));
+    bail!("no case matches `{filter}`; {}", hint(nearest))
 }
 
 fn hint(nearest: Option<&str>) -> String {

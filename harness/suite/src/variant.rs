@@ -62,12 +62,8 @@ impl Variant {
             case.gpu = None;
         }
         case.trim_api_keys();
-        if let Some(contradiction) = contradictions(&case).first() {
-            bail!(
-                "{}; {}",
-                contradiction.message,
-                contradiction.help.as_deref().unwrap_or_default()
-            );
+        if let Some(first) = contradictions(&case).first() {
+            bail!("{}; {}", first.message, first.help.as_deref().unwrap_or_default());
         }
         Ok(case)
     }
