@@ -10,7 +10,6 @@ use super::prefix::{Header, Level, Line, Writer};
 use super::record::{Record, Stamp};
 use super::traceback::{MAX_PATH_BYTES, before_header, cut, is_frame, is_stray_exception};
 use super::wording::failures::{OPENINGS, Opening, says_warm_up_failed, unlabelled_warning};
-use super::wording::frames::is_entry;
 
 const MAX_OPEN_RECORDS: usize = 48;
 /// A bare record is over when this many lines of others have passed.
@@ -97,7 +96,7 @@ impl Assembler {
         if let Some(at) = holder {
             let record = &self.open[at].record;
             let is_stale = stamp.line > record.last_line + BARE_LINE_GAP;
-            if is_header && (record.fault.is_some() || !record.trace.takes_header()) || is_stale {
+            if is_header && (record.crash.is_some() || !record.trace.takes_header()) || is_stale {
                 self.close(at);
                 holder = None;
             }
@@ -111,7 +110,7 @@ impl Assembler {
         if let Some(at) = holder {
             let record = &self.open[at].record;
             if record.level != Some(Level::Warning) || !record.trace.links.is_empty() {
-                if record.fault.is_none() || !is_stray_exception(text) {
+                if record.crash.is_none() || !is_stray_exception(text) {
                     self.move_to_end(at).push(stamp.line, text);
                     return true;
                 }
@@ -153,10 +152,10 @@ impl Assembler {
         let is_mid_trace = held.is_some_and(|(_, record)| record.trace.awaits_exception());
         match (opening, held) {
             (Opening::Preamble, _) if is_mid_trace => return false,
-            (Opening::CrashKind(fault), Some((at, record)))
-                if fault.is_native() && record.fault.is_some_and(|fault| fault.is_native()) =>
+            (Opening::Crash(crash), Some((at, record)))
+                if crash.is_native() && record.crash.is_some_and(|crash| crash.is_native()) =>
             {
-                self.move_to_end(at).push_fault(stamp.line, said, fault);
+                self.move_to_end(at).push_crash(stamp.line, said, crash);
                 return true;
             }
             (Opening::Warning, _) if is_mid_trace => {}
@@ -166,7 +165,7 @@ impl Assembler {
         let goes_on = opening != Opening::Warning || said.ends_with(':') && !is_mid_trace;
         let record = self.begin(line, stamp, goes_on.then_some(line.writer));
         match opening {
-            Opening::CrashKind(fault) => record.push_fault(stamp.line, said, fault),
+            Opening::Crash(crash) => record.push_crash(stamp.line, said, crash),
             Opening::Preamble => record.push(stamp.line, said),
             Opening::Warning => {
                 record.level = Some(Level::Warning);
@@ -227,10 +226,9 @@ impl Assembler {
     fn close(&mut self, at: usize) {
         let Open { mut record, bare } = self.open.remove(at);
         self.last_is_current &= at < self.open.len();
-        // No logger prints a traceback from the program's entry: it only followed that record.
-        let entry =
-            record.trace.links.iter().find(|link| link.frames.first().is_some_and(is_entry));
-        if bare.is_some() && record.level.is_some() && entry.is_some() && !record.text.is_empty() {
+        // A traceback that starts at the program's entry was uncaught, so it is split from the logged text.
+        let has_entry = record.trace.link_from_entry().is_some();
+        if bare.is_some() && record.level.is_some() && has_entry && !record.text.is_empty() {
             self.closed.push(Record {
                 stamp: record.stamp,
                 last_line: record.stamp.line,

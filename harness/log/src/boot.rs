@@ -190,7 +190,7 @@ impl Boot {
         let is_ready = self.failures.is_ready();
         let death = self.failures.finish(exit_kind, &mut self.findings);
         let has_served = is_ready
-            || exit_kind == ExitKind::None
+            || exit_kind == ExitKind::Unknown
                 && (self.has_served || death.as_ref().is_some_and(|death| death.while_serving));
         let outcome = match &death {
             Some(_) if has_served => LogOutcome::DiedServing,

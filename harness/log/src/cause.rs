@@ -20,7 +20,7 @@ const MAX_WAITING_ERRORS: usize = 32;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ExitKind {
     #[default]
-    None,
+    Unknown,
     /// It ran until the harness stopped it.
     Stopped,
     Died,
@@ -117,7 +117,7 @@ impl LoggedErrors {
             self.died(line);
         }
         if self.is_survived(&failure) {
-            return record(failure, findings);
+            return add_survived(failure, findings);
         }
         self.waiting.push(failure);
         if self.waiting.len() > MAX_WAITING_ERRORS
@@ -125,7 +125,7 @@ impl LoggedErrors {
         {
             let least = self.waiting.remove(at);
             if !self.is_dead() {
-                record(least, findings);
+                add_survived(least, findings);
             }
         }
     }
@@ -133,13 +133,13 @@ impl LoggedErrors {
     /// Returns `None` if the server lived, in which case every error is among the findings.
     pub fn finish(mut self, exit_kind: ExitKind, findings: &mut FindingSet) -> Option<Death> {
         self.release_survived(findings, None);
-        // What follows the harness's own stop is never read, so any other stop is a death to it.
+        // The log is not read after warmcheck stops the server, so an engine seen dying died by itself.
         let is_dead = exit_kind == ExitKind::Died
             || exit_kind == ExitKind::Stopped && self.is_dying()
             || self.is_dead()
             || self.waiting.iter().any(|failure| self.ends_the_log(failure, exit_kind));
         if !is_dead {
-            self.waiting.into_iter().for_each(|failure| record(failure, findings));
+            self.waiting.into_iter().for_each(|failure| add_survived(failure, findings));
             return None;
         }
         let while_serving = self.waiting.iter().any(|failure| failure.while_serving);
@@ -189,7 +189,7 @@ impl LoggedErrors {
 
     /// Returns true if the log's silence after this failure means that the server is dead.
     fn ends_the_log(&self, failure: &LoggedError, exit_kind: ExitKind) -> bool {
-        let is_unwatched = exit_kind == ExitKind::None;
+        let is_unwatched = exit_kind == ExitKind::Unknown;
         if self.is_ready() {
             let before_stop = self.stop.is_none_or(|stop| failure.finding.line < stop);
             return failure.fatality == Fatality::Probably && is_unwatched && before_stop;
@@ -219,7 +219,7 @@ impl LoggedErrors {
                 || this.is_survived(failure)
         };
         while let Some(at) = self.waiting.iter().position(|failure| is_over(self, failure)) {
-            record(self.waiting.remove(at), findings);
+            add_survived(self.waiting.remove(at), findings);
         }
     }
 
@@ -263,7 +263,7 @@ fn advice_for(failure: &LoggedError, findings: &FindingSet) -> Option<Advice> {
     Some(if own.blame == Blame::MissingWeights && listing_failed { FAILED_LISTING } else { own })
 }
 
-fn record(mut failure: LoggedError, findings: &mut FindingSet) {
+fn add_survived(mut failure: LoggedError, findings: &mut FindingSet) {
     // What a shell or a launcher said is no error of a server that went on.
     if failure.fatality == Fatality::Probably && failure.cause.frames.is_empty() {
         failure.finding.severity = Severity::Warning;

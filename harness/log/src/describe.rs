@@ -69,7 +69,7 @@ fn describe_restart_loop(earlier: &EarlierFailures, source: &str) -> Vec<String>
     let cause = &earlier.root_cause;
     let boots = count(earlier.count as usize, "earlier boot");
     let mut rows = vec![
-        style(headline(&cause.text(), MAX_HEADLINE_CHARS)).red().bold().to_string(),
+        error_row(&cause.text()),
         format!(
             "{boots} died; this error ended the last of them ({source}:{}). The log ends during the next boot.",
             cause.line
@@ -95,10 +95,8 @@ fn describe_cause(report: &LogReport, cause: &RootCause, source: &str) -> Vec<St
     let process = cause.process.as_ref().map(|name| format!(", in {}", one_line(name, 40)));
     let rank = cause.rank.map(|rank| format!(", on rank {rank}"));
     let who = process.into_iter().chain(rank).collect::<String>();
-    let mut rows = vec![
-        style(headline(&cause.text(), MAX_HEADLINE_CHARS)).red().bold().to_string(),
-        format!("{what}{who} ({source}:{}).", cause.line),
-    ];
+    let mut rows =
+        vec![error_row(&cause.text()), format!("{what}{who} ({source}:{}).", cause.line)];
     if !cause.frames.is_empty() {
         rows.push(String::new());
     }
@@ -144,13 +142,14 @@ fn describe_outcome(report: &LogReport, worst: Option<&Finding>, source: &str) -
         let mut warnings = report.findings.iter().filter(|f| f.severity == Severity::Warning);
         return [vec![verdict], hint_rows(warnings.find_map(|f| f.hint.as_deref()))].concat();
     };
-    let mut rows = vec![
-        style(headline(&error.text(), MAX_HEADLINE_CHARS)).red().bold().to_string(),
-        format!("{verdict} ({source}:{}).", error.line),
-    ];
+    let mut rows = vec![error_row(&error.text()), format!("{verdict} ({source}:{}).", error.line)];
     rows.extend(error.headline.iter().flat_map(|text| labelled("Logged as", &one_line(text, 160))));
     rows.extend(hint_rows(error.hint.as_deref()));
     rows
+}
+
+fn error_row(text: &str) -> String {
+    style(headline(text, MAX_HEADLINE_CHARS)).red().bold().to_string()
 }
 
 fn hint_rows(hint: Option<&str>) -> Vec<String> {

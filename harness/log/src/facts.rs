@@ -128,11 +128,9 @@ impl Stated {
                 }
                 self.has_configured_length = true;
             }
-            Statement::AddedFact(name) => self.add_fact(name, value, line),
-            Statement::AddedFileFact(name, file) => {
-                if line.origin.contains(file) {
-                    self.add_fact(name, value, line);
-                }
+            Statement::AddedFileFact(_, file) if !line.origin.contains(file) => {}
+            Statement::AddedFact(name) | Statement::AddedFileFact(name, _) => {
+                self.add_fact(name, value, line);
             }
             Statement::FallbackFact(name) => add(&mut self.fallback_facts, name, value),
             Statement::AttentionLayers => {
@@ -169,7 +167,8 @@ impl Stated {
     }
 }
 
-fn quoted_items(list: &str) -> impl Iterator<Item = &str> {
+/// Returns the strings of a Python list or set.
+pub fn quoted_items(list: &str) -> impl Iterator<Item = &str> {
     list.split(['\'', '"']).skip(1).step_by(2)
 }
 

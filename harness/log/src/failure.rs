@@ -68,10 +68,9 @@ pub struct LoggedError {
 /// Returns true if this record is an error, whatever its level says.
 pub fn is_error(record: &Record) -> bool {
     // At DEBUG, vLLM logs the exceptions that it expects and handles.
-    let is_handled = record.level == Some(Level::Debug)
-        && record.trace.links.iter().all(|link| cuda_fault(&link.message).is_none());
+    let is_handled = record.level == Some(Level::Debug) && !record.trace.has_cuda_fault();
     record.level == Some(Level::Error)
-        || record.fault.is_some()
+        || record.crash.is_some()
         || record.has_traceback() && !is_handled
         || says_model_is_text_only(&record.text)
         || says_warm_up_failed(&record.text)
@@ -83,7 +82,7 @@ pub fn is_optional_module(record: &Record) -> bool {
     // Before vLLM configures its logging, the traceback has no header that ties it to its warning.
     let says_so = OPTIONAL_MODULES.first(&record.text).is_some()
         || record.frames().next().is_some_and(frames::is_trial_import);
-    says_so && record.trace.links.iter().all(|link| cuda_fault(&link.message).is_none())
+    says_so && !record.trace.has_cuda_fault()
 }
 
 /// Returns true if this error stopped a server before it could log its version.
@@ -94,20 +93,19 @@ pub fn precedes_launch(record: &Record) -> bool {
     };
     let is_import =
         |link: &Link| matches!(link.class.as_deref(), Some("ImportError" | "ModuleNotFoundError"));
-    record.fault == Some(CrashKind::Usage)
+    record.crash == Some(CrashKind::Usage)
         || record.trace.links.iter().any(|link| is_import(link) && is_early(link))
 }
 
 pub fn fatality(record: &Record) -> Fatality {
-    if let Some(fault) = record.fault {
-        let is_certain = matches!(fault, CrashKind::Signal | CrashKind::Abort | CrashKind::Usage);
+    if let Some(crash) = record.crash {
+        let is_certain = matches!(crash, CrashKind::Signal | CrashKind::Abort | CrashKind::Usage);
         return if is_certain { Fatality::Certainly } else { Fatality::Probably };
     }
     let headline = role_of(&record.text);
     let links = &record.trace.links;
     let is_mild = record.level.is_some_and(|level| level < Level::Error);
     let has_raised = links.iter().any(|link| link.class.is_some());
-    let from_entry = links.iter().find(|link| link.frames.first().is_some_and(frames::is_entry));
     let says_so = |role| matches!(role, Some(Role::Fatal | Role::BindFailure | Role::ProcessGone));
     if headline == Some(Role::Ignored) {
         Fatality::Never
@@ -118,7 +116,9 @@ pub fn fatality(record: &Record) -> Fatality {
         Fatality::Certainly
     } else if headline == Some(Role::WorkerError) {
         Fatality::InBoot
-    } else if let Some(link) = from_entry.filter(|_| has_raised || record.level.is_none()) {
+    } else if let Some(link) =
+        record.trace.link_from_entry().filter(|_| has_raised || record.level.is_none())
+    {
         let is_vllm =
             frames::is_server(&link.frames) || frames::failed_while_spawning(&link.frames);
         if is_vllm && link.class.is_some() { Fatality::Certainly } else { Fatality::Probably }
@@ -224,7 +224,7 @@ fn cause_rank(
     role: Option<Role>,
     has_exception: bool,
 ) -> CauseRank {
-    match (record.fault, role) {
+    match (record.crash, role) {
         (Some(CrashKind::Signal | CrashKind::Usage), _) | (_, Some(Role::BindFailure)) => {
             CauseRank::Fatal
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use model::{Finding, Phase, Severity};
 
+use super::facts::quoted_items;
 use super::fingerprint::fingerprint;
 use super::wording::causes::advice;
 use super::wording::failures::cuda_fault;
@@ -13,7 +14,7 @@ use super::wording::failures::cuda_fault;
 /// This many findings of each severity are kept, so that no flood of warnings hides an error.
 pub const MAX_FINDINGS: usize = 500;
 /// This many warm-up warnings of a watched server are kept, as a snapshot needs all of them.
-pub const MAX_WARMUP_WARNINGS: usize = 10_000;
+const MAX_WARMUP_WARNINGS: usize = 10_000;
 /// Beyond this many, every further finding over the cap counts as distinct.
 const MAX_REMEMBERED: usize = 200_000;
 
@@ -146,7 +147,7 @@ fn hash(value: impl Hash) -> u64 {
 /// Returns the sorted fields that a "present in the request but ignored" warning names.
 pub fn ignored_fields(finding: &Finding) -> Option<Vec<String>> {
     let (_, fields) = finding.message.split_once("present in the request but ignored: ")?;
-    let mut fields: Vec<_> = fields.split(['\'', '"']).skip(1).step_by(2).map(Into::into).collect();
+    let mut fields: Vec<_> = quoted_items(fields).map(Into::into).collect();
     fields.sort();
     Some(fields)
 }

@@ -1,6 +1,6 @@
 //! A message without what differs from run to run and from host to host.
 
-use model::support::text::sanitize;
+use model::support::text::one_line;
 
 use super::traceback::cut;
 use super::wording::variables::{UNORDERED_LISTS, VARIABLES};
@@ -39,7 +39,7 @@ pub fn as_one_line(text: &str) -> String {
     if is_one_line {
         return text.trim().to_owned();
     }
-    sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" ")).trim().to_owned()
+    one_line(text, usize::MAX).trim().to_owned()
 }
 
 /// Sorts the quoted strings between each pair of brackets. Python orders a set differently on each

@@ -8,7 +8,7 @@ use super::lines::without_colour;
 /// An export is put in order in pieces of this many bytes.
 const MAX_EXPORT_BYTES: usize = 32 << 20;
 /// This is roughly what an entry costs beside its text.
-const ENTRY_SIZE: usize = 64;
+const ENTRY_OVERHEAD_BYTES: usize = 64;
 
 #[derive(Deserialize)]
 struct JsonRecord {
@@ -63,7 +63,7 @@ impl JsonExport {
         match key.trim_start_matches('"') {
             "textPayload" | "message" | "log" => {
                 if let Ok(text) = serde_json::from_str::<String>(value) {
-                    self.bytes += text.len() + ENTRY_SIZE;
+                    self.bytes += text.len() + ENTRY_OVERHEAD_BYTES;
                     self.line_numbers.push(number);
                     self.texts.push(without_codes(text.trim_end_matches(['\r', '\n'])));
                 }

@@ -14,11 +14,13 @@ pub struct LineReader {
     splitter: Splitter,
 }
 
-impl LineReader {
-    pub fn new() -> Self {
+impl Default for LineReader {
+    fn default() -> Self {
         Self { decoder: UTF_8.new_decoder(), splitter: Splitter::default() }
     }
+}
 
+impl LineReader {
     pub fn feed(&mut self, bytes: &[u8], each: &mut impl FnMut(u64, &str)) {
         for chunk in bytes.chunks(1 << 16) {
             // Each invalid byte becomes the three bytes of U+FFFD.
@@ -135,7 +137,7 @@ mod tests {
     fn lines_of(bytes: &[u8]) -> Vec<(u64, String)> {
         let mut all = Vec::new();
         let mut each = |number, text: &str| all.push((number, text.to_owned()));
-        let mut lines = LineReader::new();
+        let mut lines = LineReader::default();
         lines.feed(bytes, &mut each);
         lines.flush(&mut each);
         all

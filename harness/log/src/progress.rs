@@ -6,8 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 use super::wording::events::{BARS, is_counter_name, is_time_unit};
 
 const MAX_SEEN_LINES: usize = 14_000;
-/// Only this many bytes of a line are compared.
-const COMPARED_LENGTH: usize = 512;
+const MAX_COMPARED_BYTES: usize = 512;
 
 #[derive(Default)]
 pub struct ProgressTracker {
@@ -28,7 +27,7 @@ impl ProgressTracker {
     }
 
     pub fn note(&mut self, text: &str) {
-        let text = &text.as_bytes()[..text.len().min(COMPARED_LENGTH)];
+        let text = &text.as_bytes()[..text.len().min(MAX_COMPARED_BYTES)];
         self.shape.clear();
         let mut rest = text;
         while let Some(start) = rest.iter().position(u8::is_ascii_digit) {

@@ -49,6 +49,7 @@ pub struct LiveStatus {
     pub novelty: u64,
 }
 
+#[derive(Default)]
 pub struct LogReader {
     lines: LineReader,
     state: ReaderState,
@@ -60,7 +61,7 @@ struct ReaderState {
     assembler: Assembler,
     progress: ProgressTracker,
     boot: Boot,
-    /// This came before the first launch line. If stderr was put before stdout, it is this boot's end.
+    /// What came before the first launch line. In a log with stderr before stdout, that is the boot's end.
     unlaunched: Option<Boot>,
     /// The latest of the earlier boots that failed.
     failed_boot: Option<Boot>,
@@ -92,15 +93,9 @@ pub fn read(mut source: impl Read) -> std::io::Result<LogReport> {
     }
 }
 
-impl Default for LogReader {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl LogReader {
     pub fn new() -> Self {
-        Self { lines: LineReader::new(), state: ReaderState::default() }
+        Self::default()
     }
 
     /// Makes a reader for a server whose cases expect errors that contain the `expected` texts.
@@ -151,7 +146,7 @@ impl LogReader {
             Mark::Stop => {
                 self.lines.flush(&mut |number, text| state.take(number, text));
                 state.is_stopped = true;
-                if state.exit_kind == ExitKind::None {
+                if state.exit_kind == ExitKind::Unknown {
                     state.exit_kind = ExitKind::Stopped;
                 }
             }
@@ -185,7 +180,8 @@ impl LogReader {
             boot, unlaunched, failed_boot, failed_boots, exit_kind, is_watched, ..
         } = self.state;
         let mut report = boot.finish(exit_kind);
-        if let Some(root_cause) = failed_boot.and_then(|it| it.finish(ExitKind::None).root_cause) {
+        if let Some(root_cause) = failed_boot.and_then(|it| it.finish(ExitKind::Unknown).root_cause)
+        {
             report.earlier_failures = Some(EarlierFailures { count: failed_boots, root_cause });
         }
         match unlaunched {
@@ -263,7 +259,7 @@ impl ReaderState {
                     last.is_some() && (line.header.is_some() || line.text.starts_with(' '));
                 // A record stays open until its writer speaks again, which a dead one never does.
                 let has_news = record.lines <= 1
-                    || record.fault.is_some()
+                    || record.crash.is_some()
                     || last.is_some_and(|link| link.class.is_some() && link.line == self.line);
                 if has_news && !is_dying && failure::fatality(record) == Fatality::Certainly {
                     death = Some(record.stamp.line);

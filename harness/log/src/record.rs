@@ -37,7 +37,7 @@ pub struct Record {
     /// The text before any traceback.
     pub text: String,
     pub trace: Traceback,
-    pub fault: Option<CrashKind>,
+    pub crash: Option<CrashKind>,
     /// A native crash's stack, newest frame first.
     pub dump: Vec<Frame>,
     pub lines: usize,
@@ -89,7 +89,7 @@ impl Record {
     pub fn push(&mut self, number: u64, text: &str) {
         self.last_line = number;
         self.lines += 1;
-        if self.fault.is_some() {
+        if self.crash.is_some() {
             let frame = traceback::frame(text.trim_ascii_start());
             let is_wanted = |frame: &Frame| frame.line > 0 && self.dump.len() < MAX_DUMP_FRAMES;
             self.dump.extend(frame.filter(is_wanted));
@@ -107,9 +107,9 @@ impl Record {
     }
 
     /// Adds a line of a native crash; C++ says what went wrong after saying that it terminates.
-    pub fn push_fault(&mut self, number: u64, text: &str, fault: CrashKind) {
+    pub fn push_crash(&mut self, number: u64, text: &str, crash: CrashKind) {
         self.last_line = number;
-        self.fault = self.fault.max(Some(fault));
+        self.crash = self.crash.max(Some(crash));
         match text.trim_ascii_start().strip_prefix("what():") {
             Some(what) => {
                 let earlier = std::mem::take(&mut self.text);

@@ -1,10 +1,9 @@
 //! What depends on the release of vLLM that wrote a log.
 
-use model::{
-    Claim, KV_CACHE_BLOCKS, KV_CACHE_TOKENS, KV_CAPACITY, LogReport, MAX_MODEL_LEN, Subject,
-};
+use model::{Claim, KV_CAPACITY, LogReport, MAX_MODEL_LEN, Subject};
 use pep440_rs::Version;
 
+use super::snapshot::states_kv_capacity;
 use super::wording::facts::{ATTENTION, LINEAR, MOE, NEWEST_KNOWN_RELEASE};
 
 /// From this release on, the KV cache's tokens are its concurrency times the context length.
@@ -55,10 +54,7 @@ pub fn unread_facts(report: &LogReport) -> Vec<Claim> {
     let is_quantized = report.facts.get("quantization").is_some_and(|it| !it.contains("none"));
     let has_kernels = has(ATTENTION) && (!is_quantized || has(LINEAR) || has(MOE));
     // Most models that only pool have no KV cache.
-    let has_capacity = has("pooling")
-        || [KV_CACHE_TOKENS, KV_CACHE_BLOCKS]
-            .iter()
-            .any(|it| report.measurements.contains_key(*it));
+    let has_capacity = has("pooling") || states_kv_capacity(&report.measurements);
     let mut unread = Vec::new();
     for (subject, what, is_read) in [
         (Subject::Setting, "kernels", has_kernels),

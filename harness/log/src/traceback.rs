@@ -2,7 +2,8 @@
 
 use model::{Frame, cause_text};
 
-use super::wording::failures::{Role, role_of};
+use super::wording::failures::{Role, cuda_fault, role_of};
+use super::wording::frames::is_entry;
 
 const HEADER: &str = "Traceback (most recent call last):";
 const MAX_LINKS: usize = 10;
@@ -57,6 +58,15 @@ pub struct Traceback {
 impl Traceback {
     pub fn awaits_exception(&self) -> bool {
         self.links.last().is_some_and(|link| link.class.is_none())
+    }
+
+    pub fn has_cuda_fault(&self) -> bool {
+        self.links.iter().any(|link| cuda_fault(&link.message).is_some())
+    }
+
+    /// Returns the first link whose frames start at the program's entry, as an uncaught one's do.
+    pub fn link_from_entry(&self) -> Option<&Link> {
+        self.links.iter().find(|link| link.frames.first().is_some_and(is_entry))
     }
 
     /// Returns true if a "Traceback" line belongs here, rather than to a new failure.

@@ -24,7 +24,7 @@ impl WarmupLines {
         log.take(MAX_LOG_BYTES).read_to_end(&mut bytes)?;
         let (mut prefixes, mut seen) = (PrefixParser::default(), HashSet::new());
         let (mut lines, mut is_over) = (Vec::new(), false);
-        LineReader::new().feed(&bytes, &mut |_, text| {
+        LineReader::default().feed(&bytes, &mut |_, text| {
             if is_over {
                 return;
             }

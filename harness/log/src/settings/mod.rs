@@ -61,19 +61,13 @@ impl LoggedSettings {
                 continue;
             }
             let has_fields = |inner: &syntax::Group| {
-                syntax::items(inner.inside)
-                    .first()
-                    .is_some_and(|it| field(it, inner.bracket).is_some())
+                let inner_items = syntax::items(inner.inside);
+                inner_items.first().is_some_and(|it| field(it, inner.bracket).is_some())
             };
             if let Some(inner) = group(value).filter(|inner| depth < MAX_DEPTH && has_fields(inner))
             {
-                self.read_fields(
-                    &(name + "."),
-                    inner.inside,
-                    inner.bracket,
-                    !inner.is_closed,
-                    depth + 1,
-                );
+                let is_cut = !inner.is_closed;
+                self.read_fields(&(name + "."), inner.inside, inner.bracket, is_cut, depth + 1);
             } else if !is_cut || at + 1 < items.len() {
                 let value = value::normalised(value, is_ranking(&name), depth);
                 self.add(name, cut(&value, MAX_VALUE_BYTES).trim_end());

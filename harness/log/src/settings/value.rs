@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use model::pattern;
 use regex::Regex;
 
 use super::MAX_DEPTH;
@@ -10,13 +11,10 @@ use crate::fingerprint::as_one_line;
 use crate::wording::variables::VARIABLES;
 
 /// Matches `<Mode.FULL: 2>` and `Mode.FULL`.
-static ENUM_MEMBER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(?:<[A-Za-z_]+\.([A-Za-z0-9_]+): .*>|[A-Z][A-Za-z]+\.([A-Z0-9_]+))$")
-        .expect("it is valid")
-});
+static ENUM_MEMBER: LazyLock<Regex> =
+    pattern!(r"^(?:<[A-Za-z_]+\.([A-Za-z0-9_]+): .*>|[A-Z][A-Za-z]+\.([A-Z0-9_]+))$");
 /// Matches `512`, `0.9` and `8GiB`, which in a message would be taken for something that varies.
-static AMOUNT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^-?[0-9]+(?:\.[0-9]+)? ?[A-Za-z]{0,3}$").expect("it is valid"));
+static AMOUNT: LazyLock<Regex> = pattern!(r"^-?[0-9]+(?:\.[0-9]+)? ?[A-Za-z]{0,3}$");
 
 /// `keeps_order` is true if the order of a list matters. That of a set never does, and that of a tuple always.
 pub fn normalised(text: &str, keeps_order: bool, depth: usize) -> String {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::warmup::{Measurements, Snapshot};
 use crate::{DIGEST_VERSION, Digest};
 
-const SIZE_LIMIT: u64 = 16 << 20;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 const METADATA: &str = "YAML with `info`, holding a `digest` number and numeric `measurements`";
 const FIX: &str = "restore the file from git, or delete it, run the case and `warmcheck accept`";
 
@@ -67,7 +67,7 @@ impl Snapshot {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&read_text(path, SIZE_LIMIT)?)
+        Self::parse(&read_text(path, MAX_FILE_BYTES)?)
             .map_err(|problem| anyhow!("{}:{problem}", path.display()))
     }
 

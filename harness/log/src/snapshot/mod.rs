@@ -6,6 +6,7 @@ mod format;
 mod settings;
 mod warmup;
 
-pub use capacity::{is_same_fitted_length, kv_capacities};
+pub use capacity::kv_capacities;
 pub use diff::{KvGap, diff, finding_changes, kv_gap, updated};
+pub(crate) use warmup::states_kv_capacity;
 pub use warmup::{BOOT_SECONDS, Snapshot, cache_state};

@@ -37,13 +37,9 @@ pub fn setting_changes(old: &Digest, new: &Digest) -> Vec<Claim> {
         match (before, after) {
             (Some(before), Some(after)) if are_same(before, after) => {}
             (Some(before), Some(after)) => claims.push(claim(change(before, after))),
-            (Some(before), None) => {
-                claims.push(claim(format!("{before} -> (not logged)")).not_owed())
-            }
-            (None, after) => {
-                claims.push(
-                    claim(format!("(not logged) -> {}", after.unwrap_or_default())).not_owed(),
-                );
+            _ => {
+                let [before, after] = [before, after].map(|it| it.unwrap_or("(not logged)"));
+                claims.push(claim(format!("{before} -> {after}")).not_owed());
             }
         }
     }

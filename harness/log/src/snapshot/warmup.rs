@@ -101,7 +101,7 @@ impl Snapshot {
         [own].into_iter().chain(others).filter(|(_, boot)| states_kv_capacity(boot))
     }
 
-    /// Returns the measurements that a boot in this state of the compile cache is held against.
+    /// Returns the measurements that a boot in this state of the compile cache is compared with.
     pub fn kv_boot(&self, state: Option<CompileCache>) -> Option<&Measurements> {
         self.kv_boots().find(|(name, _)| *name == cache_state(state)).map(|(_, boot)| boot)
     }

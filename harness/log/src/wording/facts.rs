@@ -10,7 +10,7 @@ use model::{
 
 use super::table::{Table, row};
 
-/// `ci/checks/wording` has held the tables against every minor release up to this one.
+/// `ci/checks/wording` has compared the tables with every minor release up to this one.
 pub const NEWEST_KNOWN_RELEASE: [u64; 3] = [0, 36, 0];
 
 /// Says what a line states. Digest 1 read only the first five kinds, so their rows never change:
@@ -55,7 +55,7 @@ pub const ENCODER_ATTENTION: &str = "encoder_attention_backend";
 pub const LINEAR: &str = "linear_kernel";
 pub const MODEL_RUNNER: &str = "model_runner";
 pub const MOE: &str = "moe_backend";
-pub const ALL_REDUCE: &str = "all_reduce_backends";
+const ALL_REDUCE: &str = "all_reduce_backends";
 const ATTENTION_LAYERS: &str = "attention_layers";
 const LINEAR_LAYERS: &str = "linear_layers";
 const MOE_LAYERS: &str = "moe_layers";

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use model::pattern;
 use regex::Regex;
 
 use super::table::{Table, row};
@@ -101,11 +102,7 @@ pub enum Opening {
     /// The line introduces a traceback.
     Preamble,
     Warning,
-    CrashKind(CrashKind),
-}
-
-const fn fault(fault: CrashKind) -> Opening {
-    Opening::CrashKind(fault)
+    Crash(CrashKind),
 }
 
 /// These lines begin a record though they have no header. The group `said` is the part to keep.
@@ -114,20 +111,20 @@ pub static OPENINGS: Table<Opening> = Table::of_starts(&[
     row(Opening::Warning, r"^[^ ].*?:\d+: (?<said>\w*Warning:.*)", "/a/b.py:63: FutureWarning: pynvml is deprecated"),
     row(Opening::Warning, r"^(?:\[transformers\] )(?<said>.+)", "[transformers] Unrecognized keys in `rope_parameters`"),
     row(Opening::Preamble, r"^(?:Process [\w:-]+:$|Exception (?:ignored |in thread |in callback )|Task exception was never retrieved|--- Logging error ---|Error in (?:atexit|sys.excepthook))", "Process EngineCore_DP0:"),
-    row(fault(CrashKind::Usage), r"^(?:[\w.-]*vllm[\w.]*(?: [\w.-]+)?|(?:api_server|main|__main__)\.py|python[\d.]* -m vllm\S+): error: ", "vllm serve: error: argument --dtype: invalid choice: 'x'"),
-    row(fault(CrashKind::Abort), r"^(?:terminate called (?:after|without|recursively)| *what\(\): )", "terminate called after throwing an instance of 'c10::Error'"),
-    row(fault(CrashKind::Signal), r"^(?:Fatal Python error: |\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) received|!+ Segfault encountered)", "Fatal Python error: Segmentation fault"),
-    row(fault(CrashKind::Signal), r"^\[[\w.-]+:[\d :]+\] (?<said>Caught signal \d+ .*)", "[gpu1:7    :0:7] Caught signal 11 (Segmentation fault)"),
-    row(fault(CrashKind::NativeError), r"^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free or corruption|corrupted (?:size|double-linked)|\*\*\* (?:stack smashing|buffer overflow))", "free(): invalid pointer"),
-    row(fault(CrashKind::NativeError), r"^(?:\[[^\]]+\] )?(?<said>(?:FATAL|LLVM ERROR|OMP: Error #\d+|libgomp|Intel (?:one)?MKL FATAL ERROR|Memory access fault by GPU[^:]*): .*)", "LLVM ERROR: Failed to compute parent layout"),
-    row(fault(CrashKind::NativeError), r"^\[?F(?:\d{3,4} [\d:.]+(?: +\d+)?)? [\w./-]+:\d+\] (?<said>.*)", "F0102 03:04:05.678 99 a.cc:17] Check failed: x"),
-    row(fault(CrashKind::NativeError), r"^(?:\S+: (?:symbol lookup error: |\S+:\d+: .*Assertion .* failed)|Failed: (?:Cuda|NCCL) error |Could not load library )", "python3: /a/b.cpp:3: void f(): Assertion `x' failed."),
-    row(fault(CrashKind::Killed), r"^(?:\S+: line \d+: +\d+ |\[\d+\][+-]? +(?:\d+ )?)?(?<said>(?:Killed|Aborted|[Ss]egmentation fault|Illegal instruction|Bus error|Floating point exception)(?: +\(core dumped\))?)(?:$|  | python| vllm)", "run.sh: line 3:  77 Killed     vllm serve m"),
-    row(fault(CrashKind::Killed), r"^(?:slurmstepd\S*: )?error: (?<said>Detected \d+ oom.kill.*|\*\*\* (?:JOB|STEP) .* CANCELLED.*)", "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
-    row(fault(CrashKind::Launcher), r"^(?:\S*(?:sh|env|exec|nohup)(?:: line \d+|: \d+)?:? .*(?:not found|No such file or directory|exec format error|Permission denied)$|\S*python[\d.]*: (?:No module named|can't open file|Error while finding module))", "bash: line 1: vllm: command not found"),
-    row(fault(CrashKind::Launcher), r"^(?:(?:docker: )?Error response from daemon: |\S+: error while loading shared libraries: )", "docker: Error response from daemon: could not select device driver"),
-    row(fault(CrashKind::Launcher), r"^[\w.-]+\.py: error: ", "start_server.py: error: unrecognized arguments: --fast"),
-    row(fault(CrashKind::Exit), r"^(?:[\w.-]+ exited with code [1-9]|\S+\.service: Main process exited, code=\w+, status=[1-9]|srun: error: \S+ tasks? [\d,-]+: )", "vllm-1 exited with code 137"),
+    row(Opening::Crash(CrashKind::Usage), r"^(?:[\w.-]*vllm[\w.]*(?: [\w.-]+)?|(?:api_server|main|__main__)\.py|python[\d.]* -m vllm\S+): error: ", "vllm serve: error: argument --dtype: invalid choice: 'x'"),
+    row(Opening::Crash(CrashKind::Abort), r"^(?:terminate called (?:after|without|recursively)| *what\(\): )", "terminate called after throwing an instance of 'c10::Error'"),
+    row(Opening::Crash(CrashKind::Signal), r"^(?:Fatal Python error: |\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) received|!+ Segfault encountered)", "Fatal Python error: Segmentation fault"),
+    row(Opening::Crash(CrashKind::Signal), r"^\[[\w.-]+:[\d :]+\] (?<said>Caught signal \d+ .*)", "[gpu1:7    :0:7] Caught signal 11 (Segmentation fault)"),
+    row(Opening::Crash(CrashKind::NativeError), r"^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free or corruption|corrupted (?:size|double-linked)|\*\*\* (?:stack smashing|buffer overflow))", "free(): invalid pointer"),
+    row(Opening::Crash(CrashKind::NativeError), r"^(?:\[[^\]]+\] )?(?<said>(?:FATAL|LLVM ERROR|OMP: Error #\d+|libgomp|Intel (?:one)?MKL FATAL ERROR|Memory access fault by GPU[^:]*): .*)", "LLVM ERROR: Failed to compute parent layout"),
+    row(Opening::Crash(CrashKind::NativeError), r"^\[?F(?:\d{3,4} [\d:.]+(?: +\d+)?)? [\w./-]+:\d+\] (?<said>.*)", "F0102 03:04:05.678 99 a.cc:17] Check failed: x"),
+    row(Opening::Crash(CrashKind::NativeError), r"^(?:\S+: (?:symbol lookup error: |\S+:\d+: .*Assertion .* failed)|Failed: (?:Cuda|NCCL) error |Could not load library )", "python3: /a/b.cpp:3: void f(): Assertion `x' failed."),
+    row(Opening::Crash(CrashKind::Killed), r"^(?:\S+: line \d+: +\d+ |\[\d+\][+-]? +(?:\d+ )?)?(?<said>(?:Killed|Aborted|[Ss]egmentation fault|Illegal instruction|Bus error|Floating point exception)(?: +\(core dumped\))?)(?:$|  | python| vllm)", "run.sh: line 3:  77 Killed     vllm serve m"),
+    row(Opening::Crash(CrashKind::Killed), r"^(?:slurmstepd\S*: )?error: (?<said>Detected \d+ oom.kill.*|\*\*\* (?:JOB|STEP) .* CANCELLED.*)", "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
+    row(Opening::Crash(CrashKind::Launcher), r"^(?:\S*(?:sh|env|exec|nohup)(?:: line \d+|: \d+)?:? .*(?:not found|No such file or directory|exec format error|Permission denied)$|\S*python[\d.]*: (?:No module named|can't open file|Error while finding module))", "bash: line 1: vllm: command not found"),
+    row(Opening::Crash(CrashKind::Launcher), r"^(?:(?:docker: )?Error response from daemon: |\S+: error while loading shared libraries: )", "docker: Error response from daemon: could not select device driver"),
+    row(Opening::Crash(CrashKind::Launcher), r"^[\w.-]+\.py: error: ", "start_server.py: error: unrecognized arguments: --fast"),
+    row(Opening::Crash(CrashKind::Exit), r"^(?:[\w.-]+ exited with code [1-9]|\S+\.service: Main process exited, code=\w+, status=[1-9]|srun: error: \S+ tasks? [\d,-]+: )", "vllm-1 exited with code 137"),
     // Before version 5, transformers logs its warnings with no header.
     row(Opening::Warning, r"^(?:`\w+` is deprecated|Using a slow image processor|The tokenizer you are loading from|The argument `\w+` is to be used|You are using (?:a model of type|the default legacy)|Unrecognized keys in )", "`torch_dtype` is deprecated! Use `dtype` instead!"),
 ]);
@@ -194,10 +191,9 @@ pub static WARM_UP_FAILURES: Table<()> = Table::of_starts(&[
 
 /// Returns the words that report a fault of the GPU, up to the end of their line.
 pub fn cuda_fault(text: &str) -> Option<&str> {
-    static MARKS: LazyLock<Regex> = LazyLock::new(|| {
-        let marks = r"(?:CUDA|HIP|Cuda) (?:error|failure)|Triton Error \[CUDA\]|cudaError\w|CUDA_ERROR_|CU(?:BLAS|DNN)_STATUS_|illegal memory access|device-side assert|misaligned address|unspecified launch failure|uncorrectable ECC";
-        Regex::new(marks).expect("the marks are valid")
-    });
+    static MARKS: LazyLock<Regex> = pattern!(
+        r"(?:CUDA|HIP|Cuda) (?:error|failure)|Triton Error \[CUDA\]|cudaError\w|CUDA_ERROR_|CU(?:BLAS|DNN)_STATUS_|illegal memory access|device-side assert|misaligned address|unspecified launch failure|uncorrectable ECC"
+    );
     text[MARKS.find(text)?.start()..].lines().next()
 }
 
