@@ -27,25 +27,30 @@ pub fn claims(check: &str, old: &Scores, new: &Scores) -> Vec<Claim> {
     lost.chain(judged).chain(none).map(|claim| claim.of_check(check)).collect()
 }
 
+/// Returns how far apart two scores with these standard errors may be by chance.
+fn explained_by_chance(old_error: f64, new_error: f64) -> f64 {
+    STANDARD_ERRORS * old_error.hypot(new_error)
+}
+
 fn claim(name: &str, old: &Score, new: &Score) -> Claim {
     let gain = (new.value - old.value) * if new.higher_is_better { 1.0 } else { -1.0 };
-    let error =
-        old.standard_error.zip(new.standard_error).map(|(a, b)| STANDARD_ERRORS * a.hypot(b));
+    let errors = old.standard_error.zip(new.standard_error);
+    let chance = errors.map(|(before, after)| explained_by_chance(before, after));
     // NEW must not pass by being measured on far fewer items.
-    let is_vague = old.standard_error.zip(new.standard_error).is_some_and(|(a, b)| {
-        a > 0.0
-            && -gain > STANDARD_ERRORS * a.hypot(MAX_GROWTH_OF_ERROR * a)
-            && -gain <= STANDARD_ERRORS * a.hypot(b)
+    let is_excused_by_few_items = errors.zip(chance).is_some_and(|((before, _), chance)| {
+        before > 0.0
+            && -gain > explained_by_chance(before, MAX_GROWTH_OF_ERROR * before)
+            && -gain <= chance
     });
-    let outcome = match error {
-        _ if is_vague => Outcome::NotChecked,
-        _ if gain.abs() <= error.unwrap_or(LEEWAY * old.value.abs()) + 1e-9 => Outcome::Same,
+    let outcome = match chance {
+        _ if is_excused_by_few_items => Outcome::NotChecked,
+        _ if gain.abs() <= chance.unwrap_or(LEEWAY * old.value.abs()) + 1e-9 => Outcome::Same,
         _ if gain > 0.0 => Outcome::Better,
         Some(_) => Outcome::Worse,
         None => Outcome::Changed,
     };
     let [before, after] = [old, new].map(|it| format!("{:.4}", it.value));
-    let noise = error.map_or("it has no standard error".to_owned(), |it| {
+    let noise = chance.map_or("it has no standard error".to_owned(), |it| {
         format!("chance explains up to {it:.4}")
     });
     Claim::new(Subject::Answer, name, outcome, format!("{name}: {before} -> {after} ({noise})"))
