@@ -11,7 +11,7 @@ use super::{Answer, AnswerRules, Phrases, Problem};
 /// What one chat request asks for.
 pub struct ChatRules<'a> {
     pub shared: &'a AnswerRules,
-    /// Those of one prompt among many.
+    /// The phrases that this prompt has of its own, in a file of prompts.
     pub phrases: &'a Phrases,
     pub wanted_call: Option<&'a ToolCall>,
     pub tools: &'a Value,

@@ -52,7 +52,7 @@ pub fn normalise(text: &str) -> String {
     let text = CONTRACTION.replace_all(&text, |found: &Captures| meaning(CONTRACTIONS, &found[0]));
     let text = THOUSANDS.replace_all(&text, "$1$2");
     let text = FULL_STOP.replace_all(&text, " $1");
-    let text = numbers::to_digits(&plain_letters(&text));
+    let text = numbers::to_digits(&without_accents_and_symbols(&text));
     let text = text.split_whitespace().map(spelling::american).collect::<Vec<_>>().join(" ");
     let text = STRAY_SIGN.replace_all(&text, " $1");
     STRAY_PERCENT.replace_all(&text, "$1 ").into_owned()
@@ -67,7 +67,7 @@ fn meaning(table: &[(&str, &'static str)], found: &str) -> &'static str {
 }
 
 /// Drops accents, and all punctuation but what belongs to numbers.
-fn plain_letters(text: &str) -> String {
+fn without_accents_and_symbols(text: &str) -> String {
     static ACCENT: LazyLock<Regex> = pattern!(r"\p{Mn}");
     static SYMBOL: LazyLock<Regex> = pattern!(r"[\p{M}\p{S}\p{P}--[.%$¢€£]]");
     let mut letters = String::with_capacity(text.len());

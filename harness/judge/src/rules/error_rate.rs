@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use similar::{Algorithm, DiffTag};
 
 /// An answer is compared this far past twice its reference's length. The rest are insertions.
-const OVERRUN: usize = 1000;
+const MAX_OVERRUN: usize = 1000;
 /// Longer texts are not aligned exactly, because that takes memory by the square.
-const ALIGNED_UNITS: usize = 2000;
+const MAX_ALIGNED_UNITS: usize = 2000;
 /// This many equal words are kept on each side of a difference in a long text.
 const CONTEXT_UNITS: usize = 8;
 /// After this long, a coarser alignment is good enough. It is only shown, never judged.
@@ -24,7 +24,7 @@ pub struct WordErrors {
 
 impl WordErrors {
     pub fn between(expected: &[String], heard: &[String]) -> Self {
-        let (compared, rest) = heard.split_at(heard.len().min(2 * expected.len() + OVERRUN));
+        let (compared, rest) = heard.split_at(heard.len().min(2 * expected.len() + MAX_OVERRUN));
         let (left, right): (Vec<_>, Vec<_>) =
             (expected.iter().collect(), compared.iter().collect());
         Self { wrong: strsim::generic_levenshtein(&left, &right) + rest.len(), of: expected.len() }
@@ -36,15 +36,9 @@ impl WordErrors {
     }
 }
 
-impl std::iter::Sum for WordErrors {
-    fn sum<I: Iterator<Item = Self>>(clips: I) -> Self {
-        clips.fold(Self::default(), |a, b| Self { wrong: a.wrong + b.wrong, of: a.of + b.of })
-    }
-}
-
 /// Pairs each expected word with the one heard, or with `None` where a word was dropped or added.
 pub fn align(expected: &[String], heard: &[String]) -> Vec<WordPair> {
-    if expected.len().max(heard.len()) <= ALIGNED_UNITS {
+    if expected.len().max(heard.len()) <= MAX_ALIGNED_UNITS {
         align_exactly(expected, heard)
     } else {
         align_differences(expected, heard)
@@ -61,7 +55,7 @@ fn align_differences(expected: &[String], heard: &[String]) -> Vec<WordPair> {
         let (left, right) = (&expected[left], &heard[right]);
         let pair = |at: usize| (left.get(at).cloned(), right.get(at).cloned());
         let length = left.len().max(right.len());
-        let kept = if tag == DiffTag::Equal { CONTEXT_UNITS } else { ALIGNED_UNITS / 20 };
+        let kept = if tag == DiffTag::Equal { CONTEXT_UNITS } else { MAX_ALIGNED_UNITS / 20 };
         if length <= 2 * kept {
             pairs.extend((0..length).map(pair));
         } else {
@@ -69,7 +63,7 @@ fn align_differences(expected: &[String], heard: &[String]) -> Vec<WordPair> {
             pairs.push((Some("...".to_owned()), Some("...".to_owned())));
             pairs.extend((length - kept..length).map(pair));
         }
-        if pairs.len() > ALIGNED_UNITS {
+        if pairs.len() > MAX_ALIGNED_UNITS {
             break;
         }
     }
@@ -110,6 +104,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::rules::{Pooling, Transcripts};
 
     fn words(text: &str) -> Vec<String> {
         text.split_whitespace().map(str::to_owned).collect()
@@ -119,7 +114,10 @@ mod tests {
     fn errors_are_pooled_and_not_averaged() {
         let short = WordErrors::between(&words("yes"), &words("no"));
         let long = WordErrors::between(&words("a b c d e f g h i"), &words("a b c d e f g h i"));
-        assert_eq!([short, long].into_iter().sum::<WordErrors>().rate(), 0.1);
+        let mut clips = Transcripts::default();
+        clips.add(0, "short", short, "");
+        clips.add(1, "long", long, "");
+        assert_eq!(clips.rate(Pooling::Worst), Some(0.1));
     }
 
     #[test]

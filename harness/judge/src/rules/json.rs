@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::Problem;
 
 /// A longer complaint quotes so much of the answer that the broken rule would be cut off.
-const LONGEST_COMPLAINT: usize = 200;
+const MAX_COMPLAINT_BYTES: usize = 200;
 
 /// Describes the first of `expected` that `actual` lacks. A table may have more keys than expected,
 /// but a list must have exactly the expected items.
@@ -95,7 +95,7 @@ impl AnswerSchema {
 
 fn located(error: &jsonschema::ValidationError) -> String {
     let mut complaint = error.to_string();
-    if complaint.len() > LONGEST_COMPLAINT {
+    if complaint.len() > MAX_COMPLAINT_BYTES {
         complaint = error.masked().to_string();
     }
     match error.instance_path().as_str() {

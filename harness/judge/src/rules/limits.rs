@@ -23,11 +23,8 @@ pub fn judge(limits: &LoadLimits, steps: &[LoadStep]) -> (Vec<String>, Vec<Claim
         if let Some((value, step)) = highest.filter(breaks_it) {
             let side = if is_floor { "under" } else { "over" };
             let (value, limit) = (figure.show(value), figure.show(limit));
-            broken.push(format!(
-                "{} is {value}, {side} the limit of {limit} (at {})",
-                figure.key(),
-                step.label()
-            ));
+            let (key, step) = (figure.key(), step.label());
+            broken.push(format!("{key} is {value}, {side} the limit of {limit} (at {step})"));
         } else if let Some(rise) =
             steps.iter().filter_map(|it| late_rise(figure, it)).find(|it| *it > limit)
         {

@@ -242,11 +242,11 @@ pub fn to_digits(text: &str) -> String {
         previous = words.next_if(|_| used_next).map_or(word, |_| next);
     }
     reader.finish("");
-    tidy(&reader.words.join(" "))
+    join_cents_and_spell_one(&reader.words.join(" "))
 }
 
-/// Joins dollars and cents, and spells out a lone 1, which is mostly no number: "no one".
-fn tidy(text: &str) -> String {
+/// A lone 1 is spelt out because it is mostly no number, as in "no one".
+fn join_cents_and_spell_one(text: &str) -> String {
     static WITH_CENTS: LazyLock<Regex> = pattern!(r"([$€£][0-9]+) (?:and )?¢([0-9]{1,2})\b");
     static ONLY_CENTS: LazyLock<Regex> = pattern!(r"[$€£]0\.0?([0-9]{1,2})\b");
     static ONE: LazyLock<Regex> = pattern!(r"\b1(s?)\b");

@@ -11,7 +11,7 @@ use suite::checks::AnswerDefect;
 use super::Problem;
 
 /// Repeated text is looked for up to this length, in bytes.
-const LONGEST_PERIOD: usize = 600;
+const MAX_PERIOD_BYTES: usize = 600;
 /// A model in a loop stays there, so the end of a long answer is enough.
 const SEARCHED_BYTES: usize = 16 << 10;
 
@@ -146,7 +146,7 @@ impl Repetition {
 /// Finds all text that stands at least three times in a row, by its shortest period.
 fn repetitions(text: &str) -> impl Iterator<Item = Repetition> {
     let bytes = &text.as_bytes()[text.len().saturating_sub(SEARCHED_BYTES)..];
-    (1..=LONGEST_PERIOD.min(bytes.len() / 3)).flat_map(move |period| {
+    (1..=MAX_PERIOD_BYTES.min(bytes.len() / 3)).flat_map(move |period| {
         let mut start = 0;
         (0..=bytes.len() - period).filter_map(move |at| {
             let ends_the_text = at + period == bytes.len();
@@ -154,7 +154,7 @@ fn repetitions(text: &str) -> impl Iterator<Item = Repetition> {
                 return None;
             }
             let from = std::mem::replace(&mut start, at + 1);
-            // The last round may lack the space that parts the others.
+            // The last repeat may lack the space that follows each of the others.
             let times = (at - from + period + usize::from(period > 2)) / period;
             let unit = &bytes[from..from + period];
             let is_shortest = || {

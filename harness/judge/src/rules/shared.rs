@@ -50,16 +50,12 @@ impl AnswerRules {
 
     /// Joins `first`, the phrases, the schema and the time limits into one sentence.
     pub fn describe(&self, first: impl IntoIterator<Item = String>) -> String {
-        let clauses: Vec<String> = (first.into_iter())
-            .chain(self.phrases.describe())
-            .chain(self.schema.iter().map(|schema| schema.describe()))
-            .chain(self.limits.seconds.map(|limit| format!("within {limit}s")))
-            .chain(
-                self.limits
-                    .first_request_seconds
-                    .map(|limit| format!("first request within {limit}s")),
-            )
-            .collect();
+        let LatencyLimits { seconds, first_request_seconds } = self.limits;
+        let mut clauses = Vec::from_iter(first);
+        clauses.extend(self.phrases.describe());
+        clauses.extend(self.schema.iter().map(AnswerSchema::describe));
+        clauses.extend(seconds.map(|limit| format!("within {limit}s")));
+        clauses.extend(first_request_seconds.map(|limit| format!("first request within {limit}s")));
         if clauses.is_empty() {
             "an answer that is not empty, a loop or garbage".to_owned()
         } else {

@@ -101,15 +101,11 @@ impl Transcripts {
         ] {
             let rate = errors / words.max(1) as f64;
             if let Some(limit) = limit.filter(|limit| rate > *limit) {
-                let tally = format!(
-                    "{} in {}",
-                    count(errors.round() as usize, "error"),
-                    count(words, unit)
-                );
-                return wrong(
-                    format!("{unit} error rate {rate:.3} is over {key} = {limit} ({tally})"),
-                    worst,
-                );
+                let errors = count(errors.round() as usize, "error");
+                let tally = format!("{errors} in {}", count(words, unit));
+                let summary =
+                    format!("{unit} error rate {rate:.3} is over {key} = {limit} ({tally})");
+                return wrong(summary, worst);
             }
         }
         for (_, clip) in &clips {
