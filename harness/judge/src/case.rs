@@ -43,16 +43,12 @@ pub fn judge_case(
     secrets: &Secrets,
 ) -> JudgedCase {
     let secrets = &secrets.with(observation.private_texts.clone());
+    let uuids = observation.gpus.iter().map(|gpu| gpu.uuid.clone());
     let base = CaseResult {
         name: observation.name.clone(),
         file: observation.file.clone(),
         gpu: observation.gpus.first().map(|gpu| gpu.name.clone()),
-        gpu_uuids: observation
-            .gpus
-            .iter()
-            .map(|gpu| gpu.uuid.clone())
-            .filter(|uuid| !uuid.is_empty())
-            .collect(),
+        gpu_uuids: uuids.filter(|uuid| !uuid.is_empty()).collect(),
         engine: observation.build.clone(),
         server: Some(observation.setup.clone()),
         tolerances: observation.expectations.tolerances,
@@ -88,9 +84,9 @@ fn judge_run(
     let checks = check_results(run);
     let probes: Vec<_> = run.probes.iter().map(|it| with_log(it, expectations, secrets)).collect();
     let mut failures = failures(run, &checks, expectations);
-    // A comparison says these in its claims on the probes.
+    // A comparison has no baseline, and reports these faults in its claims on the probes.
     let essential = baseline.map(|_| essential_faults(&probes)).into_iter().flatten();
-    failures.extend(essential.map(|fault| Failure { fault, is_consequence: false }));
+    failures.extend(essential.map(Failure::cause));
     let log = run.log.as_ref().map(|log| with_tolerated(&log.report, run, expectations));
     let masked = log.as_ref().map(|log| masked_log(log, secrets));
     let checks: Vec<_> = checks.into_iter().map(|it| without_spoiled_times(it, run)).collect();
@@ -99,10 +95,8 @@ fn judge_run(
         checks: checks.iter().filter_map(|check| check.recorded.clone()).collect(),
         probes: probes.clone(),
         warnings: masked.as_ref().map(|log| {
-            warnings(log, |it| it.phase == Phase::Serving)
-                .into_iter()
-                .chain(earlier_warnings)
-                .collect()
+            let serving = warnings(log, |it| it.phase == Phase::Serving);
+            serving.into_iter().chain(earlier_warnings).collect()
         }),
         drafts: run.surface.drafts,
     };
@@ -121,27 +115,16 @@ fn judge_run(
         expectations.check_count > 0 || !probes.is_empty() || !it.answers.is_empty()
     };
     let mut compared = baseline.filter(has_answers).map(|baseline| {
-        (
-            baseline,
-            baseline::answers::compare(
-                baseline,
-                &answers,
-                &checks,
-                masked.as_ref(),
-                all_checks_ran,
-            ),
-        )
+        let log = masked.as_ref();
+        (baseline, baseline::answers::compare(baseline, &answers, &checks, log, all_checks_ran))
     });
     claims.extend(compared.iter_mut().flat_map(|(_, it)| it.claims.drain(..)));
     sort_by_cost(&mut claims);
 
     if baseline.is_some() && stored.is_none() {
         claims.retain(|claim| !claim.owed);
-        claims.push(Claim::left_out(
-            Subject::Setup,
-            "changes",
-            "there is no baseline without a suite; `warmcheck import` writes one",
-        ));
+        let why = "there is no baseline without a suite; `warmcheck import` writes one";
+        claims.push(Claim::left_out(Subject::Setup, "changes", why));
         compared = None;
     }
     let input = StatusInput {

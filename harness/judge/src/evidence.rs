@@ -21,29 +21,23 @@ pub fn incomplete_log(run: &ServerRun, expectations: &Expectations) -> Option<Fa
         Some(Fault { stage: FaultStage::Warmup, message, hint, ..Fault::default() })
     };
     let Some(logged) = &log.report.version else {
-        return fault(
-            "the log shows no vLLM version, so the warm-up check was blind",
-            LOGGING_HINT,
-        );
+        let message = "the log shows no vLLM version, so the warm-up check was blind";
+        return fault(message, LOGGING_HINT);
     };
     if !run.is_ours {
         if let Some(served) = &run.served_version
             && without_local_part(served) != without_local_part(logged)
         {
-            return fault(
-                &format!("the log is of vLLM {logged}, but {served} answers"),
-                STALE_HINT,
-            );
+            let message = format!("the log is of vLLM {logged}, but {served} answers");
+            return fault(&message, STALE_HINT);
         }
         if log.shows_stop {
             return fault("the log is of a server that has been stopped", STALE_HINT);
         }
     }
     if !log.shows_start {
-        return fault(
-            "the log ends before the server's start, so errors may be missing",
-            LOGGING_HINT,
-        );
+        let message = "the log ends before the server's start, so errors may be missing";
+        return fault(message, LOGGING_HINT);
     }
     if log.closed_early && run.failure.is_none() {
         return fault("the log ended while the server ran, so errors may be missing", LOGGING_HINT);
@@ -93,18 +87,12 @@ pub fn not_checked(run: &ServerRun, expectations: &Expectations) -> Vec<Claim> {
         None => leave_out(Subject::Setup, WARM_UP, "name the server's log in the engine's `log`"),
         Some(log) if !run.is_ours => {
             if run.served_version.is_none() {
-                leave_out(
-                    Subject::WarmUp,
-                    "that the log is this server's",
-                    "/version gave no version",
-                );
+                let why = "/version gave no version";
+                leave_out(Subject::WarmUp, "that the log is this server's", why);
             }
             if !log.grew_while_serving {
-                leave_out(
-                    Subject::Serving,
-                    "errors while serving",
-                    "nothing was added to the server's log",
-                );
+                let why = "nothing was added to the server's log";
+                leave_out(Subject::Serving, "errors while serving", why);
             }
         }
         Some(_) => {}

@@ -16,6 +16,13 @@ pub struct Failure {
     pub is_consequence: bool,
 }
 
+impl Failure {
+    /// Makes a failure that follows from no other.
+    pub fn cause(fault: Fault) -> Self {
+        Self { fault, is_consequence: false }
+    }
+}
+
 /// Returns true if anything went wrong, whether or not `known_failure` names it.
 pub fn has_failures(observation: &Observation) -> bool {
     let Ok(run) = &observation.run else { return true };
@@ -59,27 +66,23 @@ pub fn failures(
             failure.fault.under_load = failed_step.map(LoadStep::label);
         }
     }
-    if run.became_ready
-        && let Some(fault) = incomplete_log(run, expectations)
-    {
-        failures.push(Failure { fault, is_consequence: false });
+    if run.became_ready {
+        failures.extend(incomplete_log(run, expectations).map(Failure::cause));
     }
     if let Some(why) = &run.session_error {
-        failures.push(Failure {
-            fault: fault_at(FaultStage::Serving, why),
-            is_consequence: has_failed,
-        });
+        let fault = fault_at(FaultStage::Serving, why);
+        failures.push(Failure { fault, is_consequence: has_failed });
     }
     for (at, check) in checks.iter().enumerate().filter(|(_, check)| !check.passed) {
         let under_failed_server = has_failed && at + 1 == checks.len();
         let was_logged = errors
             .iter()
             .any(|error| error.finding.section.is_some_and(|it| run.checks[at].holds(it)));
-        // A wrong answer or a hang is a failure of its own, whatever was logged beside it.
         let problem = check.problem.as_deref().unwrap_or("the check failed");
         let is_cuda_fault = |error: &CountedError| cuda_fault(&error.finding.message).is_some();
         let reports_new_cuda_fault =
             cuda_fault(problem).is_some() && !errors.iter().any(is_cuda_fault);
+        // A wrong answer or a hang is a failure of its own, whatever was logged beside it.
         let is_consequence = match check.failure() {
             Some(CheckFailure::TimedOut) => under_failed_server,
             _ => {
@@ -89,26 +92,22 @@ pub fn failures(
         };
         let failed_tests =
             check.tests.iter().filter_map(|test| Some((&test.name, test.failure.as_ref()?)));
+        let of_check = |message: &str| Fault {
+            check: Some(check.name.clone()),
+            ..fault_at(FaultStage::Check, message)
+        };
         let before = failures.len();
         for (test, failure) in failed_tests {
-            let fault = fault_at(
-                FaultStage::Check,
-                format!("{test} fails: {failure}").trim_end_matches([':', ' ']),
-            );
-            let fault =
-                Fault { check: Some(check.name.clone()), test: Some(test.clone()), ..fault };
+            let fault = of_check(format!("{test} fails: {failure}").trim_end_matches([':', ' ']));
+            let fault = Fault { test: Some(test.clone()), ..fault };
             failures.push(Failure { fault, is_consequence: under_failed_server });
         }
         if failures.len() > before && check.failure() == Some(CheckFailure::WrongAnswer) {
             continue;
         }
-        for problem in
-            [problem].into_iter().chain(check.further_problems.iter().map(String::as_str))
-        {
-            let fault =
-                Fault { check: Some(check.name.clone()), ..fault_at(FaultStage::Check, problem) };
-            failures.push(Failure { fault, is_consequence });
-        }
+        let problems =
+            [problem].into_iter().chain(check.further_problems.iter().map(String::as_str));
+        failures.extend(problems.map(|it| Failure { fault: of_check(it), is_consequence }));
     }
     failures.sort_by_key(|failure| failure.is_consequence);
     failures
@@ -148,7 +147,6 @@ fn add_server_failure(
     errors: &[CountedError],
     failures: &mut Vec<Failure>,
 ) -> bool {
-    let own = |fault| Failure { fault, is_consequence: false };
     let stage = if run.became_ready { FaultStage::Serving } else { FaultStage::Boot };
     // Whatever a server logs as the kernel kills it is not the cause.
     let was_killed = run.failure == Some(ServerFailure::Exited(ServerExit::OutOfMemory));
@@ -157,7 +155,7 @@ fn add_server_failure(
     let mut leading = Vec::new();
     if let Some(cause) = cause {
         let log_line = Some(cause.line);
-        leading.push(own(Fault {
+        leading.push(Failure::cause(Fault {
             exception: cause.exception.clone(),
             hint: cause.hint.clone(),
             packages: cause.packages.clone(),
@@ -165,7 +163,7 @@ fn add_server_failure(
             ..fault_at(stage, &cause.message)
         }));
         for text in &cause.other_errors {
-            leading.push(own(Fault { log_line, ..of_exception_text(stage, text) }));
+            leading.push(Failure::cause(Fault { log_line, ..of_exception_text(stage, text) }));
         }
     }
     if let Some(failure) = run.failure.as_ref().filter(|it| cause.is_none() || it.is_hang()) {
@@ -190,10 +188,8 @@ fn add_server_failure(
         leading.push(Failure { fault, is_consequence: why.is_some() && !failure.is_hang() });
     }
     if leading.is_empty() && run.is_ours && run.log.as_ref().is_some_and(|log| log.shows_stop) {
-        leading.push(own(fault_at(
-            stage,
-            "the server began to shut down before warmcheck asked it to",
-        )));
+        let message = "the server began to shut down before warmcheck asked it to";
+        leading.push(Failure::cause(fault_at(stage, message)));
     }
     let has_failed = !leading.is_empty();
     failures.splice(0..0, leading);

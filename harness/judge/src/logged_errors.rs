@@ -24,10 +24,8 @@ pub fn counted_errors<'a>(run: &'a ServerRun, allow: &[ExpectedError]) -> Vec<Co
         let is_this_cases =
             run.is_ours || finding.phase == Phase::Boot || finding.section.is_some();
         if finding.severity == Severity::Error && is_this_cases {
-            sections
-                .entry((finding.phase != Phase::Boot, finding.section))
-                .or_default()
-                .push(finding);
+            let section = (finding.phase != Phase::Boot, finding.section);
+            sections.entry(section).or_default().push(finding);
         }
     }
     let mut counted = Vec::new();
@@ -60,13 +58,10 @@ fn count_section<'a>(
             || wrapped.is_some_and(|(_, is_excused)| is_excused);
         if !excused {
             let follows_death = has_died && (is_wrapper || finding.phase == Phase::Shutdown);
-            counted.push(CountedError {
-                finding,
-                chained: None,
-                is_consequence: follows_death || wrapped.is_some(),
-            });
+            let is_consequence = follows_death || wrapped.is_some();
+            counted.push(CountedError { finding, chained: None, is_consequence });
         }
-        // No `match` is held against a headline, except where only the headline reports a CUDA fault.
+        // A headline counts as an error only if it reports a CUDA fault and the exception does not.
         let headline = finding
             .headline
             .as_deref()
@@ -75,11 +70,8 @@ fn count_section<'a>(
             // A failed download raises a long chain of network errors, which all say the same.
             let is_noise = finding.host_noise && cuda_fault(chained).is_none();
             if !is_noise && !is_excused(chained) {
-                counted.push(CountedError {
-                    finding,
-                    chained: Some(chained),
-                    is_consequence: false,
-                });
+                let chained = Some(chained);
+                counted.push(CountedError { finding, chained, is_consequence: false });
             }
         }
         if !is_wrapper && !finding.host_noise {
@@ -88,8 +80,8 @@ fn count_section<'a>(
     }
 }
 
-/// Returns true if `wrapper` can be about `cause`. It is if it quotes the cause. One that quotes nothing
-/// is taken to be so only while one request is served, since a whole boot has room for unrelated errors.
+/// Returns true if `wrapper` can be about `cause`, as it is when it quotes the cause. A wrapper that quotes
+/// nothing counts only after the boot, since a boot is long enough to log unrelated errors.
 fn may_wrap(wrapper: &Finding, cause: &Finding) -> bool {
     let quotes_cause =
         cause.message.lines().next().is_some_and(|line| wrapper.message.contains(line));

@@ -3,6 +3,8 @@
 
 use model::{Claim, Drafts, Outcome, Subject, Tolerances};
 
+use crate::compare::error_between_shares;
+
 pub const ACCEPTANCE: &str = "draft acceptance";
 /// Fewer tokens than this say more about the prompt than about the drafter.
 const MIN_DRAFTED: u64 = 100;
@@ -20,10 +22,10 @@ pub fn acceptance_claim(
     new: Option<Drafts>,
     tolerances: &Tolerances,
 ) -> Option<Claim> {
-    let (old, new) = match (old, new) {
-        (None, None) => return None,
-        (old, new) => (old.unwrap_or_default(), new.unwrap_or_default()),
-    };
+    if old.is_none() && new.is_none() {
+        return None;
+    }
+    let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
     let claim = |outcome, why: String| Claim::new(Subject::Figure, ACCEPTANCE, outcome, why);
     if old.drafted >= MIN_DRAFTED && new.drafted == 0 {
         let why = format!("{ACCEPTANCE}: {} -> nothing was drafted", percent(rate(old)));
@@ -38,30 +40,22 @@ pub fn acceptance_claim(
     }
     let (before, after) = (rate(old), rate(new));
     let rates = format!("{} -> {}", percent(before), percent(after));
+    let counts = |it: Drafts| (it.accepted as f64, it.drafted as f64);
     let moved = (after - before).abs();
     let claim = if moved <= tolerances.acceptance * before {
         claim(Outcome::Same, format!("{ACCEPTANCE}: {rates}"))
-    } else if moved <= STANDARD_ERRORS * standard_error(old, new) {
+    } else if moved <= STANDARD_ERRORS * error_between_shares(counts(old), counts(new)) {
         claim(Outcome::NotChecked, format!("{rates}, over too few tokens to judge")).not_owed()
     } else {
         let outcome = if after < before { Outcome::Worse } else { Outcome::Better };
-        claim(
-            outcome,
-            format!("{ACCEPTANCE}: {rates} ({} of {} tokens)", new.accepted, new.drafted),
-        )
+        let Drafts { accepted, drafted } = new;
+        claim(outcome, format!("{ACCEPTANCE}: {rates} ({accepted} of {drafted} tokens)"))
     };
     Some(claim.between(percent(before), percent(after)).costing(after.recip()))
 }
 
 fn rate(drafts: Drafts) -> f64 {
     drafts.accepted as f64 / drafts.drafted as f64
-}
-
-/// Returns the standard error of the difference between the two rates.
-fn standard_error(old: Drafts, new: Drafts) -> f64 {
-    let [before, after] = [old, new].map(|it| it.drafted as f64);
-    let pooled = (old.accepted as f64 + new.accepted as f64) / (before + after);
-    (pooled * (1.0 - pooled) * (1.0 / before + 1.0 / after)).sqrt()
 }
 
 fn percent(share: f64) -> String {

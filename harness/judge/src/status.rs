@@ -49,11 +49,8 @@ impl StatusInput<'_> {
             && self.failures.is_empty()
         {
             let reason = self.brief(&format!("the known failure is gone: {}", known.pattern.0));
-            return ruled(
-                Status::Fixed,
-                reason,
-                Some("Remove [known_failure] from the case.".to_owned()),
-            );
+            let hint = "Remove [known_failure] from the case.".to_owned();
+            return ruled(Status::Fixed, reason, Some(hint));
         }
         let red: Vec<&Claim> = self.claims.iter().filter(|claim| claim.is_a_change()).collect();
         if let Some((first, more)) = red.split_first() {

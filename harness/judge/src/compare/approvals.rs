@@ -7,6 +7,7 @@ use model::{
     Conclusion, Outcome, Signature, Subject, Verdict,
 };
 
+use super::setup::short_model_name;
 use super::verdict::concluded;
 
 /// A measurement is never the same twice, so an approval covers up to this many times its cost.
@@ -92,17 +93,13 @@ pub fn unused<'a>(
     lines
 }
 
-/// Leads with what is still open, or else with what was approved.
+/// Concludes `case` again. Its reason becomes the first open claim, or else the first approved one.
 fn reconsidered(case: CaseComparison) -> CaseComparison {
     let mut case = concluded(case);
-    let first = case
-        .claims
-        .iter()
-        .find(|it| it.is_open())
-        .or(case.claims.iter().find(|it| it.needs_review()));
-    if let Some(reason) = first
-        .map(Claim::text)
-        .filter(|it| *it != case.reason && case.conclusion != Conclusion::NotProven)
+    let first = |is_wanted: fn(&Claim) -> bool| case.claims.iter().find(|it| is_wanted(it));
+    if let Some(reason) = first(Claim::is_open).or(first(Claim::needs_review)).map(Claim::text)
+        && reason != case.reason
+        && case.conclusion != Conclusion::NotProven
     {
         (case.reason, case.cause) = (reason, None);
     }
@@ -114,20 +111,13 @@ fn scope(case: &CaseComparison) -> ApprovalScope {
         let (build, setup) =
             result.as_ref().map(|it| (it.engine.as_ref(), it.server.as_ref())).unwrap_or_default();
         let build = build.map(identity).unwrap_or_default();
-        // The path of a folder differs from runner to runner.
-        match setup.and_then(|it| it.model.as_deref()) {
-            Some(path) if path.starts_with('/') => format!(
-                "{} on {build}",
-                path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
-            ),
+        match setup.and_then(|it| it.model.as_deref()).map(short_model_name) {
             Some(model) => format!("{model} on {build}"),
             None => build,
         }
     };
-    let launch = case
-        .setup
-        .iter()
-        .filter(|it| !["vLLM", "engine", "build", "model"].contains(&it.what.as_str()));
+    let in_sides = ["vLLM", "engine", "build", "model"];
+    let launch = case.setup.iter().filter(|it| !in_sides.contains(&it.what.as_str()));
     let shown = |value: &Option<String>| value.as_deref().map_or("not set".to_owned(), shortened);
     let differs =
         launch.map(|it| format!("{}: {} -> {}", it.what, shown(&it.old), shown(&it.new))).collect();

@@ -48,8 +48,8 @@ pub fn gather_claims(
             format!("NEW passed only on a retry, after: {}", after.earlier_attempts.join("; "));
         claims.push(Claim::new(Subject::Boot, "retries", Outcome::Changed, why));
     }
-    add_distinct(&mut claims, owed::left_by_sides(before, after, both_booted));
-    // Where a side is down, one claim says so already, and it is no pass.
+    add_distinct(&mut claims, owed::left_unchecked(before, after, both_booted));
+    // A side that did not boot, or died, has a claim for that, which explains all that is missing.
     if both_booted && !was_cut_short(after) {
         claims.extend(owed::unclaimed(before, after, &claims));
     }
@@ -58,20 +58,17 @@ pub fn gather_claims(
 }
 
 fn fault_claims(old: &[&CaseResult], new: &CaseResult, faults: &[(Novelty, Fault)]) -> Vec<Claim> {
-    let old_faults: Vec<Fault> = old.iter().flat_map(|boot| all_faults(boot)).collect();
     let new_faults: Vec<Fault> = faults.iter().map(|(_, fault)| fault.clone()).collect();
     let mut claims = Vec::new();
     for (novelty, fault) in faults {
-        claims.push(fault_claim(
-            fault,
-            match novelty {
-                Novelty::Worse => Outcome::Worse,
-                Novelty::Different | Novelty::Untried => Outcome::Changed,
-                Novelty::Same => Outcome::Same,
-            },
-        ));
+        let outcome = match novelty {
+            Novelty::Worse => Outcome::Worse,
+            Novelty::Different | Novelty::Untried => Outcome::Changed,
+            Novelty::Same => Outcome::Same,
+        };
+        claims.push(fault_claim(fault, outcome));
     }
-    if let Some(fault) = old_faults.first() {
+    if let Some(fault) = &old.iter().flat_map(|boot| all_faults(boot)).next() {
         let was = fault_text(fault);
         let of_old = |outcome, why| Claim {
             old: Some(was.clone()),
@@ -81,10 +78,8 @@ fn fault_claims(old: &[&CaseResult], new: &CaseResult, faults: &[(Novelty, Fault
             ..fault_claim(fault, outcome)
         };
         if !booted(old[0]) && booted(new) {
-            claims.push(of_old(
-                Outcome::Changed,
-                format!("OLD did not boot, so nothing was compared: {was}"),
-            ));
+            let why = format!("OLD did not boot, so nothing was compared: {was}");
+            claims.push(of_old(Outcome::Changed, why));
         } else if claims.iter().any(|claim| claim.outcome == Outcome::Changed) {
             claims.insert(0, of_old(Outcome::Changed, format!("OLD failed with: {was}")));
         } else if faults.is_empty() {
@@ -97,10 +92,8 @@ fn fault_claims(old: &[&CaseResult], new: &CaseResult, faults: &[(Novelty, Fault
     let is_claimed = |claim: &Claim| {
         claims.iter().any(|it| (it.subject, &it.name) == (claim.subject, &claim.name))
     };
-    let passes: Vec<_> = passing_claims(new, &new_faults)
-        .into_iter()
-        .filter(|it| ran_on_old(it) && !is_claimed(it))
-        .collect();
+    let mut passes = passing_claims(new, &new_faults);
+    passes.retain(|it| ran_on_old(it) && !is_claimed(it));
     [claims, passes].concat()
 }
 
@@ -128,7 +121,7 @@ fn log_claims(
         found.retain(|claim| boot == 0 || is_news(claim));
         claims.extend(found);
     }
-    // Such an error stands among NEW's faults already. Any other is one that the case allows.
+    // An error that failed the warm-up has a claim already. Any other error is one that the case allows.
     if faults.iter().any(|(_, fault)| fault.stage == FaultStage::Warmup) {
         claims.retain(|claim| claim.subject != Subject::Error || claim.new.is_none());
     }

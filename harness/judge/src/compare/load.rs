@@ -7,10 +7,10 @@ use model::{
 use statrs::statistics::Statistics;
 
 use super::load_figures::{self, MIN_GROWTH_BYTES};
-use super::noise::MAX_BOOTS;
+use super::noise::{MAX_BOOTS, error_between_shares};
 
-/// How many standard errors more defective answers NEW must have for another boot, for a doubt, and
-/// for a loss.
+/// NEW's share of defective answers is this many standard errors above OLD's when it is worth another
+/// boot, when it is reported as not checked, and when it is worse.
 const DEFECT_ERRORS: [f64; 3] = [1.4, 2.3, 3.3];
 /// A share of requests that are preempted, or served from a cache, has changed if it moves this far.
 const MAX_SHARE_CHANGE: f64 = 0.2;
@@ -18,8 +18,8 @@ const MAX_SHARE_CHANGE: f64 = 0.2;
 #[derive(Default)]
 pub struct LoadComparison {
     pub changes: Vec<FigureChange>,
-    /// The claims that need no statistics over boots.
-    plain_claims: Vec<Claim>,
+    /// The claims that do not come from `changes`.
+    other_claims: Vec<Claim>,
     may_have_more_defects: bool,
 }
 
@@ -51,23 +51,17 @@ pub fn compare_loads(
             };
             // A step that failed is reported as a fault, and ends its load.
             let has_failed = sides().any(|it| it.load.iter().any(|step| !step.complete));
-            if sides().any(|it| {
-                it.traffic.as_ref().zip(check.traffic.as_ref()).is_some_and(|(a, b)| a != b)
-            }) {
-                compared.add_doubt(
-                    pair.check,
-                    SPEED,
-                    format!("the two sides of {} sent other traffic", check.name),
-                );
+            let mut traffic =
+                sides().filter_map(|it| it.traffic.as_ref().zip(check.traffic.as_ref()));
+            if traffic.any(|(a, b)| a != b) {
+                let why = format!("the two sides of {} sent other traffic", check.name);
+                compared.add_doubt(pair.check, SPEED, why);
             } else if !pair.old.is_empty() && !pair.new.is_empty() {
                 compared.add(&pair, tolerances);
             } else if !has_failed {
                 let side = if pair.new.is_empty() { "OLD" } else { "NEW" };
-                compared.add_doubt(
-                    pair.check,
-                    SPEED,
-                    format!("only {side} ran {} at {label}", check.name),
-                );
+                let why = format!("only {side} ran {} at {label}", check.name);
+                compared.add_doubt(pair.check, SPEED, why);
             }
             seen.push((&check.name, label));
         }
@@ -91,7 +85,7 @@ fn runs_of<'a>(boots: &[&'a CaseResult], check: &str, label: &str) -> Vec<&'a Lo
 impl LoadComparison {
     fn add(&mut self, pair: &StepPair, tolerances: &Tolerances) {
         if let Some(claim) = pair.new.iter().find_map(|new| pair.cut_answers(new)) {
-            return self.plain_claims.push(claim);
+            return self.other_claims.push(claim);
         }
         match pair.with_comparable_times() {
             Ok(timed) => self.changes.extend(load_figures::speed(&timed, tolerances.speed)),
@@ -102,7 +96,7 @@ impl LoadComparison {
             self.add_doubt(pair.check, Figure::MemoryGrowth.label(), why);
         }
         self.add_defects(pair);
-        self.plain_claims.extend(pair.engine_claims());
+        self.other_claims.extend(pair.engine_claims());
     }
 
     /// Random prompts make a healthy model loop now and then, so only a larger share counts.
@@ -115,8 +109,7 @@ impl LoadComparison {
         if old_read == 0.0 || new_read == 0.0 {
             return;
         }
-        let share = (old + new) / (old_read + new_read);
-        let error = (share * (1.0 - share) * (1.0 / old_read + 1.0 / new_read)).sqrt();
+        let error = error_between_shares((old, old_read), (new, new_read));
         let [may_be, is_in_doubt, is_certain] =
             DEFECT_ERRORS.map(|it| new / new_read - old / old_read > it * error);
         self.may_have_more_defects |= may_be;
@@ -128,18 +121,13 @@ impl LoadComparison {
             Outcome::Same
         };
         let values = (format!("{old} of {old_read}"), format!("{new} of {new_read}"));
-        self.plain_claims.push(pair.claim(
-            "answers that are empty, a loop or garbage",
-            outcome,
-            values,
-        ));
+        let what = "answers that are empty, a loop or garbage";
+        self.other_claims.push(pair.claim(what, outcome, values));
     }
 
     fn add_doubt(&mut self, check: &str, name: &str, why: String) {
-        add_distinct(
-            &mut self.plain_claims,
-            [Claim::not_checked(Subject::Figure, name, why).of_check(check)],
-        );
+        let claim = Claim::not_checked(Subject::Figure, name, why).of_check(check);
+        add_distinct(&mut self.other_claims, [claim]);
     }
 
     fn has(&self, trend: Trend) -> bool {
@@ -150,7 +138,7 @@ impl LoadComparison {
     pub fn needs_more_boots(&self, boots: usize) -> bool {
         let is_settled =
             self.changes.iter().any(|it| it.trend == Trend::Worse && it.noise.is_some())
-                || self.plain_claims.iter().any(|claim| claim.outcome == Outcome::Worse);
+                || self.other_claims.iter().any(|claim| claim.outcome == Outcome::Worse);
         let is_in_doubt =
             self.has(Trend::Unclear) || self.has(Trend::Worse) || self.may_have_more_defects;
         boots < MAX_BOOTS && is_in_doubt && !is_settled
@@ -163,15 +151,12 @@ impl LoadComparison {
             if it.figure.unit() == FigureUnit::PerSecond { it.new / it.old } else { f64::MAX }
         };
         changes.sort_by(|a, b| kept(a).total_cmp(&kept(b)));
-        let mut claims = self.plain_claims.clone();
+        let mut claims = self.other_claims.clone();
         for change in changes {
             let FigureChange { check, step, figure, .. } = change;
             let name = format!("{} in {check} at {step}", figure.label());
-            let cost = if figure.unit() == FigureUnit::PerSecond {
-                change.new.recip()
-            } else {
-                change.new
-            };
+            let is_rate = figure.unit() == FigureUnit::PerSecond;
+            let cost = if is_rate { change.new.recip() } else { change.new };
             let claim = match change.trend {
                 Trend::Worse => Claim::new(Subject::Figure, name, Outcome::Worse, change.text()),
                 Trend::Better => Claim::new(Subject::Figure, name, Outcome::Better, change.text()),
@@ -182,19 +167,12 @@ impl LoadComparison {
                     let name = if figure.unit() == FigureUnit::Bytes { "memory" } else { SPEED };
                     let why =
                         if change.noise.is_some() { "too noisy" } else { "measured too few times" };
-                    Claim::not_checked(
-                        Subject::Figure,
-                        name,
-                        format!("{why} to tell: {}", change.text()),
-                    )
+                    let why = format!("{why} to tell: {}", change.text());
+                    Claim::not_checked(Subject::Figure, name, why)
                 }
             };
-            claims.push(
-                claim
-                    .between(figure.show(change.old), figure.show(change.new))
-                    .costing(cost)
-                    .of_check(check),
-            );
+            let claim = claim.between(figure.show(change.old), figure.show(change.new));
+            claims.push(claim.costing(cost).of_check(check));
         }
         claims
     }
@@ -233,10 +211,8 @@ impl<'a> StepPair<'a> {
         ];
         let claim = |(what, share, sign): (&str, Share, f64)| {
             let worst = |steps: &[&LoadStep]| {
-                steps
-                    .iter()
-                    .filter_map(|it| share(it))
-                    .max_by(|a, b| (sign * a).total_cmp(&(sign * b)))
+                let shares = steps.iter().filter_map(|it| share(it));
+                shares.max_by(|a, b| (sign * a).total_cmp(&(sign * b)))
             };
             let (before, after) = (worst(&self.old)?, worst(&self.new)?);
             let is_changed = sign * (after - before) > MAX_SHARE_CHANGE * before.max(1.0);
@@ -252,10 +228,14 @@ impl<'a> StepPair<'a> {
         let new = self.new.iter().filter_map(|step| step.memory_rise_bytes).min()? as f64;
         let more_requests =
             (self.new[0].requests as f64 / self.old[0].requests.max(1) as f64).max(1.0);
-        (new > 2.0 * (old * more_requests + MIN_GROWTH_BYTES)).then(|| {
-            let ([old, new], step) = ([old, new].map(|it| Figure::MemoryGrowth.show(it)), self.old[0].label());
-            format!("memory rose {old} on OLD and {new} on NEW, but not steadily; a longer {} at {step} may tell", self.check)
-        })
+        if new <= 2.0 * (old * more_requests + MIN_GROWTH_BYTES) {
+            return None;
+        }
+        let [old, new] = [old, new].map(|it| Figure::MemoryGrowth.show(it));
+        let (check, step) = (self.check, self.old[0].label());
+        Some(format!(
+            "memory rose {old} on OLD and {new} on NEW, but not steadily; a longer {check} at {step} may tell"
+        ))
     }
 
     /// Leaves out the boots whose times are not the server's own. Fails if that leaves nothing to compare.
@@ -270,15 +250,13 @@ impl<'a> StepPair<'a> {
             }
         };
         let pair = Self { check: self.check, old: timed(&self.old)?, new: timed(&self.new)? };
-        let Some((what, before, after)) =
-            pair.new.iter().find_map(|new| other_lengths(pair.old[0], new))
-        else {
-            return Ok(pair);
-        };
-        Err(format!(
-            "the {what} of {} had {before:.0} tokens on OLD and {after:.0} on NEW",
-            self.check
-        ))
+        match pair.new.iter().find_map(|new| other_lengths(pair.old[0], new)) {
+            Some((what, before, after)) => Err(format!(
+                "the {what} of {} had {before:.0} tokens on OLD and {after:.0} on NEW",
+                self.check
+            )),
+            None => Ok(pair),
+        }
     }
 }
 

@@ -44,7 +44,7 @@ struct Limit {
     is_coarse: bool,
 }
 
-fn least_seconds(figure: Figure) -> f64 {
+fn min_seconds(figure: Figure) -> f64 {
     let is_of_a_token = [Figure::TpotP50, Figure::TpotP95, Figure::TpotP99].contains(&figure);
     if is_of_a_token { MIN_SECONDS_A_TOKEN } else { MIN_SECONDS }
 }
@@ -54,7 +54,7 @@ fn limit(pair: &StepPair, figure: Figure, before: f64, tolerance: f64) -> Limit 
     let rise = |share: f64, amount: f64| 1.0 + share.max(amount / before);
     let fine = |factor, is_steady| Limit { factor, is_steady, is_coarse: false };
     let coarse = |factor| Limit { factor, is_steady: false, is_coarse: true };
-    let least = least_seconds(figure);
+    let least = min_seconds(figure);
     let has_tail = |share: f64| {
         pair.old.iter().chain(&pair.new).all(|it| it.requests as f64 * share >= MIN_IN_TAIL)
     };
@@ -101,7 +101,8 @@ fn change(pair: &StepPair, figure: Figure, tolerance: f64) -> Option<FigureChang
     let (before, after) = (old.iter().mean(), new.iter().mean());
     let cost = |value: &f64| match figure.unit() {
         FigureUnit::PerSecond => 1.0 / value,
-        // Growth is often zero. With this added, the tolerance of zero is the least that counts.
+        // Growth is often zero, which has no logarithm. With this offset, a rise from zero to
+        // `MIN_GROWTH_BYTES` is exactly the tolerance.
         _ if is_growth => value + MIN_GROWTH_BYTES / tolerance.max(0.01),
         _ => *value,
     };
@@ -113,7 +114,7 @@ fn change(pair: &StepPair, figure: Figure, tolerance: f64) -> Option<FigureChang
     // Times this short differ manyfold by chance, and none of them could hold a loss that counts.
     let is_too_short_to_matter = figure.unit() == FigureUnit::Seconds
         && found.trend == Trend::Unclear
-        && new.iter().all(|seconds| *seconds < least_seconds(figure));
+        && new.iter().all(|seconds| *seconds < min_seconds(figure));
     let is_harmless = is_within_coarse_limit || is_too_short_to_matter;
     Some(FigureChange {
         check: pair.check.to_owned(),

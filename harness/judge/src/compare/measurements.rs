@@ -92,10 +92,8 @@ pub fn time_claims(
         } else if new.least <= old.most {
             (Outcome::NotChecked, format!("{times}, but the measurements overlap"))
         } else {
-            (
-                Outcome::Worse,
-                format!("{name}: {times} (medians of {} and {} boots)", old.count, new.count),
-            )
+            let boots = format!("medians of {} and {} boots", old.count, new.count);
+            (Outcome::Worse, format!("{name}: {times} ({boots})"))
         };
         Claim::new(Subject::Figure, name, outcome, why).between(before, after).costing(new.median)
     };
@@ -122,11 +120,8 @@ pub fn word_error_claims(
         let [before, after] = [&old, &new].map(|it| format!("{:.1}%", it.most * 100.0));
         let name = format!("word errors in {check}");
         let why = format!("{name}: {before} -> {after}");
-        Some(
-            Claim::new(Subject::Figure, name, outcome, why)
-                .between(before, after)
-                .costing(new.most),
-        )
+        let claim = Claim::new(Subject::Figure, name, outcome, why);
+        Some(claim.between(before, after).costing(new.most))
     };
     new[0].checks.iter().filter_map(|check| claim(&check.name)).collect()
 }

@@ -23,5 +23,6 @@ mod verdict;
 pub use faults::{cause_key, same_cause};
 pub use measurements::{BOOTS_NEEDED, is_slower};
 pub use noise::MAX_BOOTS;
+pub(crate) use noise::error_between_shares;
 pub use pairing::{compare_runs, doubt_one_setup, with_conclusions};
 pub use verdict::{Doubt, compare_case, doubt};

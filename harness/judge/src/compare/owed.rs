@@ -68,27 +68,22 @@ fn lost_tests(old: &CaseResult, new: &CaseResult) -> Vec<Claim> {
 }
 
 /// Returns what either side could not check by itself. That is owed if the other side could.
-pub fn left_by_sides(old: &CaseResult, new: &CaseResult, both_booted: bool) -> Vec<Claim> {
+pub fn left_unchecked(old: &CaseResult, new: &CaseResult, both_booted: bool) -> Vec<Claim> {
     let own = |side: &CaseResult| -> Vec<Claim> {
         let is_own = |it: &&Claim| it.outcome == Outcome::NotChecked && it.baseline.is_none();
         side.claims.iter().filter(is_own).cloned().collect()
     };
     let (old, new, mut claims) = (own(old), own(new), Vec::new());
     for (these, those) in [(&new, &old), (&old, &new)] {
-        add_distinct(
-            &mut claims,
-            these.iter().map(|claim| {
-                // How a case is set up is the user's choice, and what it leaves out is judged by `unclaimed`.
-                // What only one log states has a claim of its own, whatever the two releases are.
-                let is_judged_elsewhere = matches!(
-                    claim.subject,
-                    Subject::Setup | Subject::Setting | Subject::KvCapacity
-                );
-                let is_one_sided =
-                    !is_judged_elsewhere && those.iter().all(|it| it.name != claim.name);
-                Claim { owed: claim.owed || both_booted && is_one_sided, ..claim.clone() }
-            }),
-        );
+        let with_owed = |claim: &Claim| {
+            // `unclaimed` reports what one side's setup leaves out, and `warmup_claims` and
+            // `kv_capacity_doubt` report what only one log states.
+            let is_judged_elsewhere =
+                matches!(claim.subject, Subject::Setup | Subject::Setting | Subject::KvCapacity);
+            let is_one_sided = !is_judged_elsewhere && those.iter().all(|it| it.name != claim.name);
+            Claim { owed: claim.owed || both_booted && is_one_sided, ..claim.clone() }
+        };
+        add_distinct(&mut claims, these.iter().map(with_owed));
     }
     claims
 }

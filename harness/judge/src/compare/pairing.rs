@@ -7,7 +7,7 @@ use model::{
     Subject, Tolerances, Verdict,
 };
 
-use super::setup::is_one_setup;
+use super::setup::{is_one_setup, short_model_name};
 use super::verdict::{compare_case, with_claim};
 use crate::builds::mixed_builds;
 
@@ -25,7 +25,7 @@ pub fn compare_runs(
     fail_on: FailOn,
 ) -> Comparison {
     let mut cases: BTreeMap<&str, BTreeMap<Option<&str>, Attempts>> = BTreeMap::new();
-    // Of two sides that one command booted, a variant may have taken one off the GPU.
+    // The sides of one command pair by name alone, since a variant may run one of them without a GPU.
     let ran_together = old.id.is_some() && old.id == new.id;
     for (report, is_new) in [(old, false), (new, true)] {
         for result in &report.cases {
@@ -68,11 +68,14 @@ pub fn compare_runs(
 
 /// Gives a stored comparison of format 1, which names no runner, the conclusions that it lacks.
 pub fn with_conclusions(mut stored: Comparison) -> Comparison {
-    for case in stored.cases.iter_mut().filter(|_| stored.runners.is_empty()) {
-        match case.verdict {
-            // It may rest on repeats that the comparison does not hold.
-            Verdict::Regressed => case.conclusion = Conclusion::NotSafe,
-            _ => *case = compare_case(case.old.as_slice(), case.new.as_slice(), &stored.tolerances),
+    if stored.runners.is_empty() {
+        for case in &mut stored.cases {
+            if case.verdict == Verdict::Regressed {
+                // It may rest on repeats that the comparison does not hold.
+                case.conclusion = Conclusion::NotSafe;
+            } else {
+                *case = compare_case(case.old.as_slice(), case.new.as_slice(), &stored.tolerances);
+            }
         }
     }
     stored
@@ -121,11 +124,7 @@ type Naming = fn(&CaseResult) -> Option<String>;
 /// Returns the shortest names that tell the two sides apart.
 fn names(old: &RunReport, new: &RunReport, cases: &[CaseComparison]) -> (String, String) {
     let version: Naming = |case| Some(format!("vLLM {}", case.engine.as_ref()?.version.as_ref()?));
-    let model: Naming = |case| {
-        let model = case.server.as_ref()?.model.as_ref()?;
-        let last_parts = model.rsplit('/').find(|part| !part.is_empty());
-        Some(last_parts.filter(|_| model.starts_with('/')).unwrap_or(model).to_owned())
-    };
+    let model: Naming = |case| Some(short_model_name(case.server.as_ref()?.model.as_ref()?).into());
     let requested: Naming = |case| Some(case.engine.as_ref()?.requested.clone());
     let resolved: Naming = |case| case.engine.as_ref()?.resolved.clone();
     let both = |way| name(old, way).zip(name(new, way));

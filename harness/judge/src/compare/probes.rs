@@ -10,7 +10,8 @@ fn boots<'a>(side: &[&'a CaseResult]) -> Vec<Boot<'a>> {
     side.iter().map(|boot| &boot.probes[..]).collect()
 }
 
-fn has_answered(boot: &CaseResult) -> bool {
+/// A good answer to a check does not count, since it cannot stand in for a probe's reading.
+fn answered_a_probe(boot: &CaseResult) -> bool {
     boot.probes.iter().any(|probe| probe.model_answered)
 }
 
@@ -27,7 +28,7 @@ pub fn claims(old: &[&CaseResult], new: &[&CaseResult], tolerances: &Tolerances)
                 tolerances,
             };
             let mut claims = probe_claims(&control, &boots(new));
-            if has_answered(new[0]) && !has_answered(old[0]) && !old[0].probes.is_empty() {
+            if answered_a_probe(new[0]) && !answered_a_probe(old[0]) && !old[0].probes.is_empty() {
                 let why = "OLD's model gave no good answer, so it could not judge NEW's";
                 claims.push(Claim::not_checked(Subject::Probe, ALL, why));
             }

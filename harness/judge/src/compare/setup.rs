@@ -8,11 +8,8 @@ pub fn setup_changes(old: &CaseResult, new: &CaseResult) -> Vec<SetupChange> {
     let mut changes = Vec::new();
     let mut add = |what: &str, old: Option<&String>, new: Option<&String>| {
         if old != new {
-            changes.push(SetupChange {
-                what: what.to_owned(),
-                old: old.cloned(),
-                new: new.cloned(),
-            });
+            let (old, new) = (old.cloned(), new.cloned());
+            changes.push(SetupChange { what: what.to_owned(), old, new });
         }
     };
     if let (Some(old), Some(new)) = (&old.engine, &new.engine) {
@@ -34,6 +31,12 @@ pub fn setup_changes(old: &CaseResult, new: &CaseResult) -> Vec<SetupChange> {
         }
     }
     changes
+}
+
+/// Returns a model's name on the hub, or its folder's name. The path differs from runner to runner.
+pub fn short_model_name(model: &str) -> &str {
+    let folder = model.strip_prefix('/').and_then(|it| it.rsplit('/').find(|it| !it.is_empty()));
+    folder.unwrap_or(model)
 }
 
 /// Returns true if both sides of `case` ran the very same server, whatever they were called.

@@ -22,17 +22,14 @@ pub fn compare_case(
     tolerances: &Tolerances,
 ) -> CaseComparison {
     let mains = || new.first().into_iter().chain(old.first());
+    let both_mains = old.first().zip(new.first());
     let tolerances = &own_tolerances(new, tolerances);
     let mut case = CaseComparison {
         name: mains().next().map(|main| main.name.clone()).unwrap_or_default(),
         gpu: mains().find_map(|main| main.gpu.clone()),
         old: old.first().cloned(),
         new: new.first().cloned(),
-        setup: old
-            .first()
-            .zip(new.first())
-            .map(|(old, new)| setup_changes(old, new))
-            .unwrap_or_default(),
+        setup: both_mains.map_or_else(Vec::new, |(old, new)| setup_changes(old, new)),
         ..Default::default()
     };
     let (verdict, reason) = match (judged("OLD", old), judged("NEW", new)) {
@@ -49,7 +46,7 @@ pub fn compare_case(
         _ if case.is_skipped() => {
             (Verdict::NotJudged, mains().next().map(|main| main.reason.clone()).unwrap_or_default())
         }
-        // When one side cannot be prepared, the other is skipped for its sake.
+        // If OLD could not be prepared, NEW was skipped because of that, so OLD's error is the reason.
         (Err(why), _) if old.first().is_some_and(|main| main.status == Status::Error) => {
             (Verdict::NotJudged, why)
         }
@@ -59,7 +56,7 @@ pub fn compare_case(
     concluded(case)
 }
 
-/// Returns `case` with one more claim that needs a review, which only the whole comparison shows.
+/// Adds a claim that needs a review. It is for what shows only once all cases have been compared.
 pub fn with_claim(mut case: CaseComparison, claim: Claim) -> CaseComparison {
     if case.conclusion == Conclusion::Safe {
         (case.verdict, case.reason) = (Verdict::Changed, claim.text());
@@ -92,7 +89,7 @@ pub fn doubt(old: &[CaseResult], new: &[CaseResult], tolerances: &Tolerances) ->
         !is_decided && compare_loads(&before, &after, tolerances).needs_more_boots(new.len());
     let speed =
         probes::speed_in_doubt(&before, &after, tolerances).filter(|_| may_boot && !is_decided);
-    // Without its checks, a boot would seem to have lost or mended their faults.
+    // If a check failed, the next boot must send the checks too, or the fault would seem to be gone.
     let checks = time.is_some() || load || !faults.is_empty() || !all_faults(before[0]).is_empty();
     let figure = time.or(load.then(|| "the speed under load".to_owned())).or(speed.clone())?;
     Some(Doubt { figure, checks, speed: speed.is_some() })

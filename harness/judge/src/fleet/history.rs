@@ -38,16 +38,14 @@ pub fn history(
 
 fn past_result(entry: &RunCase, describe_build: fn(&Build) -> String) -> PastResult {
     let case = entry.case;
+    let measurements = case.log.as_ref().map(|log| &log.measurements);
     let rates: Vec<f64> = case.checks.iter().filter_map(|check| check.wer).collect();
     PastResult {
         started: entry.run.report.started,
         status: case.status,
         build: case.engine.as_ref().map(describe_build),
         boot_seconds: case.timings.boot,
-        kv_cache_tokens: case
-            .log
-            .as_ref()
-            .and_then(|log| log.measurements.get(KV_CACHE_TOKENS).copied()),
+        kv_cache_tokens: measurements.and_then(|it| it.get(KV_CACHE_TOKENS).copied()),
         wer: (!rates.is_empty()).then(|| rates.iter().sum::<f64>() / rates.len() as f64),
         first_request_seconds: case.first_request_seconds(),
         load: case.checks.iter().flat_map(past_figures).collect(),
@@ -60,12 +58,8 @@ fn past_figures(check: &CheckResult) -> Vec<PastFigure> {
         return Vec::new();
     };
     let past = |figure: Figure| {
-        Some(PastFigure {
-            check: check.name.clone(),
-            step: step.label(),
-            figure,
-            value: figure.of(step)?,
-        })
+        let value = figure.of(step)?;
+        Some(PastFigure { check: check.name.clone(), step: step.label(), figure, value })
     };
     [step.throughput_figure(), Figure::LatencyP50].into_iter().filter_map(past).collect()
 }

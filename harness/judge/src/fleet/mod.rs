@@ -27,7 +27,7 @@ impl Fleet<'_> {
         if self.runs.is_empty() {
             return sign_off;
         }
-        // A run that was stored to stand for OLD is no night. It may be old, and of one runner only.
+        // A run that served as a side of a comparison may be old and from one runner, so `--require` skips it.
         let are_sides = self.runs.iter().all(|run| self.is_side_of_a_comparison(run.report));
         let nightly = nightly::merge(self, if are_sides { &[] } else { self.required });
         let (of_sign_off, of_nightly) = (severity(sign_off.exit()), severity(nightly.exit()));

@@ -38,7 +38,7 @@ pub fn merge(fleet: &Fleet, required: &[String]) -> FleetVerdict {
         unmet.extend(last_night.unfinished_runs());
         let shortfalls = shortfalls(&parts, required);
         unmet.extend(shortfalls.iter().map(|it| describe(it, &latest, fleet.now)));
-        // It may be last night's folder, and then an earlier night would pass for the last.
+        // An empty folder may be last night's, and then an earlier night would be taken for the last.
         unmet.extend_from_slice(&fleet.empty);
     }
 
@@ -87,13 +87,8 @@ fn parts<'a>(last_night: &LastNight<'a>) -> Vec<Part<'a>> {
                 place: format!("in shard {shard}/{total}"),
             });
         }
-        parts.push(Part {
-            runner,
-            shard: report.shard,
-            named_gpus: &report.named_gpus,
-            cases,
-            facts,
-        });
+        let (shard, named_gpus) = (report.shard, &report.named_gpus);
+        parts.push(Part { runner, shard, named_gpus, cases, facts });
     }
     parts
 }
@@ -119,10 +114,8 @@ fn describe(shortfall: &Shortfall, latest: &[RunCase], now: Timestamp) -> String
     if let Shortfall::AbsentRunner { wanted } = shortfall {
         let judged = latest.iter().filter(|it| it.case.status.is_judged() && is_on(wanted, it.gpu));
         if let Some(last_seen) = judged.map(|entry| entry.run.report.started).max() {
-            return format!(
-                "{shortfall}; its last results are {} old",
-                time_between(last_seen, now)
-            );
+            let age = time_between(last_seen, now);
+            return format!("{shortfall}; its last results are {age} old");
         }
     }
     shortfall.to_string()

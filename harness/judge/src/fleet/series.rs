@@ -28,12 +28,8 @@ pub fn series<'a>(
     let mut by_name: BTreeMap<&str, Vec<RunCase>> = BTreeMap::new();
     for (index, run) in runs.iter().enumerate() {
         for case in &run.report.cases {
-            by_name.entry(&case.name).or_default().push(RunCase {
-                run,
-                index,
-                case,
-                gpu: case.gpu.as_deref(),
-            });
+            let entry = RunCase { run, index, case, gpu: case.gpu.as_deref() };
+            by_name.entry(&case.name).or_default().push(entry);
         }
     }
     let earlier_runs = runs.len() - last_night.runs.len();

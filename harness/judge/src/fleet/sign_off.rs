@@ -44,7 +44,7 @@ pub fn merge(fleet: &Fleet) -> FleetVerdict {
         }
     }
     for wanted in runners_without_result {
-        // A cell that is not judged says more, and is NOT PROVEN too.
+        // If that GPU has a cell, the cell says why it was not judged, and makes the result NOT PROVEN.
         if !cells.iter().any(|(case, _)| ran_on(wanted, case)) {
             problems.push(format!("no case was compared on {wanted}"));
         }
@@ -99,7 +99,7 @@ fn cells(parts: &[&Comparison]) -> Vec<Cell> {
             if let Some(new) = &mut case.new {
                 new.tolerances.get_or_insert(part.tolerances);
             }
-            // It ended before it had a GPU, and another runner's result must not take its place.
+            // A case that ended before it had a GPU gets its runner's, so that no other runner's result hides it.
             if case.verdict == Verdict::NotJudged && !case.is_skipped() && case.gpu.is_none() {
                 case.gpu = first_gpu(part).cloned();
             }
