@@ -1,5 +1,7 @@
 //! A stream equals the plain reply, and the counts and limits of a request hold.
 
+mod sampling;
+
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
@@ -7,6 +9,7 @@ use model::RuleKind;
 use model::support::json::{items, text};
 use serde_json::{Value, json};
 
+use self::sampling::{seeds, variety};
 use super::material::{QUESTION, STORY};
 use super::prober::{Got, Prober};
 use super::target::scored;
@@ -230,69 +233,5 @@ async fn choices(p: &Prober<'_>) -> Option<()> {
             "two prompts in one completion are not each echoed in their order",
         );
     }
-    Some(())
-}
-
-/// Batching can change what a seed draws, so these go alone.
-async fn seeds(p: &Prober<'_>) -> Option<()> {
-    let sample = |seed: u32| {
-        p.write(
-            STORY,
-            json!({"seed": seed, "temperature": 2, "top_k": 1000, "top_p": 1, "max_tokens": 8}),
-        )
-    };
-    let first = p.send("a request with a seed", sample(1)).await?;
-    let is_same = |got: &Got| got.to_string() == first.to_string();
-    p.eventually(
-        RuleKind::Exact,
-        &first.name,
-        sample(1),
-        is_same,
-        "the same seed gives another answer",
-    )
-    .await;
-    p.eventually(
-        RuleKind::Exact,
-        &first.name,
-        sample(2),
-        |got| !is_same(got),
-        "at temperature 2, another seed gives the same answer",
-    )
-    .await;
-    Some(())
-}
-
-/// Requests without a seed are sampled afresh. Chance may repeat an answer, so each gets a few tries.
-async fn variety(p: &Prober<'_>) -> Option<()> {
-    let sample = |temperature: f64, n: usize| {
-        p.write(STORY, json!({"temperature": temperature, "n": n, "top_k": 1000, "top_p": 1, "max_tokens": 16}))
-    };
-    let again = async |name: &str, first: f64, then: f64, broken: &str| {
-        let first = p.send(name, sample(first, 1)).await?;
-        p.eventually(RuleKind::Ability, name, sample(then, 1), |got| got.text != first.text, broken)
-            .await
-    };
-    let differ = |got: &Got| got.further_choices().any(|other| other.text != got.text);
-    tokio::join!(
-        again(
-            "a request without a seed",
-            2.0,
-            2.0,
-            "requests without a seed always get the same answer"
-        ),
-        again(
-            "a request at temperature 0.9",
-            0.0,
-            0.9,
-            "a request at temperature 0.9 is answered greedily"
-        ),
-        p.eventually(
-            RuleKind::Ability,
-            "a request with n = 2",
-            sample(2.0, 2),
-            differ,
-            "the choices of one reply are all the same"
-        ),
-    );
     Some(())
 }
