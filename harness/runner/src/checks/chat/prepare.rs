@@ -10,7 +10,8 @@ use suite::TextOr;
 use suite::checks::Chat;
 
 use super::{ChatCheck, prompts};
-use crate::checks::inputs::media::{self, last_part};
+use crate::checks::inputs::files::{extension, last_part};
+use crate::checks::inputs::media;
 use crate::checks::inputs::validator::Validator;
 use crate::checks::prepared::{CheckDraft, Plan};
 use crate::checks::wire::call::ATTACHMENT;
@@ -137,8 +138,7 @@ fn messages(validator: &mut Validator, spec: &Chat, files: &mut Vec<PathBuf>) ->
                 let path = validator.path(source);
                 let kind = match key {
                     "images" => media::check_image(&path).map(str::to_owned),
-                    _ => media::check_clip(&path)
-                        .map(|()| format!("audio/{}", media::extension(&path))),
+                    _ => media::check_clip(&path).map(|()| format!("audio/{}", extension(&path))),
                 };
                 files.push(path);
                 format!(

@@ -4,7 +4,7 @@ use judge::rules::{Pattern, Phrases};
 use serde_json::{Map, Value, json};
 use suite::checks::Chat;
 
-use crate::checks::inputs::media::InputError;
+use crate::checks::inputs::files::InputError;
 use crate::checks::inputs::rows::plain;
 use crate::checks::inputs::texts::{self, TextRow};
 use crate::checks::inputs::validator::Validator;

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use suite::TextOr;
 use suite::checks::Embed;
 
-use super::inputs::media::last_part;
+use super::inputs::files::last_part;
 use super::inputs::texts::{self, only_text};
 use super::inputs::validator::Validator;
 use super::kind::{Ask, CheckKind, Outline};

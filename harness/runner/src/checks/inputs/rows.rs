@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::media::InputError;
+use super::files::InputError;
 
 /// Spreadsheets have titles and notes above their header.
 const MAX_LINES_BEFORE_HEADER: usize = 20;

@@ -6,7 +6,7 @@ use model::support::text::read_text;
 use serde_json::{Map, Value};
 use suite::TextOr;
 
-use super::media::{InputError, extension};
+use super::files::{InputError, extension};
 use super::rows::{Header, Record, Rows, is_content, json_rows, numbered_lines, plain};
 use super::validator::Validator;
 

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use judge::rules::json::AnswerSchema;
 use judge::rules::{LatencyLimits, Pattern, Phrases};
-use model::support::text::{one_line, read_text};
+use model::support::text::one_line;
 use regex::Regex;
 use serde_json::{Map, Value};
 use suite::{Diagnostic, Span};
 
-use super::media::{self, InputError};
+use super::files::{InputError, locate, read_input};
 
 const LARGEST_JSON: u64 = 16 << 20;
 
@@ -34,7 +34,7 @@ impl<'a> Validator<'a> {
     }
 
     pub fn path(&self, written: &Path) -> PathBuf {
-        media::locate(self.span.folder(), &written.to_string_lossy())
+        locate(self.span.folder(), &written.to_string_lossy())
     }
 
     pub fn phrases(
@@ -143,8 +143,7 @@ impl<'a> Validator<'a> {
             (format!("`{key}`"), written.clone())
         } else {
             let path = self.path(Path::new(written));
-            let text = read_text(&path, LARGEST_JSON)
-                .map_err(|error| InputError::unreadable(&path, &error));
+            let text = read_input(&path, LARGEST_JSON);
             (path.display().to_string(), self.accept(key, text)?)
         };
         let parsed = serde_json::from_str(&text);

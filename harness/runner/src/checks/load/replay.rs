@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use model::support::text::{closest, count, read_text};
+use model::support::text::{closest, count};
 use serde_json::{Map, Value};
 
 use super::plan::{ReplayRow, TextApi};
-use crate::checks::inputs::media::InputError;
+use crate::checks::inputs::files::{InputError, read_input};
 use crate::checks::inputs::rows::{Rows, json_rows};
 use crate::checks::inputs::validator::Validator;
 
@@ -32,8 +32,7 @@ impl Replays {
 }
 
 fn read_rows(validator: &mut Validator, path: &Path) -> Vec<ReplayRow> {
-    let text =
-        read_text(path, MAX_REPLAY_BYTES).map_err(|error| InputError::unreadable(path, &error));
+    let text = read_input(path, MAX_REPLAY_BYTES);
     let Some(text) = validator.accept("replay", text) else { return Vec::new() };
     let (mut rows, mut bad_rows) = (Vec::new(), 0);
     for (line, row) in parse(&text) {

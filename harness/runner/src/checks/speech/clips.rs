@@ -9,7 +9,8 @@ use suite::checks::{AnswerDefect, Speech};
 
 use super::manifest::{self, ManifestRow};
 use super::{Clip, SpeechTask};
-use crate::checks::inputs::media::{self, InputError};
+use crate::checks::inputs::files::{InputError, last_part, locate, read_input};
+use crate::checks::inputs::media;
 use crate::checks::inputs::validator::Validator;
 use crate::checks::wire::audio;
 
@@ -68,7 +69,7 @@ impl ClipFinder<'_> {
             (name, self.clip(path, row))
         };
         if !path.is_dir() {
-            return vec![loose(path.to_owned(), media::last_part(path))];
+            return vec![loose(path.to_owned(), last_part(path))];
         }
         if let Some(manifest) =
             FOLDER_MANIFESTS.iter().map(|name| path.join(name)).find(|file| file.is_file())
@@ -107,15 +108,15 @@ impl ClipFinder<'_> {
     fn manifest(&self, path: &Path) -> Vec<FoundClip> {
         let shown = path.display().to_string();
         let parse = |text: String| manifest::parse(&text).map_err(|error| error.at(&shown));
-        let rows = match media::read_input(path, MAX_MANIFEST_BYTES).and_then(parse) {
+        let rows = match read_input(path, MAX_MANIFEST_BYTES).and_then(parse) {
             Ok(rows) => rows,
             Err(error) => return vec![(shown, Err(error))],
         };
         let folder = folder_of(path);
         let clip = |row: ManifestRow| {
             // Common Voice keeps its clips in a folder that its lists leave out.
-            let beside = media::locate(folder, &row.audio);
-            let in_clips = || media::locate(&folder.join("clips"), &row.audio);
+            let beside = locate(folder, &row.audio);
+            let in_clips = || locate(&folder.join("clips"), &row.audio);
             let path = if !beside.exists() && in_clips().exists() { in_clips() } else { beside };
             self.clip(path, row)
         };
@@ -150,7 +151,7 @@ impl ClipFinder<'_> {
             spec.max_wer.is_some() || spec.max_clip_wer.is_some() || !has_other_expectations;
         let beside = || {
             let mut files = ["txt", "TXT"].into_iter().map(|kind| clip.with_extension(kind));
-            Some(media::read_input(&files.find(|file| file.exists())?, MAX_TRANSCRIPT_BYTES))
+            Some(read_input(&files.find(|file| file.exists())?, MAX_TRANSCRIPT_BYTES))
         };
         let (reference, fix) = match self.task {
             // The .txt beside a clip is in the clip's own language, and a `text` column may be.

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::checks::inputs::media::{InputError, has_audio_extension};
+use crate::checks::inputs::files::InputError;
+use crate::checks::inputs::media::has_audio_extension;
 use crate::checks::inputs::rows::{Header, Record, Rows, is_content, json_rows, plain};
 
 // Names are compared without case, spaces or punctuation. Of two in one manifest, the earlier wins.

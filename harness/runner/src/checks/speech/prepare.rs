@@ -7,7 +7,7 @@ use serde_json::Value;
 use suite::checks::Speech;
 
 use super::{SpeechCheck, SpeechTask, clips};
-use crate::checks::inputs::media::last_part;
+use crate::checks::inputs::files::last_part;
 use crate::checks::inputs::validator::Validator;
 use crate::checks::prepared::{CheckDraft, Plan};
 
