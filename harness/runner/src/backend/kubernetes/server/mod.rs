@@ -11,6 +11,7 @@ mod script;
 mod spec;
 mod start;
 mod tunnel;
+mod variables;
 mod waiting;
 
 pub use backend::PodBackend;
