@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::wire::call::{Call, Uniqueness};
 use super::wire::shell::Address;
-use super::wire::{Connection, Received};
+use super::wire::{Connection, Received, machine_fault};
 
 /// A check has one or more items, such as prompts, clips or inputs, which are known by their indexes.
 #[async_trait]
@@ -179,5 +179,5 @@ impl Ask {
 
 /// A file is known by its content, since its path differs from runner to runner.
 pub fn file_hash(path: &std::path::Path) -> Result<String, Problem> {
-    hash::of_file(path).map_err(|error| Problem::machine_fault(format!("{error:#}")))
+    hash::of_file(path).map_err(machine_fault)
 }

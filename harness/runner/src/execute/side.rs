@@ -148,21 +148,18 @@ impl<'a> SideRunner<'a> {
         if server.is_ours() {
             executor.progress(self.remaining[0].name())(Activity::Stopping);
         }
-        let log = match &served {
-            Ok(StopReason::BootFailed(failure)) => server.stop(Some(failure), false).await,
+        let (failure, idle) = match &served {
+            Ok(StopReason::BootFailed(failure)) => (Some(failure), false),
             Ok(StopReason::CaseEnded(seen)) => {
-                server
-                    .stop(seen.failure.as_ref(), is_idle(&seen.checks) && !seen.was_interrupted)
-                    .await
+                (seen.failure.as_ref(), is_idle(&seen.checks) && !seen.was_interrupted)
             }
             Ok(StopReason::NeedsNewBoot(observation)) => {
-                server
-                    .stop(None, observation.run.as_ref().is_ok_and(|run| is_idle(&run.checks)))
-                    .await
+                (None, observation.run.as_ref().is_ok_and(|run| is_idle(&run.checks)))
             }
-            Ok(StopReason::Probed(failure)) => server.stop(failure.as_ref(), true).await,
-            Err(_) => server.stop(None, false).await,
+            Ok(StopReason::Probed(failure)) => (failure.as_ref(), true),
+            Err(_) => (None, false),
         };
+        let log = server.stop(failure, idle).await;
         let stop = stopping.seconds();
         let leak = executor.unless_interrupted(allocation.wait_for_memory()).await.unwrap_or(None);
         let (reason, log) = (served?, log.map_err(MachineFault::of)?);

@@ -1,6 +1,7 @@
 //! Prepares the `prompts` of a `[[chat]]` check.
 
 use judge::rules::{Pattern, Phrases};
+use model::support::json;
 use serde_json::{Map, Value, json};
 use suite::checks::Chat;
 
@@ -30,7 +31,7 @@ pub struct Prompt {
 /// `shared` has the messages that the check would send without any `prompts`.
 pub fn read(validator: &mut Validator, spec: &Chat, shared: &Value) -> Vec<Prompt> {
     let Some(written) = &spec.prompts else {
-        let content = model::support::json::items(shared).last().map(|message| &message["content"]);
+        let content = json::items(shared).last().map(|message| &message["content"]);
         let text = content.and_then(Value::as_str).or(spec.prompt.as_deref()).unwrap_or_default();
         return vec![Prompt {
             text: text.to_owned(),
@@ -88,9 +89,8 @@ fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, 
                 .ok_or_else(|| wrong("max_tokens", "write a whole number above zero"))
         });
 
-    let shared_messages = shared.as_array().map_or(&[][..], Vec::as_slice);
     let with_role =
-        |role: &str| shared_messages.iter().find(|message| message["role"] == role).cloned();
+        |role: &str| json::items(shared).find(|message| message["role"] == role).cloned();
     let attachments = with_role("user").and_then(|user| user["content"].as_array().cloned());
     let mut messages = match (columns.get("messages"), attachments) {
         (Some(_), Some(_)) => {
@@ -100,11 +100,8 @@ fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, 
             ));
         }
         (Some(messages), None) => {
-            let list = messages
-                .as_array()
-                .filter(|it| !it.is_empty() && it.iter().all(|it| it["role"].is_string()));
             let fix = r#"write a list such as [{"role": "user", "content": "Hello"}]"#;
-            list.ok_or_else(|| wrong("messages", fix))?.clone()
+            texts::chat_messages(messages).ok_or_else(|| wrong("messages", fix))?.clone()
         }
         (None, Some(mut parts)) => {
             parts.push(json!({"type": "text", "text": text}));

@@ -45,20 +45,15 @@ pub fn read(folder: &Path) -> Result<CommandResults> {
             let (tests, skipped) =
                 text().and_then(|text| junit_tests(&text)).with_context(damaged)?;
             has_skipped_tests |= skipped;
-            for (mut name, failure) in tests {
-                while failures.contains_key(&name) {
-                    name += " again";
-                }
-                failures.insert(name, failure);
+            for (name, failure) in tests {
+                failures.insert(unused_name(name, &failures), failure);
             }
         } else if name.ends_with(".json") {
             match text().and_then(|text| python_json(&text)) {
                 Ok(json) => {
                     // A task that ran twice, as with other options, has two scores.
-                    for (mut name, score) in lm_eval_scores(&json) {
-                        while scores.contains_key(&name) {
-                            name += " again";
-                        }
+                    for (name, score) in lm_eval_scores(&json) {
+                        let name = unused_name(name, &scores);
                         match score {
                             Some(score) => drop(scores.insert(name, score)),
                             None => drop(failures.insert(name, Some("it is no number".to_owned()))),
@@ -72,6 +67,13 @@ pub fn read(folder: &Path) -> Result<CommandResults> {
     }
     let tests = failures.into_iter().map(|(name, failure)| TestResult { name, failure }).collect();
     Ok(CommandResults { tests, scores, has_skipped_tests })
+}
+
+fn unused_name<T>(mut name: String, taken: &BTreeMap<String, T>) -> String {
+    while taken.contains_key(&name) {
+        name += " again";
+    }
+    name
 }
 
 /// Python writes `NaN` and `Infinity`, which JSON does not have.

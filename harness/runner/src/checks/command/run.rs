@@ -17,8 +17,8 @@ use super::CommandPlan;
 use super::results::{self, CommandResults};
 use crate::checks::output::CheckOutput;
 use crate::checks::prepared::PreparedCheck;
-use crate::checks::wire::Connection;
 use crate::checks::wire::call::Call;
+use crate::checks::wire::{Connection, machine_fault};
 use crate::support::clock::{self, Stopwatch};
 use crate::support::metrics::{self, PROMPT_TOKENS};
 use crate::support::process::ProcessGroup;
@@ -77,10 +77,7 @@ impl<'a> CommandRun<'a> {
 
     pub async fn run(&mut self) {
         let tokens_before = self.prompt_tokens().await;
-        self.problem = self
-            .run_to_end()
-            .await
-            .unwrap_or_else(|error| Some(Problem::machine_fault(format!("{error:#}"))));
+        self.problem = self.run_to_end().await.unwrap_or_else(|error| Some(machine_fault(error)));
         // A gateway may hide the counters, and then only the command's own results show that it asked anything.
         self.model_worked = match tokens_before.zip(self.prompt_tokens().await) {
             Some((before, after)) => after > before,
@@ -89,10 +86,8 @@ impl<'a> CommandRun<'a> {
     }
 
     async fn prompt_tokens(&self) -> Option<f64> {
-        metrics::total(
-            &self.server.client.send(&Call::get("/metrics")).await.ok()?.body,
-            PROMPT_TOKENS,
-        )
+        let reply = self.server.client.send(&Call::get("/metrics")).await.ok()?;
+        metrics::total(&reply.body, PROMPT_TOKENS)
     }
 
     async fn run_to_end(&mut self) -> Result<Option<Problem>> {
@@ -155,9 +150,7 @@ impl<'a> CommandRun<'a> {
     /// Writes the command's output to `log`.
     pub fn finish(self, log: &Path) -> CheckResult {
         let (output, secrets) = (self.masked_output(), &self.server.secrets);
-        let unsaved = write_atomically(log, &output)
-            .err()
-            .map(|error| Problem::machine_fault(format!("{error:#}")));
+        let unsaved = write_atomically(log, &output).err().map(machine_fault);
         let problem = self.problem.or(unsaved);
         let lines: Vec<&str> = output.lines().collect();
         let actual = match &problem {

@@ -16,6 +16,10 @@ pub fn is_content(line: &str) -> bool {
     !line.is_empty() && !["#", "// ", "```"].iter().any(|mark| line.starts_with(mark))
 }
 
+pub fn first_content_line(text: &str) -> &str {
+    text.lines().map(str::trim).find(|line| is_content(line)).unwrap_or_default()
+}
+
 /// Returns a column's name without letter case, spaces or punctuation.
 pub fn plain(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()

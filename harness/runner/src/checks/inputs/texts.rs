@@ -7,7 +7,9 @@ use serde_json::{Map, Value};
 use suite::TextOr;
 
 use super::files::{InputError, extension};
-use super::rows::{Header, Record, Rows, is_content, json_rows, numbered_lines, plain};
+use super::rows::{
+    Header, Record, Rows, first_content_line, is_content, json_rows, numbered_lines, plain,
+};
 use super::validator::Validator;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -88,12 +90,17 @@ pub fn only_text(row: TextRow) -> Result<String, InputError> {
     if row.text.is_empty() { Err(no_text()) } else { Ok(row.text) }
 }
 
+/// Returns a chat's messages, unless there are none or one lacks a `role`.
+pub fn chat_messages(json: &Value) -> Option<&Vec<Value>> {
+    json.as_array().filter(|list| !list.is_empty() && list.iter().all(|it| it["role"].is_string()))
+}
+
 fn no_text() -> InputError {
     InputError::new("the row has no text", "put it under `prompt` or `text`")
 }
 
 fn parse(text: &str, extension: &str) -> Result<Rows<TextRow>, InputError> {
-    let first = text.lines().map(str::trim).find(|line| is_content(line)).unwrap_or_default();
+    let first = first_content_line(text);
     let is_json = ["json", "jsonl", "ndjson"].contains(&extension)
         || extension != "txt" && serde_json::from_str::<Map<String, Value>>(first).is_ok();
     if is_json {

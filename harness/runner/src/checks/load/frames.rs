@@ -8,7 +8,7 @@ use memchr::{memchr2, memchr3, memmem};
 
 use super::batching::StreamPosition;
 use super::tally::Served;
-use crate::checks::wire::events::{EventReader, has_content, holds_a_token, parse_frame};
+use crate::checks::wire::events::{EventReader, has_content, holds_a_token, parse_frame, text_of};
 
 /// A loop or garbage shows within this much of an answer.
 const MAX_TEXT_BYTES: usize = 1024;
@@ -106,21 +106,8 @@ impl TokenStream {
             self.finished = Some(now);
         }
         if holds_a_token(choice) {
-            let delta = &choice["delta"];
-            self.has_calls |= delta["tool_calls"].get(0).is_some();
-            let mut texts = [
-                &choice["text"],
-                &delta["content"],
-                &delta["reasoning"],
-                &delta["reasoning_content"],
-            ]
-            .into_iter();
-            self.add_text(
-                texts
-                    .find_map(|it| it.as_str().filter(|it| !it.is_empty()))
-                    .unwrap_or_default()
-                    .as_bytes(),
-            );
+            self.has_calls |= choice["delta"]["tool_calls"].get(0).is_some();
+            self.add_text(text_of(choice).unwrap_or_default().as_bytes());
             self.first_token.get_or_insert(now);
             self.last_token = Some(now);
             self.token_frames += 1;
@@ -144,10 +131,8 @@ impl TokenStream {
 
     /// Returns how far an answer of `tokens` has come, once its pace is known.
     pub fn position(&self, tokens: u64) -> Option<StreamPosition> {
-        let (frame, gaps) = (
-            self.known_frame.as_ref()?,
-            self.token_frames.checked_sub(1).filter(|gaps| *gaps > 0)?,
-        );
+        let frame = self.known_frame.as_ref()?;
+        let gaps = self.token_frames.checked_sub(1).filter(|gaps| *gaps > 0)?;
         Some(StreamPosition {
             tokens_left: tokens.saturating_sub(self.token_frames),
             frame_bytes: "data: \n\n".len() + frame.before.len() + frame.after.len(),

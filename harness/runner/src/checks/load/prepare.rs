@@ -168,32 +168,23 @@ fn parse_rate(text: &str) -> Option<f64> {
 }
 
 fn synthetic(validator: &mut Validator, spec: &Load, paces: &[Pace]) -> SyntheticPlan {
+    let mut size = |key, written: Option<usize>, default, max| {
+        validator.count(key, written.or(Some(default)), max)
+    };
     let plan = SyntheticPlan {
         api: match spec.api {
             Some(LoadApi::Completions) => TextApi::Completions,
             Some(LoadApi::Embeddings) => TextApi::Embeddings,
             _ => TextApi::Chat,
         },
-        input_tokens: validator.count(
-            "input_tokens",
-            spec.input_tokens.or(Some(DEFAULT_TOKENS)),
-            MAX_TOKENS,
-        ),
-        output_tokens: validator.count(
-            "output_tokens",
-            spec.output_tokens.or(Some(DEFAULT_TOKENS)),
-            MAX_TOKENS,
-        ),
+        input_tokens: size("input_tokens", spec.input_tokens, DEFAULT_TOKENS, MAX_TOKENS),
+        output_tokens: size("output_tokens", spec.output_tokens, DEFAULT_TOKENS, MAX_TOKENS),
         shared_prefix_tokens: spec.shared_prefix_tokens.unwrap_or(0),
-        images: spec
-            .images
-            .filter(|images| *images > 0)
-            .map_or(0, |images| validator.count("images", Some(images), MAX_IMAGES)),
-        image_size: validator.count(
-            "image_size",
-            spec.image_size.or(Some(DEFAULT_IMAGE_SIZE)),
-            MAX_IMAGE_SIZE,
-        ),
+        images: match spec.images {
+            None | Some(0) => 0,
+            images => size("images", images, 0, MAX_IMAGES),
+        },
+        image_size: size("image_size", spec.image_size, DEFAULT_IMAGE_SIZE, MAX_IMAGE_SIZE),
         body: spec.body.clone(),
     };
     if plan.shared_prefix_tokens >= plan.input_tokens.max(1) {

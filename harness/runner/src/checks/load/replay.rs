@@ -11,6 +11,7 @@ use super::plan::{ReplayRow, TextApi};
 use crate::checks::inputs::files::{InputError, read_input};
 use crate::checks::inputs::rows::{Rows, json_rows};
 use crate::checks::inputs::validator::Validator;
+use crate::checks::inputs::texts::chat_messages;
 
 const MAX_REPLAY_BYTES: u64 = 256 << 20;
 /// Past this many, bad rows are only counted: they mostly share one cause.
@@ -117,15 +118,11 @@ fn route_of(url: &Value) -> Result<String, InputError> {
 }
 
 fn verify_text(api: TextApi, fields: &Map<String, Value>) -> Result<(), InputError> {
-    let is_message = |message: &Value| message["role"].is_string();
-    let is_chat = |json: &Value| {
-        json.as_array().is_some_and(|it| !it.is_empty() && it.iter().all(is_message))
-    };
     let is_usable = match (api, fields.get(api.text_field())) {
-        (TextApi::Chat, Some(messages)) => is_chat(messages),
+        (TextApi::Chat, Some(messages)) => chat_messages(messages).is_some(),
         (_, Some(Value::String(text))) => !text.is_empty(),
         (_, Some(Value::Array(items))) => !items.is_empty(),
-        (TextApi::Embeddings, None) => fields.get("messages").is_some_and(is_chat),
+        (TextApi::Embeddings, None) => fields.get("messages").and_then(chat_messages).is_some(),
         _ => false,
     };
     if is_usable {

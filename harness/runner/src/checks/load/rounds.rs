@@ -12,15 +12,11 @@ use super::sender::SenderThread;
 use super::tally::SharedTally;
 use super::traffic::Traffic;
 use crate::checks::speech::{Clip, SpeechCheck, SpeechTask};
-use crate::checks::wire::Connection;
+use crate::checks::wire::{Connection, machine_fault};
 
 pub struct Rounds {
     thread: SenderThread,
     traffic: Arc<Traffic>,
-}
-
-fn machine_fault(error: anyhow::Error) -> Problem {
-    Problem::machine_fault(format!("{error:#}"))
 }
 
 impl Rounds {

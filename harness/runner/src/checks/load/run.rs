@@ -15,7 +15,7 @@ use super::tally::{SharedTally, Tally};
 use super::traffic::Traffic;
 use crate::checks::output::CheckOutput;
 use crate::checks::prepared::PreparedCheck;
-use crate::checks::wire::Connection;
+use crate::checks::wire::{Connection, machine_fault};
 use crate::support::clock::Stopwatch;
 
 /// It keeps what it has measured when its futures are dropped, as they are when the server dies.
@@ -71,7 +71,7 @@ impl StepRun {
 
     fn note_fault(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.warm_up.lock().note_problem(Problem::machine_fault(format!("{error:#}")));
+            self.warm_up.lock().note_problem(machine_fault(error));
         }
     }
 }

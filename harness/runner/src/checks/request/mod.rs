@@ -13,13 +13,12 @@ use reqwest::Method;
 use serde_json::{Map, Value};
 
 use super::kind::{Ask, CheckKind, Effect, Outline, Sampling};
+use super::load::plan::TextApi;
 use super::wire::call::{Body, Call, JsonPart};
 use super::wire::{Connection, Received};
 
 const GENERATING_ROUTES: [&str; 5] =
     ["completions", "responses", "messages", "invocations", "generate"];
-/// Under load, a request to one of these is changed so that no cache can serve it.
-const CACHED_ROUTES: [&str; 3] = ["/v1/chat/completions", "/v1/completions", "/v1/embeddings"];
 
 #[derive(Debug)]
 struct RequestCheck {
@@ -95,8 +94,9 @@ impl CheckKind for RequestCheck {
 
     fn call(&self, model: &str, ask: &Ask) -> Call {
         let mut body = self.body.clone();
+        // Under load, the request is changed so that no cache can serve it.
         if let (Some(unique), Value::Object(mut fields)) = (ask.under_load, self.fields.clone())
-            && CACHED_ROUTES.contains(&self.route())
+            && TextApi::of_route(self.route()).is_some()
         {
             unique.apply(&mut fields);
             body = Some(Value::Object(fields).to_string());

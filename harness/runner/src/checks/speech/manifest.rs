@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use crate::checks::inputs::files::InputError;
 use crate::checks::inputs::media::has_audio_extension;
-use crate::checks::inputs::rows::{Header, Record, Rows, is_content, json_rows, plain};
+use crate::checks::inputs::rows::{
+    Header, Record, Rows, first_content_line, is_content, json_rows, plain,
+};
 
 // Names are compared without case, spaces or punctuation. Of two in one manifest, the earlier wins.
 const AUDIO: &[&str] = &[
@@ -48,7 +50,7 @@ pub struct ManifestRow {
 }
 
 pub fn parse(text: &str) -> Result<Rows<ManifestRow>, InputError> {
-    let first = text.lines().map(str::trim).find(|line| is_content(line)).unwrap_or_default();
+    let first = first_content_line(text);
     let rows = if first.starts_with(['{', '[']) {
         json_rows(text, usize::MAX, |_, json| json_row(&json))?
     } else if first.is_empty() {

@@ -146,7 +146,7 @@ pub(super) async fn load<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T, Problem> {
     let loaded = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
-    loaded.map_err(|error| Problem::machine_fault(format!("{error:#}")))
+    loaded.map_err(machine_fault)
 }
 
 /// Adds the body to the request. Also returns the length of its audio in seconds.
@@ -209,6 +209,10 @@ async fn receive(request: RequestBuilder, started: Stopwatch) -> Result<Reply, P
     }
     let body = String::from_utf8_lossy(&body).into_owned();
     Ok(Reply { status: response.status(), content_type, body, arrivals, timing: Timing::default() })
+}
+
+pub fn machine_fault(error: anyhow::Error) -> Problem {
+    Problem::machine_fault(format!("{error:#}"))
 }
 
 pub fn no_answer(error: reqwest::Error) -> Problem {

@@ -115,11 +115,15 @@ pub fn holds_a_token(choice: &Value) -> bool {
 }
 
 pub fn has_content(choice: &Value) -> bool {
+    text_of(choice).is_some() || choice["delta"]["tool_calls"].get(0).is_some()
+}
+
+/// Returns the text or the reasoning in a frame's `choice`, unless that is empty.
+pub fn text_of(choice: &Value) -> Option<&str> {
     let delta = &choice["delta"];
     let texts =
         [&choice["text"], &delta["content"], &delta["reasoning"], &delta["reasoning_content"]];
-    texts.iter().any(|text| text.as_str().is_some_and(|text| !text.is_empty()))
-        || delta["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty())
+    texts.into_iter().find_map(|text| text.as_str().filter(|text| !text.is_empty()))
 }
 
 /// vLLM sends what it has under HTTP 200 when the engine fails or aborts a request.

@@ -10,6 +10,8 @@ mod reply;
 pub mod scoring;
 pub mod shell;
 
-pub use client::{Client, MAX_REPLY_BYTES, connection_problem, no_answer, too_large};
+pub use client::{
+    Client, MAX_REPLY_BYTES, connection_problem, machine_fault, no_answer, too_large,
+};
 pub use connection::{Connection, served_model};
 pub use reply::{Received, Reply};

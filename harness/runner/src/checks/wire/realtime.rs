@@ -39,14 +39,8 @@ impl Client {
         let started = Stopwatch::start();
         let (answer, first_token_seconds) =
             self.in_time(self.run_session(route, model, &pcm, started)).await?;
-        Ok((
-            answer,
-            Timing {
-                first_token_seconds,
-                audio_seconds: Some(seconds),
-                ..self.timing(started, true)
-            },
-        ))
+        let timing = self.timing(started, true);
+        Ok((answer, Timing { first_token_seconds, audio_seconds: Some(seconds), ..timing }))
     }
 
     async fn run_session(

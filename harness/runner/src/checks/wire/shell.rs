@@ -8,7 +8,7 @@ use suite::Headers;
 
 use super::audio;
 use super::call::{Body, Call, JsonPart};
-use crate::support::http::is_this_machine;
+use crate::support::http::leads_to_this_machine;
 
 const REPEAT_WAV: &str = "import sys, wave; clip, n = wave.open(sys.argv[1]), int(sys.argv[2]); \
     out = wave.open(sys.stdout.buffer, \"wb\"); out.setparams(clip.getparams()._replace(nframes=0)); \
@@ -42,8 +42,7 @@ impl Address<'_> {
     /// Returns true if the server is on this machine, where a proxy could not reach it. A script
     /// that sets `$BASE_URL` exports `no_proxy` itself.
     fn is_loopback(self) -> bool {
-        let Some(Ok(url)) = self.base_url.map(reqwest::Url::parse) else { return false };
-        url.host_str().is_some_and(is_this_machine)
+        self.base_url.is_some_and(leads_to_this_machine)
     }
 
     fn url(self, path: &str) -> String {

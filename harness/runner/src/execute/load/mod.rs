@@ -1,7 +1,7 @@
 //! Runs a load step by step, and watches the server meanwhile.
 
 mod growth;
-pub(super) mod metrics;
+mod metrics;
 mod watch;
 
 use model::gpu::Gpu;

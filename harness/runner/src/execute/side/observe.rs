@@ -24,13 +24,8 @@ impl SideRunner<'_> {
             let earlier = report.findings.extract_if(.., is_earlier);
             earlier_warnings
                 .extend(earlier.filter(|it| it.severity == Severity::Warning).map(|it| it.text()));
-            logged.extend(
-                report
-                    .findings
-                    .iter()
-                    .map(Finding::text)
-                    .chain(report.root_cause.iter().map(|it| it.text())),
-            );
+            logged.extend(report.findings.iter().map(Finding::text));
+            logged.extend(report.root_cause.iter().map(|it| it.text()));
         }
         let case = self.current_case(boot);
         let model =

@@ -45,9 +45,10 @@ impl SideRunner<'_> {
             progress: &executor.progress(&case.name),
             interrupt: &executor.interrupt,
         };
-        let started = match backend.can_abandon_start() {
-            true => executor.unless_interrupted(backend.start(&launch)).await?,
-            false => backend.start(&launch).await,
+        let started = if backend.can_abandon_start() {
+            executor.unless_interrupted(backend.start(&launch)).await?
+        } else {
+            backend.start(&launch).await
         };
         let mut started = match started {
             Ok(started) => started,

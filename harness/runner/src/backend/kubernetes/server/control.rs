@@ -99,7 +99,7 @@ impl Control {
             // If this future is dropped, so is the connection, and no later question gets a stale answer.
             let asked = clock::timeout(PATIENCE, self.ask_on(kept.take(), question)).await;
             tries += 1;
-            match asked.context("it does not answer").and_then(|asked| asked) {
+            match asked.context("it does not answer").flatten() {
                 Ok((answer, connection)) => {
                     *kept = Some(connection);
                     return Ok(serde_json::from_str(&answer)?);
