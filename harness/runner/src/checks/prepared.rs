@@ -59,13 +59,13 @@ impl PreparedCheck {
     }
 
     /// Returns the most requests that the check sends one after another.
-    pub fn most_requests(&self) -> usize {
+    pub fn max_requests(&self) -> usize {
         match &self.plan {
             Plan::Ask(kind) => match kind.outline() {
                 Outline { effect: Effect::Unknown, .. } => 1,
                 outline => outline.items.div_ceil(outline.items_per_request) * MAX_REQUESTS_AN_ITEM,
             },
-            Plan::Load(load) => load.most_requests(),
+            Plan::Load(load) => load.max_requests(),
             Plan::Command(_) => 0,
         }
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use model::MachineFault;
 use suite::{Case, Kind, Timeouts};
 
-use super::server::Probe;
+use super::server::Monitor;
 use crate::support::http::root_url;
 
 /// Returns the id or the folder of the model, if the case's server is running already. It fails, with
@@ -15,8 +15,8 @@ pub async fn reach(case: &Case) -> Result<Option<String>> {
     if case.timeouts.boot != Timeouts::default().boot {
         return Ok(None);
     }
-    let probe = Probe::new(root_url(url).to_owned(), case)?;
-    match probe.model().await.map_err(|error| probe.with_fix(error)) {
+    let monitor = Monitor::new(root_url(url).to_owned(), case)?;
+    match monitor.model().await.map_err(|error| monitor.with_fix(error)) {
         Ok(model) => Ok(Some(model)),
         Err(error) if error.is_refusal() => bail!(error.message),
         Err(error) => bail!(MachineFault(error.message)),

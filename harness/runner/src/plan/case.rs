@@ -45,7 +45,7 @@ impl PlannedCase {
     /// Returns how long the checks and the probes can take before one of their own time-outs ends them.
     pub fn longest_checks(&self) -> Duration {
         let timeouts = self.case.timeouts;
-        let requests: usize = self.checks.iter().map(PreparedCheck::most_requests).sum();
+        let requests: usize = self.checks.iter().map(PreparedCheck::max_requests).sum();
         let answers = timeouts.request.saturating_mul(requests.try_into().unwrap_or(u32::MAX));
         // A large manifest would otherwise ask for weeks, which no cluster grants.
         let answers = answers.min(timeouts.request.max(Duration::from_secs(4 * 3600)));

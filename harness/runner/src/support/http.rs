@@ -5,7 +5,7 @@ use std::time::Duration;
 use suite::Headers;
 
 /// vLLM closes a connection that has been idle for five seconds, which a request must not run into.
-pub const LONGEST_IDLE: Duration = Duration::from_secs(2);
+pub const MAX_IDLE_TIME: Duration = Duration::from_secs(2);
 
 fn builder() -> reqwest::ClientBuilder {
     super::tls::install();
@@ -28,7 +28,7 @@ pub fn server_client(base_url: &str, headers: &Headers) -> reqwest::Result<reqwe
 
 /// Makes a client for the server under test that keeps its connections until it is dropped.
 pub fn load_client(base_url: &str, headers: &Headers) -> reqwest::Result<reqwest::Client> {
-    for_server(builder().pool_idle_timeout(LONGEST_IDLE), base_url, headers)
+    for_server(builder().pool_idle_timeout(MAX_IDLE_TIME), base_url, headers)
 }
 
 fn for_server(

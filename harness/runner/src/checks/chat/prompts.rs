@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use suite::checks::Chat;
 
 use crate::checks::inputs::files::InputError;
-use crate::checks::inputs::rows::plain;
+use crate::checks::inputs::rows::column_key;
 use crate::checks::inputs::texts::{self, TextRow};
 use crate::checks::inputs::validator::Validator;
 
@@ -120,7 +120,7 @@ fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, 
     }
     let mut fields = Map::new();
     for name in REQUEST_FIELDS.into_iter().filter(|_| columns.contains_key("messages")) {
-        fields.extend(columns.get(&plain(name)).map(|value| (name.to_owned(), value.clone())));
+        fields.extend(columns.get(&column_key(name)).map(|value| (name.to_owned(), value.clone())));
     }
     Ok(Prompt {
         text,

@@ -21,7 +21,7 @@ pub fn first_content_line(text: &str) -> &str {
 }
 
 /// Returns a column's name without letter case, spaces or punctuation.
-pub fn plain(name: &str) -> String {
+pub fn column_key(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
@@ -92,7 +92,7 @@ impl Header {
                 let split_at = |delimiter| Self {
                     skipped_lines,
                     delimiter,
-                    names: line.split(delimiter).map(plain).collect(),
+                    names: line.split(delimiter).map(column_key).collect(),
                 };
                 let headers = ['|', '\t', ';', ','].into_iter().map(split_at);
                 headers
@@ -137,7 +137,7 @@ impl Header {
 
     /// Returns true for the header itself, which files that were joined have several times.
     pub fn matches(&self, cells: &[String]) -> bool {
-        cells.iter().map(|cell| plain(cell)).eq(self.names.iter().cloned())
+        cells.iter().map(|cell| column_key(cell)).eq(self.names.iter().cloned())
     }
 
     pub fn require_no_extra_cell(&self, cells: &[String]) -> Result<(), InputError> {

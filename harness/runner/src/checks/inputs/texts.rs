@@ -8,7 +8,7 @@ use suite::TextOr;
 
 use super::files::{InputError, extension};
 use super::rows::{
-    Header, Record, Rows, first_content_line, is_content, json_rows, numbered_lines, plain,
+    Header, Record, Rows, column_key, first_content_line, is_content, json_rows, numbered_lines,
 };
 use super::validator::Validator;
 
@@ -32,7 +32,7 @@ const TEXT_COLUMNS: [&str; 9] = [
 const MESSAGES: &str = "messages";
 const LIST_COLUMNS: [&str; 3] = ["contains", "notcontains", MESSAGES];
 
-/// One text, with whatever else its row holds. The columns have [`plain`] names.
+/// One text, with whatever else its row holds. The columns have [`column_key`] names.
 #[derive(Debug, Default, PartialEq)]
 pub struct TextRow {
     /// Empty if the row has `messages` in its place.
@@ -123,10 +123,10 @@ fn row(json: Value) -> Result<TextRow, InputError> {
         }
     };
     let mut columns: Map<String, Value> =
-        fields.into_iter().map(|(name, it)| (plain(&name), it)).collect();
+        fields.into_iter().map(|(name, it)| (column_key(&name), it)).collect();
     // This is the form of OpenAI's batch files.
     if let Some(Value::Object(body)) = columns.remove("body") {
-        columns.extend(body.into_iter().map(|(name, it)| (plain(&name), it)));
+        columns.extend(body.into_iter().map(|(name, it)| (column_key(&name), it)));
     }
     columns.retain(|_, value| {
         !value.is_null() && value.as_str().is_none_or(|it| !it.trim().is_empty())

@@ -11,7 +11,7 @@ use suite::{Diagnostic, Span};
 
 use super::files::{InputError, locate, read_input};
 
-const LARGEST_JSON: u64 = 16 << 20;
+const MAX_JSON_BYTES: u64 = 16 << 20;
 
 pub struct Validator<'a> {
     span: &'a Span,
@@ -102,13 +102,13 @@ impl<'a> Validator<'a> {
     }
 
     /// Returns `written`, or 1 by default, and reports a number that is out of range.
-    pub fn count(&mut self, key: &str, written: Option<usize>, most: usize) -> usize {
+    pub fn count(&mut self, key: &str, written: Option<usize>, max: usize) -> usize {
         let count = written.unwrap_or(1);
-        if !(1..=most).contains(&count) {
+        if !(1..=max).contains(&count) {
             self.reject(
                 key,
                 format!("`{key}` cannot be {count}"),
-                format!("write a number from 1 to {most}"),
+                format!("write a number from 1 to {max}"),
             );
         }
         count
@@ -143,7 +143,7 @@ impl<'a> Validator<'a> {
             (format!("`{key}`"), written.clone())
         } else {
             let path = self.path(Path::new(written));
-            let text = read_input(&path, LARGEST_JSON);
+            let text = read_input(&path, MAX_JSON_BYTES);
             (path.display().to_string(), self.accept(key, text)?)
         };
         let parsed = serde_json::from_str(&text);

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 /// A batch holds at most this share of the tokens that are still to come.
-const SHARE: f64 = 0.875;
+const MAX_BATCH_SHARE: f64 = 0.875;
 const MIN_TOKENS: f64 = 2.0;
 /// A socket holds this much without making the server wait.
 const MAX_BYTES: usize = 48 << 10;
@@ -32,7 +32,7 @@ pub struct ReadBatch {
 
 /// Returns `None` if the next token must be read as it comes.
 pub fn next_batch(position: &StreamPosition) -> Option<ReadBatch> {
-    let tokens = (position.tokens_left as f64 * SHARE).floor();
+    let tokens = (position.tokens_left as f64 * MAX_BATCH_SHARE).floor();
     let longest_wait = position.token_time.mul_f64(position.tokens_left as f64).min(MAX_WAIT);
     let bytes = (tokens as usize).saturating_mul(position.frame_bytes).min(MAX_BYTES);
     let is_worth_it =

@@ -19,7 +19,7 @@ use ureq_proto::http::Request;
 use super::batching::ReadBatch;
 use super::receiver::ReplyReceiver;
 use crate::checks::wire::connection_problem;
-use crate::support::http::{LONGEST_IDLE, is_this_machine};
+use crate::support::http::{MAX_IDLE_TIME, is_this_machine};
 
 const READ_BYTES: usize = 24 << 10;
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -92,7 +92,7 @@ impl DirectClient {
                 .try_read(&mut [0])
                 .is_err_and(|it| it.kind() == ErrorKind::WouldBlock);
             if is_open
-                && since.elapsed() < LONGEST_IDLE
+                && since.elapsed() < MAX_IDLE_TIME
                 && self.keeps_connections.get() != Some(&false)
             {
                 return Some(socket);

@@ -184,7 +184,7 @@ impl LoadPlan {
     }
 
     /// Returns the most requests that follow one another outside [`Self::sending_time`].
-    pub fn most_requests(&self) -> usize {
+    pub fn max_requests(&self) -> usize {
         let of_step = |pace: &Pace| match (self.length, pace) {
             (StepLength::Requests(requests), Pace::Concurrency(concurrency)) => {
                 requests.div_ceil(*concurrency)

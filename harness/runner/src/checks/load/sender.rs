@@ -18,7 +18,7 @@ const BOTTLENECK: &str =
 /// A thread that is busier than this makes requests wait for it.
 const MAX_BUSY_SHARE: f64 = 0.85;
 /// warmcheck's own work on a request may take this share of the server's time for it.
-const MAX_OWN_TIME: f64 = 0.2;
+const MAX_OWN_TIME_SHARE: f64 = 0.2;
 /// The thread is too slow if it often wakes later than this, and later than a share of a request's time.
 const MAX_LAG: Duration = Duration::from_millis(10);
 const LAG_SHARE: f64 = 0.05;
@@ -90,7 +90,7 @@ pub async fn watch_own_pace(
     let tally = tally.lock();
     let allowed_lag = MAX_LAG.max(tally.median_latency()?.mul_f64(LAG_SHARE));
     let is_bottleneck = cpu_time() - cpu_before > stopwatch.elapsed().mul_f64(MAX_BUSY_SHARE)
-        || tally.own_time > tally.server_time.mul_f64(MAX_OWN_TIME)
+        || tally.own_time > tally.server_time.mul_f64(MAX_OWN_TIME_SHARE)
         || lags.quantile(0.75).is_some_and(|lag| lag > allowed_lag.as_secs_f64());
     is_bottleneck.then_some(BOTTLENECK)
 }

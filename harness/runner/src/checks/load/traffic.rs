@@ -97,7 +97,7 @@ impl Traffic {
         noted.iter().map(|(what, why)| Claim::left_out(Subject::Figure, *what, *why)).collect()
     }
 
-    fn note(&self, what: &'static str, why: &'static str) {
+    fn leave_out(&self, what: &'static str, why: &'static str) {
         self.not_checked.lock().unwrap_or_else(PoisonError::into_inner).insert((what, why));
     }
 
@@ -116,7 +116,7 @@ impl Traffic {
         }
         self.rewind();
         let served = self.send_next(unique(false)).await?;
-        self.note("speed without the prefix cache", "the server refuses `cache_salt`");
+        self.leave_out("speed without the prefix cache", "the server refuses `cache_salt`");
         Ok(served)
     }
 
@@ -156,13 +156,13 @@ impl Traffic {
             && prompts.inexact.is_none()
             && differs(served.input_tokens, plan.input_tokens)
         {
-            self.note(
+            self.leave_out(
                 PROMPT_LENGTHS,
                 "the server's count of prompt tokens differs from that of /tokenize",
             );
         }
         if differs(served.output_tokens, plan.output_tokens) {
-            self.note(
+            self.leave_out(
                 "exact answer lengths",
                 "the server did not always send `output_tokens` tokens",
             );
@@ -209,16 +209,16 @@ impl Traffic {
                         .is_err(),
                 );
             } else {
-                self.note(
+                self.leave_out(
                     "loops and garbage in every answer",
                     "a sample of a synthetic load's answers is read",
                 );
             }
         } else if receiver.stream.events.has_frames && served.ttft.is_none() {
-            self.note("the times of tokens", "a parser held back every token of some answers");
+            self.leave_out("the times of tokens", "a parser held back every token of some answers");
         }
         if receiver.is_uncounted() {
-            self.note("token counts", "the server sends no usage, so frames were counted");
+            self.leave_out("token counts", "the server sends no usage, so frames were counted");
         }
         Ok((served, receiver))
     }

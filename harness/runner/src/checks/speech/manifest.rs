@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::checks::inputs::files::InputError;
 use crate::checks::inputs::media::has_audio_extension;
 use crate::checks::inputs::rows::{
-    Header, Record, Rows, first_content_line, is_content, json_rows, plain,
+    Header, Record, Rows, column_key, first_content_line, is_content, json_rows,
 };
 
 // Names are compared without case, spaces or punctuation. Of two in one manifest, the earlier wins.
@@ -94,7 +94,7 @@ fn json_row(json: &Value) -> Result<ManifestRow, InputError> {
     };
     let fields = json.as_object().into_iter().flatten();
     let (names, cells): (Vec<_>, Vec<_>) =
-        fields.map(|(name, value)| (plain(name), cell(value))).unzip();
+        fields.map(|(name, value)| (column_key(name), cell(value))).unzip();
     row(&names, &cells)
 }
 
@@ -108,7 +108,7 @@ fn table(text: &str) -> Result<Rows<ManifestRow>, InputError> {
     let table = header.table_in(text);
     // A quoted name may hold the delimiter.
     let names = header.records(&table, true).take(1).flat_map(|record| record.cells);
-    header.names = names.map(|name| plain(&name)).collect();
+    header.names = names.map(|name| column_key(&name)).collect();
     // Common Voice and LJ Speech quote nothing, and their sentences have lone quotes.
     let quotes_nothing = matches!(header.delimiter, '\t' | '|')
         && header.records(&table, true).any(|record| has_open_quote(&record.cells, &header));

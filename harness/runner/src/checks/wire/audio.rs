@@ -15,7 +15,7 @@ use symphonia::core::io::MediaSourceStream;
 pub const REALTIME_RATE: u32 = 16_000;
 pub const REPEATED_NAME: &str = "repeated.wav";
 /// This many samples last over four hours at 16 kHz.
-const MOST_SAMPLES: usize = 1 << 28;
+const MAX_SAMPLES: usize = 1 << 28;
 
 /// This is decoded audio, mixed down to one channel.
 pub struct MonoAudio {
@@ -46,17 +46,18 @@ fn open(path: &Path) -> Result<OpenClip> {
 }
 
 /// Turns a panic into an error, since a decoder may panic on a malformed file.
-fn guarded<T>(decode: impl FnOnce() -> Result<T> + std::panic::UnwindSafe) -> Result<T> {
+fn catching_panics<T>(decode: impl FnOnce() -> Result<T> + std::panic::UnwindSafe) -> Result<T> {
     std::panic::catch_unwind(decode).ok().context("it is malformed")?
 }
 
 pub fn check_decodable(path: &Path) -> Result<()> {
-    guarded(|| open(path).map(drop))
+    catching_panics(|| open(path).map(drop))
 }
 
 /// Returns the clip's length, or `None` for a format that only the server can read.
 pub fn seconds(path: &Path) -> Option<f64> {
-    let (frames, rate) = guarded(|| open(path).map(|opened| (opened.frames, opened.rate))).ok()?;
+    let (frames, rate) =
+        catching_panics(|| open(path).map(|opened| (opened.frames, opened.rate))).ok()?;
     // A WAV that was cut off, or written to a pipe, claims more frames than it has bytes.
     let size = path.metadata().ok()?.len();
     match frames.filter(|frames| (1..=size).contains(frames)) {
@@ -74,7 +75,7 @@ pub fn is_plain_wav(path: &Path) -> bool {
 impl MonoAudio {
     /// Decodes the clip at `path`, and joins it to itself `repeat` times.
     pub fn read(path: &Path, repeat: usize) -> Result<Self> {
-        guarded(|| Self::decode(open(path)?, repeat))
+        catching_panics(|| Self::decode(open(path)?, repeat))
             .with_context(|| format!("cannot decode {}", path.display()))
     }
 
@@ -97,7 +98,7 @@ impl MonoAudio {
                 interleaved.chunks(decoded.num_planes().max(1)).map(|frame| mix(frame) as i16),
             );
             ensure!(
-                samples.len() * repeat <= MOST_SAMPLES,
+                samples.len() * repeat <= MAX_SAMPLES,
                 "it would last for hours; lower `repeat`"
             );
         }

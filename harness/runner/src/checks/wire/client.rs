@@ -110,7 +110,7 @@ impl Client {
 
     pub async fn send(&self, call: &Call) -> Result<Reply, Problem> {
         let (request, body) = (self.request(call), call.body.clone());
-        let (request, audio_seconds) = load(move || attach(request, body)).await?;
+        let (request, audio_seconds) = off_thread(move || attach(request, body)).await?;
         let started = Stopwatch::start();
         let mut reply = self.in_time(receive(request, started)).await?;
         let worked = call.runs_the_model() && reply.status.is_success();
@@ -142,7 +142,7 @@ impl Client {
 }
 
 /// Reads and converts files away from the threads that time requests.
-pub(super) async fn load<T: Send + 'static>(
+pub(super) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T, Problem> {
     let loaded = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));

@@ -12,7 +12,9 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::Client;
-use super::client::{MAX_REPLY_BYTES, connection_problem, is_out_of_sockets, load, too_large};
+use super::client::{
+    MAX_REPLY_BYTES, connection_problem, is_out_of_sockets, off_thread, too_large,
+};
 use super::events::error_in;
 use crate::checks::wire::audio::MonoAudio;
 use crate::support::clock::{self, Stopwatch};
@@ -21,7 +23,7 @@ use crate::support::clock::{self, Stopwatch};
 const CHUNK_BYTES: usize = 4096;
 const CLOSE_TIME: Duration = Duration::from_secs(1);
 /// Each message counts for at least this much, so that a flood of empty ones ends too.
-const SMALLEST_MESSAGE: usize = 16;
+const MIN_MESSAGE_BYTES: usize = 16;
 
 impl Client {
     pub async fn transcribe_live(
@@ -32,7 +34,7 @@ impl Client {
         repeat: usize,
     ) -> Result<(Answer, Timing), Problem> {
         let clip = clip.to_owned();
-        let (pcm, seconds) = load(move || {
+        let (pcm, seconds) = off_thread(move || {
             MonoAudio::read(&clip, repeat).map(|sound| (sound.realtime_pcm(), sound.seconds()))
         })
         .await?;
@@ -101,7 +103,7 @@ async fn listen(
     let mut received = 0;
     while let Some(message) = incoming.next().await {
         let message = message.map_err(broken)?;
-        received += message.len().max(SMALLEST_MESSAGE);
+        received += message.len().max(MIN_MESSAGE_BYTES);
         if received > MAX_REPLY_BYTES {
             return Err(too_large());
         }

@@ -41,7 +41,7 @@ impl MemorySeries {
     /// third quarter and into the fourth, so the slower of those two rates counts.
     pub fn growth(&self, seconds: f64) -> Option<u64> {
         let [second, third, fourth] =
-            [1.0, 2.0, 3.0].map(|quarters| self.middle(seconds * quarters / 4.0, seconds / 4.0));
+            [1.0, 2.0, 3.0].map(|quarters| self.medians(seconds * quarters / 4.0, seconds / 4.0));
         let rate = |from: (f64, f64), to: (f64, f64)| (to.1 - from.1) / (to.0 - from.0);
         let lasting = rate(second?, third?).min(rate(third?, fourth?));
         Some(((lasting * seconds).max(0.0) as u64).min(self.rise()?))
@@ -49,13 +49,13 @@ impl MemorySeries {
 
     /// Returns how far the last samples are above the second quarter of a step of `seconds`.
     pub fn late_rise(&self, seconds: f64) -> Option<u64> {
-        let (_, before) = self.middle(seconds / 4.0, seconds / 4.0)?;
+        let (_, before) = self.medians(seconds / 4.0, seconds / 4.0)?;
         let at_the_end = self.samples.iter().rev().take(2).map(|(_, bytes)| *bytes).min()?;
         Some(at_the_end.saturating_sub(before as u64))
     }
 
     /// Returns the median time and the median bytes of a span, which a short peak does not move.
-    fn middle(&self, from: f64, length: f64) -> Option<(f64, f64)> {
+    fn medians(&self, from: f64, length: f64) -> Option<(f64, f64)> {
         let span = self.samples.iter().filter(|(time, _)| (from..from + length).contains(time));
         let (times, mut bytes): (Vec<f64>, Vec<u64>) = span.copied().unzip();
         bytes.sort_unstable();

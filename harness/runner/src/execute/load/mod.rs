@@ -32,8 +32,9 @@ pub async fn run_load(
     mut load: LoadRun<'_>,
 ) -> LoadEnd {
     let progress = executor.progress(&case.name);
-    let (probe, gauge) = (server.probe(), server.memory_gauge());
-    let mut watch = LoadWatch::new(probe, gauge, &executor.inventory, gpus, case.timeouts.request);
+    let (monitor, gauge) = (server.monitor(), server.memory_gauge());
+    let mut watch =
+        LoadWatch::new(monitor, gauge, &executor.inventory, gpus, case.timeouts.request);
     let mut stop = None;
     while stop.is_none()
         && let Some(step) = load.next_step()
@@ -57,7 +58,7 @@ pub async fn run_load(
             let result = load.finish(&LoadLimits::default(), vec![unfinished]).await;
             return LoadEnd { result, stop, is_engine_moving: true };
         }
-        load.record(&step, watch.complete(step.figures()));
+        load.record(&step, watch.with_readings(step.figures()));
     }
     let is_engine_moving = watch.is_engine_moving();
     LoadEnd { result: load.finish(&spec.limits, watch.not_checked).await, stop, is_engine_moving }

@@ -8,7 +8,7 @@ use model::{Claim, EngineFigures, Figure, LoadStep, Subject};
 use super::growth::{MemorySeries, sampling_pause};
 use super::metrics::MetricsSeries;
 use crate::backend::MemoryGauge;
-use crate::execute::server::{Probe, heartbeat};
+use crate::execute::server::{Monitor, heartbeat};
 use crate::gpu::Inventory;
 
 const METRICS_PAUSE: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ struct MemoryWatch<'a> {
 }
 
 struct EngineWatch {
-    probe: Probe,
+    monitor: Monitor,
     request_timeout: Duration,
     metrics: MetricsSeries,
     heartbeat: Option<Vec<String>>,
@@ -41,7 +41,7 @@ struct EngineWatch {
 
 impl<'a> LoadWatch<'a> {
     pub fn new(
-        probe: Probe,
+        monitor: Monitor,
         gauge: Result<Box<dyn MemoryGauge>, &'static str>,
         inventory: &'a Inventory,
         gpus: &'a [Gpu],
@@ -51,7 +51,7 @@ impl<'a> LoadWatch<'a> {
         Self {
             memory: MemoryWatch { gauge, inventory, gpus, of_server, of_gpus },
             engine: EngineWatch {
-                probe,
+                monitor,
                 request_timeout,
                 metrics,
                 heartbeat: None,
@@ -92,7 +92,7 @@ impl<'a> LoadWatch<'a> {
     }
 
     /// Adds the readings to the figures of the step's requests.
-    pub fn complete(&mut self, mut step: LoadStep) -> LoadStep {
+    pub fn with_readings(&mut self, mut step: LoadStep) -> LoadStep {
         if step.requests == 0 {
             return step;
         }
@@ -156,7 +156,7 @@ impl MemoryWatch<'_> {
 
 impl EngineWatch {
     async fn read(&mut self) {
-        let Some(exposition) = self.probe.metrics().await else { return };
+        let Some(exposition) = self.monitor.metrics().await else { return };
         let now = heartbeat(&exposition);
         if self.heartbeat.as_ref().is_some_and(|before| *before != now) {
             self.last_moved = Some(Instant::now());

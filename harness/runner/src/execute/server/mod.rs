@@ -2,7 +2,7 @@
 
 mod capture;
 mod drafts;
-mod probe;
+mod monitor;
 mod readiness;
 
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ use futures_util::future::OptionFuture;
 use log::Mark;
 use model::support::secrets::Secrets;
 use model::{ApiSurface, CapturedLog, Progress, ServerFailure};
-pub use probe::{Probe, heartbeat};
+pub use monitor::{Monitor, heartbeat};
 use suite::{Case, Timeouts};
 use tokio::sync::OnceCell;
 
@@ -37,7 +37,7 @@ pub struct Server {
     instance: Box<dyn Instance>,
     /// `None` for a running server whose log warmcheck cannot see.
     log: Option<LogCapture>,
-    probe: Probe,
+    monitor: Monitor,
     section: usize,
     /// True once anything has gone wrong that a broken connection could explain.
     pub has_failed_request: bool,
@@ -59,11 +59,11 @@ impl Server {
         let Started { mut instance, base_url, output, .. } = started;
         let log =
             output.map(|output| LogCapture::start(output, log_path, expected_errors, secrets));
-        match (log.transpose(), Probe::new(base_url, case)) {
-            (Ok(log), Ok(probe)) => Ok(Self {
+        match (log.transpose(), Monitor::new(base_url, case)) {
+            (Ok(log), Ok(monitor)) => Ok(Self {
                 instance,
                 log,
-                probe,
+                monitor,
                 section: 0,
                 has_failed_request: false,
                 identity: Arc::default(),
@@ -78,15 +78,15 @@ impl Server {
     }
 
     pub fn base_url(&self) -> &str {
-        &self.probe.base_url
+        &self.monitor.base_url
     }
 
     pub fn is_ours(&self) -> bool {
         self.instance.is_ours()
     }
 
-    pub fn probe(&self) -> Probe {
-        self.probe.clone()
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     pub fn memory_gauge(&self) -> Result<Box<dyn MemoryGauge>, &'static str> {
@@ -104,7 +104,7 @@ impl Server {
         downloaded: impl Fn() -> u64,
         progress: &Progress,
     ) -> Result<(), ServerFailure> {
-        let Self { instance, log, probe, .. } = self;
+        let Self { instance, log, monitor, .. } = self;
         let gauge = instance.download_gauge();
         let downloaded = move || gauge.as_ref().map_or_else(&downloaded, |gauge| gauge());
         let compiling = instance.compile_gauge();
@@ -112,19 +112,19 @@ impl Server {
             Some(log) if instance.is_ours() => tokio::select! {
                 biased;
                 failure = until_dead(&mut **instance, Some(log)) => return Err(failure),
-                healthy = readiness::until_healthy(probe, log) => healthy?,
+                healthy = readiness::until_healthy(monitor, log) => healthy?,
                 overdue = readiness::until_overdue(log, timeouts, downloaded, compiling, progress) => {
                     // A server whose log says that it is up has not stalled; its /health is at fault.
-                    if log.status().ready && let Err(error) = probe.health().await {
+                    if log.status().ready && let Err(error) = monitor.health().await {
                         return Err(error.into());
                     }
                     return Err(overdue);
                 }
             },
             _ => {
-                readiness::until_reachable(probe, timeouts).await?;
+                readiness::until_reachable(monitor, timeouts).await?;
                 // What a running server drafted for its earlier clients is not this case's.
-                self.drafts.rise(&probe.metrics().await.unwrap_or_default());
+                self.drafts.rise(&monitor.metrics().await.unwrap_or_default());
             }
         }
         self.read_log(Duration::ZERO, Some(Mark::Ready)).await;
@@ -144,17 +144,17 @@ impl Server {
 
     /// Fails unless the server is alive. After an `unanswered` request, its engine must be moving too.
     pub async fn verify_alive(&mut self, unanswered: bool) -> Result<(), ServerFailure> {
-        let Self { instance, log, probe, .. } = self;
+        let Self { instance, log, monitor, .. } = self;
         let healthy = async {
-            if let Err(error) = probe.health().await {
+            if let Err(error) = monitor.health().await {
                 // Its exit, or its log, will say more than a refused connection does.
                 clock::sleep(TIME_TO_LOG_CAUSE).await;
-                probe.health().await.map_err(|_| error)?;
+                monitor.health().await.map_err(|_| error)?;
             }
             if log.as_ref().is_some_and(|log| log.status().dying) {
                 std::future::pending::<()>().await;
             }
-            if unanswered && probe.is_frozen().await {
+            if unanswered && monitor.is_frozen().await {
                 return Err(ServerFailure::Frozen);
             }
             Ok(())
@@ -168,18 +168,18 @@ impl Server {
 
     /// Asks the server for its version, routes and metrics.
     pub fn describe(&self) -> impl Future<Output = (Option<String>, ApiSurface)> + use<> {
-        let (probe, identity) = (self.probe.clone(), Arc::clone(&self.identity));
+        let (monitor, identity) = (self.monitor.clone(), Arc::clone(&self.identity));
         let counter = Arc::clone(&self.drafts);
         let logged_routes = self.log.as_ref().and_then(LogCapture::routes);
         async move {
             let ask = async || match logged_routes {
                 // vLLM takes over a second to make its /openapi.json, and holds the GPU meanwhile.
-                Some(routes) => (probe.version().await, routes),
-                None => (probe.version().await, probe.routes().await),
+                Some(routes) => (monitor.version().await, routes),
+                None => (monitor.version().await, monitor.routes().await),
             };
             let (version, routes) = identity.get_or_init(ask).await.clone();
-            let exposition = probe.metrics().await.unwrap_or_default();
-            let (metrics, drafts) = (probe::metric_names(&exposition), counter.rise(&exposition));
+            let exposition = monitor.metrics().await.unwrap_or_default();
+            let (metrics, drafts) = (monitor::metric_names(&exposition), counter.rise(&exposition));
             (version, ApiSurface { routes, metrics, drafts })
         }
     }

@@ -8,7 +8,7 @@ use suite::Timeouts;
 use tokio::time::sleep;
 
 use super::capture::LogCapture;
-use super::probe::Probe;
+use super::monitor::Monitor;
 use crate::backend::CompileGauge;
 use crate::support::clock::{self, Stopwatch};
 
@@ -16,38 +16,38 @@ use crate::support::clock::{self, Stopwatch};
 const MAX_UNHEALTHY_TIME: Duration = Duration::from_secs(5);
 /// A server that is said to be running already gets this long, unless `timeouts.boot` is stated.
 const RUNNING_SERVER_TIMEOUT: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_millis(250);
 /// A compile cache on a network's disk may take this long to search.
 const TIME_TO_SEARCH_CACHE: Duration = Duration::from_secs(60);
 
 /// Waits for a server that warmcheck did not start.
-pub async fn until_reachable(probe: &Probe, timeouts: Timeouts) -> Result<(), ServerFailure> {
+pub async fn until_reachable(monitor: &Monitor, timeouts: Timeouts) -> Result<(), ServerFailure> {
     let is_stated = timeouts.boot != Timeouts::default().boot;
     let patience = if is_stated { timeouts.boot } else { RUNNING_SERVER_TIMEOUT };
     let waiting = Stopwatch::start();
-    while let Err(error) = probe.health().await {
+    while let Err(error) = monitor.health().await {
         // No wait mends a wrong key.
         if error.is_refusal() || waiting.elapsed() > patience {
-            return Err(probe.with_fix(error).into());
+            return Err(monitor.with_fix(error).into());
         }
-        sleep(LONGEST_PAUSE).await;
+        sleep(MAX_PAUSE).await;
     }
     Ok(())
 }
 
 /// Only /health decides that a server is ready, but the log says when to ask often again.
-pub async fn until_healthy(probe: &Probe, log: &LogCapture) -> Result<(), ServerFailure> {
+pub async fn until_healthy(monitor: &Monitor, log: &LogCapture) -> Result<(), ServerFailure> {
     tokio::select! {
-        healthy = poll_health(probe, false) => healthy,
-        _ = log.until(|status| status.ready) => poll_health(probe, true).await,
+        healthy = poll_health(monitor, false) => healthy,
+        _ = log.until(|status| status.ready) => poll_health(monitor, true).await,
     }
 }
 
 /// Asks often at first, and then four times a second.
-async fn poll_health(probe: &Probe, has_started: bool) -> Result<(), ServerFailure> {
+async fn poll_health(monitor: &Monitor, has_started: bool) -> Result<(), ServerFailure> {
     let polling = Stopwatch::start();
     let mut broken_since = None;
-    while let Err(error) = probe.health().await {
+    while let Err(error) = monitor.health().await {
         // A proxy in front of a booting server answers 502 or 503 until the server is up.
         if has_started && error.status == Some(StatusCode::INTERNAL_SERVER_ERROR) {
             if broken_since.get_or_insert_with(Stopwatch::start).elapsed() > MAX_UNHEALTHY_TIME {
@@ -56,7 +56,7 @@ async fn poll_health(probe: &Probe, has_started: bool) -> Result<(), ServerFailu
         } else {
             broken_since = None;
         }
-        sleep((polling.elapsed() / 4).clamp(Duration::from_millis(1), LONGEST_PAUSE)).await;
+        sleep((polling.elapsed() / 4).clamp(Duration::from_millis(1), MAX_PAUSE)).await;
     }
     Ok(())
 }

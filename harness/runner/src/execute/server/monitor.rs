@@ -21,31 +21,31 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
-pub struct Probe {
+pub struct Monitor {
     pub base_url: String,
     client: reqwest::Client,
     api_key: Option<String>,
 }
 
 /// Why a request brought no usable reply.
-pub struct ProbeError {
+pub struct MonitorError {
     pub status: Option<StatusCode>,
     pub message: String,
 }
 
-impl ProbeError {
+impl MonitorError {
     pub fn is_refusal(&self) -> bool {
         matches!(self.status, Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
     }
 }
 
-impl From<ProbeError> for ServerFailure {
-    fn from(ProbeError { status, message }: ProbeError) -> Self {
+impl From<MonitorError> for ServerFailure {
+    fn from(MonitorError { status, message }: MonitorError) -> Self {
         if status.is_some() { Self::Unhealthy(message) } else { Self::Unreachable(message) }
     }
 }
 
-impl Probe {
+impl Monitor {
     pub fn new(base_url: String, case: &Case) -> Result<Self> {
         Ok(Self {
             client: http::server_client(&base_url, &case.request_headers())?,
@@ -54,7 +54,7 @@ impl Probe {
         })
     }
 
-    async fn get(&self, route: &str) -> Result<String, ProbeError> {
+    async fn get(&self, route: &str) -> Result<String, MonitorError> {
         let mut request = self.client.get(format!("{}{route}", self.base_url));
         if let Some(key) = &self.api_key {
             request = request.bearer_auth(key);
@@ -64,10 +64,10 @@ impl Probe {
         let reply = clock::timeout(PATIENCE, tokio::spawn(receive(request))).await;
         let (status, body) = reply.context("timed out").and_then(|it| it?).map_err(|error| {
             let message = format!("{} does not answer ({})", self.base_url, error.root_cause());
-            ProbeError { status: None, message }
+            MonitorError { status: None, message }
         })?;
         if !status.is_success() {
-            return Err(ProbeError {
+            return Err(MonitorError {
                 status: Some(status),
                 message: format!("{route} answers {status}"),
             });
@@ -75,10 +75,10 @@ impl Probe {
         Ok(body)
     }
 
-    pub async fn health(&self) -> Result<(), ProbeError> {
+    pub async fn health(&self) -> Result<(), MonitorError> {
         match self.get("/health").await {
             // A gateway may pass on nothing but the API.
-            Err(ProbeError { status: Some(status), .. }) if status.is_client_error() => {
+            Err(MonitorError { status: Some(status), .. }) if status.is_client_error() => {
                 self.get("/v1/models").await.map(drop)
             }
             other => other.map(drop),
@@ -86,15 +86,15 @@ impl Probe {
     }
 
     /// Returns the id or the folder of the first model that the server lists.
-    pub async fn model(&self) -> Result<String, ProbeError> {
+    pub async fn model(&self) -> Result<String, MonitorError> {
         let reply: Value = serde_json::from_str(&self.get("/v1/models").await?).unwrap_or_default();
         let model = ["root", "id"].into_iter().find_map(|key| reply["data"][0][key].as_str());
         let message = "/v1/models lists no model".to_owned();
-        model.map(str::to_owned).ok_or(ProbeError { status: Some(StatusCode::OK), message })
+        model.map(str::to_owned).ok_or(MonitorError { status: Some(StatusCode::OK), message })
     }
 
     /// Adds the fix to the first error of a server that warmcheck did not start.
-    pub fn with_fix(&self, error: ProbeError) -> ProbeError {
+    pub fn with_fix(&self, error: MonitorError) -> MonitorError {
         let (url, said) = (&self.base_url, &error.message);
         let keys = "VLLM_API_KEY for a URL on the command line, or else the case's `api_key`; a gateway's may need --header";
         let message = match (error.status, error.is_refusal(), &self.api_key) {
@@ -105,7 +105,7 @@ impl Probe {
                 "at {url}, {said}; give the address that OpenAI's clients use, once the server is up"
             ),
         };
-        ProbeError { message, ..error }
+        MonitorError { message, ..error }
     }
 
     pub async fn metrics(&self) -> Option<String> {
