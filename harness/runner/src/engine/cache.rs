@@ -125,7 +125,7 @@ impl Cache {
         if let Some(at) = answers.iter().position(|(run, _)| *run == self.run) {
             return Ok(answers.swap_remove(at).1);
         }
-        // Runs that overlap must each keep their own.
+        // Several answers are kept, since runs may overlap and each must keep its own.
         answers.insert(0, (self.run.clone(), ask.await?));
         answers.truncate(16);
         write_atomically(&self.root.join("answers").join(key), serde_json::to_vec(&answers)?)?;

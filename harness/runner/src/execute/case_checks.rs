@@ -17,7 +17,7 @@ use crate::support::clock::{self, Stopwatch};
 /// vLLM logs some errors only after it has answered.
 pub const AFTER_AN_ERROR: Duration = Duration::from_millis(250);
 
-/// What one case's requests brought.
+/// The outcome of one case's requests.
 #[derive(Default)]
 pub struct CaseChecks {
     pub checks: Vec<CheckRun>,
@@ -34,7 +34,7 @@ pub struct CaseChecks {
     pub seconds: f64,
     pub was_suspended: bool,
     pub was_interrupted: bool,
-    /// The probes go on with it.
+    /// The probes reuse this session.
     pub session: Option<Session>,
 }
 
@@ -158,7 +158,7 @@ impl CaseChecks {
                     if let Some(Stop::Interrupted) = stop {
                         return Err(Stop::Interrupted);
                     }
-                    // A command may time out with no request open, so a still engine is no frozen one.
+                    // A command may time out with no request open, so an idle engine is not taken for frozen.
                     (result, stop, true)
                 }
                 (Begun::Load(_), _) => unreachable!("a load is prepared from a load's table"),

@@ -58,7 +58,7 @@ async fn run_rounds(executor: &Executor, job: &Job, purpose: Purpose, observer: 
             .notice(&format!("both sides {again} again, to tell noise from a change in {figure}"));
         let narrowed = |cases: &Vec<PlannedCase>| {
             let cases = cases.iter().map(|it| it.for_further_boot(doubt.checks, doubt.speed));
-            // No time of a command's is judged, so the first boot's results stand.
+            // Commands are not timed, so they need not run again.
             cases.map(PlannedCase::without_commands).collect()
         };
         sides = job.sides.iter().map(narrowed).collect();

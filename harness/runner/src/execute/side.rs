@@ -1,4 +1,4 @@
-//! Runs the cases of one side of a job, on as few boots as leaves their statuses unchanged.
+//! Runs the cases of one side of a job, sharing boots wherever that cannot change a status.
 
 mod keep;
 mod observe;
@@ -108,7 +108,7 @@ impl<'a> SideRunner<'a> {
         // The other side of a comparison may need more GPUs than this one.
         boot.gpus.truncate(self.current_case(&boot).gpu_count() as usize);
         if let Err(why) = self.start_serve_stop(&mut boot, allocation, observer).await {
-            // What has killed the server is news, even if no other can be started.
+            // A probe that killed the server is reported, even if no new server can be started.
             if let Some(probing) = self.probing.take().filter(|it| it.needs_boot_after().is_some())
             {
                 self.end_case(probing.finish(), observer);

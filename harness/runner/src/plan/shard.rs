@@ -51,7 +51,7 @@ impl Shard {
         let (mut own, mut placed) = (Vec::new(), 0);
         for mut names in classes.into_values() {
             names.sort_by_cached_key(|name| (hash::key([name]), *name));
-            // How many the first `shards` would get if all were dealt out in turn.
+            // This counts the cases that the first `shards` would get if they were dealt out like cards.
             let dealt = |cases: usize, shards: usize| {
                 cases / self.total * shards + (cases % self.total).min(shards)
             };

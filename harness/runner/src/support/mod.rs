@@ -1,4 +1,4 @@
-//! Child processes, clocks, locks and HTTP clients: small tools that know nothing of vLLM.
+//! Small tools: child processes, clocks, locks, HTTP clients and a reader of /metrics.
 
 pub mod cleanup;
 pub mod clock;

@@ -20,7 +20,7 @@ use crate::engine::docker::{self, Daemon, PreparedImage, Spec};
 use crate::engine::{Cache, PreparedEngine};
 use crate::gpu::{self, GpuOption, Inventory};
 
-/// With one of these variables, a case takes responsibility for an old driver.
+/// A case that sets one of these variables is allowed to try a driver that is too old for its image.
 const DRIVER_WAIVERS: [&str; 2] = ["NVIDIA_DISABLE_REQUIRE", "VLLM_ENABLE_CUDA_COMPATIBILITY"];
 
 pub struct ContainerBackend {

@@ -45,7 +45,7 @@ fn is_abandoned(pod: &Value, us: &Owner, now: Timestamp) -> bool {
     else {
         return false;
     };
-    // Nothing tells whether a run on another machine lives, so its Pod must have ended.
+    // A run on another machine may still be alive, so its Pod is deleted only once it has ended.
     let ended = text(&server_status(pod)["state"]["terminated"]["finishedAt"]).parse::<Timestamp>();
     let ended_long_ago = ended.is_ok_and(|ended| now.duration_since(ended) > ABANDONED_AFTER);
     let is_over = ended_long_ago || pod["status"]["reason"] == "DeadlineExceeded";

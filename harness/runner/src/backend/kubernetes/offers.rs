@@ -13,7 +13,7 @@ use crate::gpu::{GpuOption, fits};
 use crate::plan;
 
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
-/// Stands for the model until the Pod tells it.
+/// The GPU's name until the Pod reports the real one.
 pub const UNKNOWN_GPU: &str = "unknown GPU";
 
 /// The GPUs of one kind of node.
@@ -71,7 +71,7 @@ impl Offers {
         let selects_no_gpu = offers.is_empty()
             && shared.is_empty()
             && nodes.unwrap_or_default().iter().any(|node| offer_of(settings, node).is_some());
-        // A case that names no model always gets the same, since each has a snapshot of its own.
+        // Snapshots are kept for each GPU model, so a case that names none must always get the same one.
         offers.sort_by_key(|offer: &Offer| (offer.product.is_none(), offer.product.clone()));
         // An autoscaler may add a node that is not there now.
         for product in settings.products.values() {
@@ -113,7 +113,7 @@ impl Offers {
         self.offers.iter().any(|offer| offer.gpu == *gpu && offer.count.is_some())
     }
 
-    /// Says why a case must not be skipped although the scheduler has no node with its `product`.
+    /// The scheduler found no node with `product`. Returns why the settings may be at fault, if they may.
     pub fn why_not_to_skip(&self, need: &GpuNeed, product: Option<&str>) -> Option<String> {
         let options = self.options_for(need, |_| 1).ok()?;
         if !self.sees_nodes && options.len() > 1 {

@@ -79,7 +79,7 @@ impl Pod {
         Ok(pod)
     }
 
-    /// The Pod owns its Secret, so Kubernetes deletes that whoever deletes the Pod.
+    /// The Pod is made the owner of its Secret, so that deleting the Pod deletes the Secret too.
     async fn create_secret(&self, pod: &Value, secrets: &BTreeMap<String, String>) -> Result<()> {
         let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": self.name, "uid": pod["metadata"]["uid"] });
         let mut secret = json!({

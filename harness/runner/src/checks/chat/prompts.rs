@@ -12,7 +12,7 @@ use crate::checks::inputs::validator::Validator;
 
 /// A row may set these for itself. Other columns, such as a data set's ids, are left alone.
 const SETTINGS: [&str; 5] = ["contains", "not_contains", "matches", "max_tokens", "system"];
-/// Beside `messages`, these are part of the question. A row's sampling settings are not.
+/// A row with `messages` may also set these fields of the request. Its sampling settings are ignored.
 const REQUEST_FIELDS: [&str; 5] =
     ["tools", "tool_choice", "response_format", "stop", "chat_template_kwargs"];
 
@@ -21,10 +21,10 @@ pub struct Prompt {
     /// The last message, by which reports name the prompt.
     pub text: String,
     pub messages: Value,
-    /// These are laid over the check's own `body`.
+    /// These override the check's own `body`.
     pub fields: Map<String, Value>,
     pub max_tokens: Option<u64>,
-    /// The answer must keep these, and the check's own.
+    /// The answer must satisfy these as well as the check's own phrases.
     pub phrases: Phrases,
 }
 

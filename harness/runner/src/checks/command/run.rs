@@ -31,8 +31,8 @@ const NOT_RUNNABLE: [i32; 2] = [126, 127];
 /// A shell adds the signal's number to this.
 const KILLED_BY_A_SIGNAL: i32 = 128;
 
-/// Returns the end of a command's output. A wrapper such as `make` always ends alike, so the lines
-/// before that which speak of a failure tell one failure from another.
+/// Returns the end of a command's output. A wrapper such as `make` always prints the same last
+/// line, so up to two earlier lines that mention a failure are added.
 fn last_words(output: &str) -> String {
     static FAILURE: LazyLock<Regex> = pattern!(r"(?i)fail|error");
     let mut lines = output.lines().rev().filter(|line| !line.trim().is_empty());

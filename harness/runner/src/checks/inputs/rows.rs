@@ -106,7 +106,7 @@ impl Header {
     pub fn table_in(&self, text: &str) -> String {
         let start: usize = text.split_inclusive('\n').take(self.skipped_lines).map(str::len).sum();
         let mut table = String::new();
-        // csv takes a quote for one only at the very start of a cell. Every other piece is inside quotes.
+        // csv sees a quote only at the very start of a cell. Every other piece is inside quotes.
         for (at, piece) in text[start..].split_inclusive('"').enumerate() {
             match piece.strip_suffix(" \"") {
                 Some(before) if at % 2 == 0 && before.ends_with(self.delimiter) => {

@@ -69,8 +69,8 @@ impl DirectClient {
     ) -> Result<(), Problem> {
         if let Some(socket) = self.take_idle() {
             let sent = self.exchange(socket, route, json, receiver).await;
-            // A server that keeps no connection, and does not say so, has never read this request.
-            // One that has kept a connection before has dropped it.
+            // If the very first reuse gets no reply, the server silently closes every connection, so
+            // the request is sent again. Later, a missing reply is the server's failure.
             if *self.keeps_connections.get_or_init(|| receiver.status.is_some())
                 || receiver.status.is_some()
             {

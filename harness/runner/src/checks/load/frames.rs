@@ -16,7 +16,7 @@ const MAX_TEXT_BYTES: usize = 1024;
 #[derive(Default)]
 pub struct TokenStream {
     pub events: EventReader,
-    /// True if the decoder holds no part of a frame, so that a known frame may pass it by.
+    /// True if the decoder holds no part of a frame, so that a known frame can skip the decoder.
     is_between_frames: bool,
     text: Vec<u8>,
     has_calls: bool,

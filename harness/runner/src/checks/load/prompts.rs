@@ -10,11 +10,11 @@ use crate::checks::wire::Client;
 use crate::checks::wire::call::{Body, Call};
 
 const WORDS: &str = include_str!("words.txt");
-/// Every prompt begins with this, since a tokenizer treats a word with no space before it otherwise.
+/// Every prompt begins with this, since a word with no space before it is tokenized differently.
 const OPENING: &str = "Go";
 /// Fewer words would make too many prompts begin alike.
 const MIN_WORDS: usize = 32;
-/// A template that leaves no room for the case's length still gets this many words that differ.
+/// A prompt has at least this many random words, even if the chat template alone is too long.
 const MIN_PROMPT_WORDS: usize = 1;
 
 pub struct Prompts {

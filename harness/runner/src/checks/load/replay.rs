@@ -82,7 +82,7 @@ fn row(line: usize, json: Value) -> Result<ReplayRow, InputError> {
     if let Some(api) = TextApi::of_route(&route) {
         verify_text(api, &fields)?;
     }
-    // The data sets of `vllm bench serve` give an answer's length so.
+    // The data sets of `vllm bench serve` give an answer's length as `output_tokens`.
     if let Some(tokens) = fields.remove("output_tokens") {
         fields.insert("max_tokens".into(), tokens);
         fields.insert("ignore_eos".into(), true.into());

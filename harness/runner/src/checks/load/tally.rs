@@ -12,7 +12,7 @@ const MAX_SLICES: usize = 48;
 const MAX_LENGTHS_KEPT: usize = 256;
 const FIRST_SLICE: Duration = Duration::from_millis(10);
 
-/// What one answered request took and brought.
+/// The times and the counts of one answered request.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Served {
     pub latency: Duration,
@@ -24,7 +24,7 @@ pub struct Served {
     pub audio_seconds: Option<f64>,
     /// The answers beside the first, which a request asks for with `n`. They are generated side by side.
     pub further_choices: u64,
-    /// True if the answer was read in batches, and then ended sooner than they reckoned with.
+    /// True if the answer was read in batches and ended early, so its end may have been seen late.
     pub may_be_read_late: bool,
     /// Whether the answer is empty, a loop or garbage, if it was read.
     pub is_defective: Option<bool>,

@@ -95,7 +95,7 @@ impl CheckKind for RerankCheck {
         received: &Received,
     ) -> Result<(), Problem> {
         let scores = self.scores(&received.answer)?;
-        // Two documents may tie, and so may any number that are all certain to fit.
+        // Equal scores are normal for only two documents, or for documents that all score about 1.
         let may_tie =
             server.has_dummy_weights || scores.len() < 3 || scores[0] > 0.99 && scores[0] <= 1.0;
         if may_tie { Ok(()) } else { pooling::judge_distinct(&scores, &self.documents, "score") }

@@ -48,7 +48,7 @@ impl Call {
         Self { method: Method::POST, path: path.to_owned(), body, sends_api_key: true }
     }
 
-    /// Posts the fields of `ours`, with those that the case has `written` laid over them.
+    /// Posts the fields of `ours`, overridden by those that the case has `written`.
     pub fn post_json(path: &str, mut ours: Value, written: &Map<String, Value>) -> Self {
         for (name, value) in written {
             ours[name] = value.clone();

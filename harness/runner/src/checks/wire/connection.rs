@@ -33,7 +33,7 @@ impl Connection {
         })
     }
 
-    /// Fails if the server does not know a field. Returns a note if there is no telling.
+    /// Fails if the server does not know a field. Returns a note if that cannot be checked.
     pub async fn check_fields(
         &self,
         route: &str,

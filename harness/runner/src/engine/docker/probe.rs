@@ -70,7 +70,7 @@ pub async fn contents(
     let ran = tokio::time::timeout(Duration::from_secs(120), run_to_end(spec)).await;
     let output = match ran.context("the image's Python did not answer within 2 minutes")? {
         Ok((_, output)) => output,
-        // An image with no Python cannot even start this, and may still hold a server.
+        // An image with no Python cannot run the script, but may still hold a server.
         Err(error) if matches!(error.downcast_ref(), Some(StartError::NoProgram(_))) => {
             String::new()
         }

@@ -14,7 +14,7 @@ use crate::gpu::Inventory;
 const METRICS_PAUSE: Duration = Duration::from_secs(1);
 /// An engine whose counters moved within this time is slow, not frozen.
 const MAX_STILLNESS: Duration = Duration::from_secs(10);
-/// With fewer rounds, what the requests in flight hold cannot be told from what stays behind.
+/// With fewer rounds, the memory of requests in flight would look like a leak.
 const MIN_ROUNDS: u64 = 4;
 
 pub struct LoadWatch<'a> {

@@ -123,7 +123,7 @@ impl Server {
             },
             _ => {
                 readiness::until_reachable(monitor, timeouts).await?;
-                // What a running server drafted for its earlier clients is not this case's.
+                // Tokens that a running server drafted for earlier clients must not count for this case.
                 self.drafts.rise(&monitor.metrics().await.unwrap_or_default());
             }
         }

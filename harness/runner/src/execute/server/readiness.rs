@@ -26,7 +26,7 @@ pub async fn until_reachable(monitor: &Monitor, timeouts: Timeouts) -> Result<()
     let patience = if is_stated { timeouts.boot } else { RUNNING_SERVER_TIMEOUT };
     let waiting = Stopwatch::start();
     while let Err(error) = monitor.health().await {
-        // No wait mends a wrong key.
+        // Waiting does not help if the key is wrong.
         if error.is_refusal() || waiting.elapsed() > patience {
             return Err(monitor.with_fix(error).into());
         }

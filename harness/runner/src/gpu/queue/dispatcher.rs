@@ -34,7 +34,7 @@ pub struct Waiter {
 /// at, and a long queue costs no more than a short one.
 struct WaitList {
     demand: Demand,
-    /// The key is the rank and the order of arrival. Beside each waiter is `blocked_for` as it stood then.
+    /// The key is the rank and the order of arrival. Each waiter has the `blocked_for` of its arrival.
     waiters: BTreeMap<(usize, u64), (Waiter, Duration)>,
     /// How long other runs and programs have blocked this demand in all.
     blocked_for: Duration,

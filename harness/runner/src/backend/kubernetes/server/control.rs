@@ -91,7 +91,7 @@ impl Control {
         self.ask("compiled").await.ok()?
     }
 
-    /// Every question may be asked twice without harm.
+    /// Retries after a failure, which is safe because every question may be asked twice.
     async fn ask<T: DeserializeOwned>(&self, question: &str) -> Result<T> {
         let mut kept = self.connection.lock().await;
         let mut tries = 0;

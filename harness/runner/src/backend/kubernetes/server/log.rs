@@ -100,7 +100,7 @@ impl Follower {
         self.state.send_modify(|state| state.is_closed = true);
     }
 
-    /// An error only ends this connection. What it costs shows in the lines' numbers.
+    /// An error only ends this connection. Any lost lines show as a gap in the line numbers.
     async fn read_one_connection(&self) {
         let Ok(log) = self.api.follow_log(&self.pod).await else { return };
         let (mut log, mut reader, mut buffer) =

@@ -35,7 +35,7 @@ pub fn script(spec: &PodSpec, cluster: &Cluster, launch: &Launch, port: u16) -> 
     if !spec.secrets.is_empty() {
         let mut literals = Vec::new();
         for (name, value) in &spec.secrets {
-            // These two hold more than the secret, and the rest is what the reader needs.
+            // These hold other text around the secret, so only the secret itself is masked.
             if name == PLAN_VARIABLE || name.starts_with("WARMCHECK_SECRET_WORD") {
                 literals.push(format!("{name}={}", shell.word(value)));
             } else {

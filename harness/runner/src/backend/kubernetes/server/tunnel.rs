@@ -98,7 +98,7 @@ impl Route {
             }
         };
         let Some(server) = forwarder.take_stream(self.port.number) else { return };
-        // Without this, a token could wait for the one after it. A failure costs only that.
+        // Without this, a token could be held back until the next one. That is no reason to fail.
         let _ = client.set_nodelay(true);
         let (mut from_server, mut to_server) = tokio::io::split(server);
         let (mut from_client, mut to_client) = client.split();
@@ -117,7 +117,7 @@ impl Route {
         let closed = tokio::time::timeout(Duration::from_secs(10), forwarder.join()).await;
         if has_server_ended && let Ok(Err(error)) = closed {
             let error = error.to_string();
-            // kube does not export this error's type. Its other kinds come of an orderly close.
+            // kube does not export this error's type. Its other kinds mean an orderly close.
             if error.starts_with("failed to receive") || error.contains("message: IO error") {
                 self.breakage.get_or_init(|| error);
             }
