@@ -1,7 +1,7 @@
 //! Prepares the `prompts` of a `[[chat]]` check.
 
 use judge::rules::{Pattern, Phrases};
-use model::support::json;
+use model::support::json::items;
 use serde_json::{Map, Value, json};
 use suite::checks::Chat;
 
@@ -31,7 +31,7 @@ pub struct Prompt {
 /// `shared` has the messages that the check would send without any `prompts`.
 pub fn read(validator: &mut Validator, spec: &Chat, shared: &Value) -> Vec<Prompt> {
     let Some(written) = &spec.prompts else {
-        let content = json::items(shared).last().map(|message| &message["content"]);
+        let content = items(shared).last().map(|message| &message["content"]);
         let text = content.and_then(Value::as_str).or(spec.prompt.as_deref()).unwrap_or_default();
         return vec![Prompt {
             text: text.to_owned(),
@@ -65,13 +65,13 @@ fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, 
         |key: &str, fix: &str| InputError::new(format!("the row's `{key}` is malformed"), fix);
     let phrases = |key: &str| -> Result<Vec<String>, InputError> {
         let Some(written) = columns.get(&key.replace('_', "")) else { return Ok(Vec::new()) };
-        let items = written.as_array().map_or(std::slice::from_ref(written), Vec::as_slice);
+        let entries = written.as_array().map_or(std::slice::from_ref(written), Vec::as_slice);
         let phrase = |item: &Value| match item {
             Value::String(text) if !text.trim().is_empty() => Ok(text.clone()),
             Value::Number(number) => Ok(number.to_string()),
             _ => Err(wrong(key, "write a text, or a list of texts")),
         };
-        items.iter().map(phrase).collect()
+        entries.iter().map(phrase).collect()
     };
     let mut matches = Vec::new();
     for source in phrases("matches")? {
@@ -89,8 +89,7 @@ fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, 
                 .ok_or_else(|| wrong("max_tokens", "write a whole number above zero"))
         });
 
-    let with_role =
-        |role: &str| json::items(shared).find(|message| message["role"] == role).cloned();
+    let with_role = |role: &str| items(shared).find(|message| message["role"] == role).cloned();
     let attachments = with_role("user").and_then(|user| user["content"].as_array().cloned());
     let mut messages = match (columns.get("messages"), attachments) {
         (Some(_), Some(_)) => {
