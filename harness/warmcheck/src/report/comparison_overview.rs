@@ -1,14 +1,15 @@
 //! The overview of a comparison: the answer that an operator signs off on.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use console::Style;
 use model::support::text::{count, excerpts_from_word, one_line};
 use model::{
     CaseComparison, Claim, Comparison, Conclusion, Divergence, Exit, FailOn, Outcome,
-    PackageChange, PackageRole, Subject, Verdict, not_checked,
+    PackageChange, PackageRole, Verdict, not_checked,
 };
 
+use super::groups::grouped;
 use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
 use super::sign_off::SignOff;
 use super::tested::Tested;
@@ -31,12 +32,9 @@ pub fn of_comparison(comparison: &Comparison, approve: &str) -> Overview {
     } else {
         FailOn::Failed
     };
-    let problems = comparison
-        .problems
-        .iter()
-        .map(|what| ProblemGroup::without_cases("error", Attention::Fault, what));
     let rows = comparison.cases.iter().map(|case| row(case, fail_on));
-    let mut overview = Overview::new(exit, rows.collect(), problems.collect());
+    let mut overview =
+        Overview::new(exit, rows.collect(), ProblemGroup::errors(&comparison.problems));
     overview.verdict = comparison.conclusion.label();
     overview.headline = headline(comparison);
     if exit == Exit::NothingRan {
@@ -141,11 +139,7 @@ fn standing(case: &CaseComparison, fail_on: FailOn) -> (&'static str, Attention)
 
 fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
     let (label, attention) = standing(case, fail_on);
-    // The many settings that only one side has are listed once, for all cases.
-    let is_shown = |claim: &&Claim| {
-        claim.is_a_difference() && (claim.owed || claim.subject != Subject::Setting)
-            || claim.needs_review()
-    };
+    let is_shown = |claim: &&Claim| settings::is_shown_with_case(claim) || claim.needs_review();
     let others: Vec<&Claim> =
         case.claims.iter().filter(is_shown).filter(|it| it.text() != case.reason).collect();
     // What was not checked has its own list in the report.
@@ -204,42 +198,26 @@ fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
 
 /// Cases in the same two environments share a diff, and the suspects of them all.
 fn package_diffs(cases: &[CaseComparison]) -> Vec<PackageDiff> {
-    let moves = |changes: &[PackageChange]| {
-        let mut moves: Vec<_> = changes
-            .iter()
-            .map(|each| (each.name.clone(), each.old.clone(), each.new.clone()))
-            .collect();
-        moves.sort();
-        moves
-    };
     let mut worst_first: Vec<&CaseComparison> =
         cases.iter().filter(|case| !case.packages.is_empty()).collect();
     worst_first.sort_by_key(|case| case.verdict);
-    let mut diffs: Vec<(_, PackageDiff)> = Vec::new();
-    for case in worst_first {
-        let key = moves(&case.packages);
-        match diffs.iter_mut().find(|(known, _)| *known == key) {
-            Some((_, diff)) => {
-                diff.cases.push(case.name.clone());
-                let implicated =
-                    case.packages.iter().filter(|each| each.role == PackageRole::InTraceback);
-                for name in implicated.map(|each| &each.name) {
-                    for change in diff.changes.iter_mut().filter(|each| &each.name == name) {
-                        change.role = PackageRole::InTraceback;
-                    }
-                    diff.changes.sort_by_key(|each| each.role);
-                }
-            }
-            None => diffs.push((
-                key,
-                PackageDiff { cases: vec![case.name.clone()], changes: case.packages.clone() },
-            )),
+    let by_versions = grouped(worst_first.into_iter().map(|case| {
+        let versions = case.packages.iter().map(|each| (&each.name, &each.old, &each.new));
+        (BTreeSet::from_iter(versions), case)
+    }));
+    by_versions.iter().map(|(_, cases)| shared_diff(cases)).collect()
+}
+
+fn shared_diff(cases: &[&CaseComparison]) -> PackageDiff {
+    let mut changes = cases[0].packages.clone();
+    let others = cases[1..].iter().flat_map(|case| &case.packages);
+    for implicated in others.filter(|each| each.role == PackageRole::InTraceback) {
+        for change in changes.iter_mut().filter(|each| each.name == implicated.name) {
+            change.role = PackageRole::InTraceback;
         }
+        changes.sort_by_key(|each| each.role);
     }
-    for (_, diff) in &mut diffs {
-        // A case that ran on several kinds of GPU is named once.
-        let mut seen = HashSet::new();
-        diff.cases.retain(|name| seen.insert(name.clone()));
-    }
-    diffs.into_iter().map(|(_, diff)| diff).collect()
+    // A case that ran on several kinds of GPU is named once.
+    let names = grouped(cases.iter().map(|case| (case.name.clone(), ())));
+    PackageDiff { cases: names.into_iter().map(|(name, _)| name).collect(), changes }
 }

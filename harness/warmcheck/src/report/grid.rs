@@ -1,9 +1,10 @@
 //! Cases by hardware.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::groups::grouped;
 use super::overview::{Attention, Overview};
 
 /// The grid has a line for each case and a column for each kind of hardware. Each cell holds
@@ -20,16 +21,14 @@ impl<'a> Grid<'a> {
         let shown =
             || worst_first.iter().copied().filter(|&row| rows[row].attention != Attention::Skipped);
         let gpus: BTreeSet<Option<&str>> = shown().map(|row| rows[row].gpu.as_deref()).collect();
-        let mut lines = Vec::new();
-        let mut line_of = BTreeMap::new();
-        for index in shown() {
-            let row = &rows[index];
-            let line = *line_of.entry(&row.name).or_insert_with(|| {
-                lines.push((row.name.as_str(), vec![Vec::new(); gpus.len()]));
-                lines.len() - 1
-            });
-            lines[line].1[gpus.range(..row.gpu.as_deref()).count()].push(index);
-        }
+        let line = |(name, of_case): (&'a str, Vec<usize>)| {
+            let on = |gpu: &Option<&str>| {
+                of_case.iter().copied().filter(|&row| rows[row].gpu.as_deref() == *gpu).collect()
+            };
+            (name, gpus.iter().map(on).collect())
+        };
+        let by_case = grouped(shown().map(|row| (rows[row].name.as_str(), row)));
+        let lines = by_case.into_iter().map(line).collect();
         Self { columns: gpus.into_iter().map(|gpu| gpu.unwrap_or("no GPU")).collect(), lines }
     }
 }

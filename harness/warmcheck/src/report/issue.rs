@@ -144,11 +144,8 @@ fn check_to_show<'a>(
     let claims = comparison.map_or(&case.claims, |it| &it.claims).iter();
     let changed = claims.filter(|it| it.needs_review()).find_map(|it| it.check.as_ref());
     let behind_cause = wording::cause(case).and_then(|fault| fault.check.as_ref());
-    let first =
-        |wanted: &dyn Fn(&CheckResult) -> bool| case.checks.iter().find(|check| wanted(check));
-    first(&|check| Some(&check.name) == behind_cause)
-        .or(first(&|check| !check.passed))
-        .or(first(&|check| Some(&check.name) == changed))
+    let failed = case.checks.iter().find(|check| !check.passed);
+    behind_cause.and_then(|name| case.check(name)).or(failed).or_else(|| case.check(changed?))
 }
 
 /// The server's own address means nothing to a reader, and may name a host of this site.

@@ -18,10 +18,6 @@ const PUBLIC: [&str; 9] = [
     "/inference/",
 ];
 
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a built-in pattern is valid")
-}
-
 /// `folders` are known to be local. They are replaced first, since only they may hold spaces unquoted.
 pub fn scrub(text: &str, folders: &[String], host: &str) -> String {
     static QUOTED: LazyLock<Regex> = pattern!(r#"(["'])(@?)(/[^"'\n]*/[^"'\n]*)(["'])"#);
@@ -49,12 +45,12 @@ pub fn scrub(text: &str, folders: &[String], host: &str) -> String {
     let text = BARE
         .replace_all(&text, |found: &Captures| format!("{}{}", &found[1], shortened(&found[2])));
     let text = ADDRESS.replace_all(&text, "HOST$1");
-    match host.len() {
-        0..3 => text.into_owned(),
-        _ => pattern(&format!(r"\b{}\b", regex::escape(host)))
-            .replace_all(&text, "HOST")
-            .into_owned(),
+    // So short a name would also match ordinary words.
+    if host.len() < 3 {
+        return text.into_owned();
     }
+    let host = Regex::new(&format!(r"\b{}\b", regex::escape(host))).expect("the name is escaped");
+    host.replace_all(&text, "HOST").into_owned()
 }
 
 /// Keeps a Python file's place in its package, and only the last part of any other path.

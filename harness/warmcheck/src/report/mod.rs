@@ -8,6 +8,7 @@ mod comparison_overview;
 mod forecast;
 mod github;
 mod grid;
+mod groups;
 mod html;
 mod issue;
 mod junit;

@@ -8,6 +8,7 @@ use model::support::text::listed;
 use model::{CaseResult, Claim, Exit, FailOn, Fault, PackageChange, Status};
 use serde::Serialize;
 
+use super::groups::grouped;
 use super::side_by_side::NumberPair;
 use super::sign_off::SignOff;
 use super::tested::Tested;
@@ -165,6 +166,11 @@ impl ProblemGroup {
     pub fn without_cases(label: &'static str, attention: Attention, cause: &str) -> Self {
         Self { label, attention, cause: cause.to_owned(), ..Default::default() }
     }
+
+    /// Returns a group for each fault of the machine that belongs to no case.
+    pub fn errors(causes: &[String]) -> Vec<Self> {
+        causes.iter().map(|cause| Self::without_cases("error", Attention::Fault, cause)).collect()
+    }
 }
 
 impl Overview {
@@ -211,13 +217,9 @@ impl Overview {
             rows,
             ..Default::default()
         };
-        for row in overview.worst_first() {
-            let label = overview.rows[row].label;
-            match overview.tally.iter_mut().find(|(counted, _)| *counted == label) {
-                Some((_, count)) => *count += 1,
-                None => overview.tally.push((label, 1)),
-            }
-        }
+        let labels = overview.worst_first().into_iter().map(|row| (overview.rows[row].label, row));
+        overview.tally =
+            grouped(labels).into_iter().map(|(label, rows)| (label, rows.len())).collect();
         overview
     }
 

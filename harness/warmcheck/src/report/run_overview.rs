@@ -76,12 +76,7 @@ fn summarise(
     rows: Vec<CaseRow>,
     mut problems: Vec<ProblemGroup>,
 ) -> Overview {
-    problems.extend(
-        report
-            .problems
-            .iter()
-            .map(|what| ProblemGroup::without_cases("error", Attention::Fault, what)),
-    );
+    problems.extend(ProblemGroup::errors(&report.problems));
     let mut overview = Overview::new(exit, rows, problems);
     let failed = report.cases.iter().any(|case| case.status == Status::Failed);
     let unmet = overview

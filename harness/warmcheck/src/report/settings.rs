@@ -1,10 +1,9 @@
 //! Answers "which defaults changed under me?" for a whole comparison.
 
-use std::collections::HashMap;
-
 use model::support::text::listed;
 use model::{CaseComparison, Claim, Subject};
 
+use super::groups::grouped;
 use super::wording;
 
 /// Returns a line for each fact or setting whose value differs.
@@ -17,19 +16,20 @@ pub fn one_sided(cases: &[CaseComparison]) -> Vec<String> {
     lines(cases, |claim| !claim.owed)
 }
 
+/// Returns true for a difference that is shown with its case. The many settings that only one side
+/// has are listed once, for all cases.
+pub fn is_shown_with_case(claim: &Claim) -> bool {
+    claim.is_a_difference() && (claim.owed || claim.subject != Subject::Setting)
+}
+
 /// A line names its cases unless it holds for all.
 fn lines(cases: &[CaseComparison], is_wanted: fn(&Claim) -> bool) -> Vec<String> {
     let ran: Vec<_> = cases.iter().filter(|case| !case.is_skipped()).collect();
-    let mut groups: Vec<(&String, Vec<String>)> = Vec::new();
-    let mut group_of = HashMap::new();
+    let mut changes = Vec::new();
     for case in &ran {
         let settings = case.claims.iter().filter(|claim| claim.subject == Subject::Setting);
         for claim in settings.filter(|claim| claim.is_a_difference() && is_wanted(claim)) {
-            let at = *group_of.entry(&claim.why).or_insert(groups.len());
-            if at == groups.len() {
-                groups.push((&claim.why, Vec::new()));
-            }
-            groups[at].1.push(wording::title(&case.name, case.gpu.as_deref()));
+            changes.push((&claim.why, wording::title(&case.name, case.gpu.as_deref())));
         }
     }
     let line = |(text, titles): (&String, Vec<String>)| {
@@ -39,5 +39,5 @@ fn lines(cases: &[CaseComparison], is_wanted: fn(&Claim) -> bool) -> Vec<String>
             text.clone()
         }
     };
-    groups.into_iter().map(line).collect()
+    grouped(changes).into_iter().map(line).collect()
 }

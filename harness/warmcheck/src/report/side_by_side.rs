@@ -1,17 +1,16 @@
 //! What differs between the sides of a comparison, and their numbers beside each other.
 
-use std::collections::HashMap;
-
 use judge::rules::median;
 use log::count_tokens_differently;
 use model::support::text::{count, duration, excerpts_from_word, listed, one_line};
 use model::{
     CaseComparison, CaseResult, Claim, Figure, KV_CACHE_TOKENS, MAX_CONCURRENCY, ProbeRule,
-    Reading, SPEED_PROBE, SetupChange, Subject,
+    Reading, SPEED_PROBE, Subject,
 };
 use serde::Serialize;
 
-use super::wording;
+use super::groups::grouped;
+use super::wording::{self, percent};
 
 const VALUE_LIMIT: usize = 120;
 
@@ -31,19 +30,10 @@ pub fn setup_lines(cases: &[CaseComparison]) -> Vec<String> {
     let has_setups =
         |case: &&CaseComparison| case.old.is_some() && case.new.is_some() && !case.is_skipped();
     let compared: Vec<&CaseComparison> = cases.iter().filter(has_setups).collect();
-    let mut groups: Vec<(&SetupChange, Vec<&CaseComparison>)> = Vec::new();
-    let mut group_of = HashMap::new();
-    for case in &compared {
-        for change in &case.setup {
-            let at = *group_of.entry(change).or_insert(groups.len());
-            if at == groups.len() {
-                groups.push((change, Vec::new()));
-            }
-            groups[at].1.push(case);
-        }
-    }
+    let changes =
+        compared.iter().flat_map(|case| case.setup.iter().map(|it| (it, case.name.clone())));
     let mut lines = Vec::new();
-    for (change, cases) in groups {
+    for (change, mut names) in grouped(changes) {
         let [old, new] = [&change.old, &change.new].map(|it| it.as_deref().unwrap_or("not set"));
         let (old, new) = if old.len().max(new.len()) > VALUE_LIMIT {
             excerpts_from_word(old, new)
@@ -52,8 +42,7 @@ pub fn setup_lines(cases: &[CaseComparison]) -> Vec<String> {
         };
         let mut line =
             format!("{}: {} -> {}", change.what, one_line(&old, 200), one_line(&new, 200));
-        if cases.len() < compared.len() {
-            let mut names: Vec<String> = cases.iter().map(|case| case.name.clone()).collect();
+        if names.len() < compared.len() {
             names.dedup();
             line += &format!(" (in {})", listed(names, 3));
         }
@@ -141,10 +130,6 @@ pub fn speed_probe_numbers(claims: &[Claim], result: &CaseResult) -> Vec<NumberP
         })
     };
     probes.flat_map(|probe| &probe.rules).filter_map(pair).collect()
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.1}%", share * 100.0)
 }
 
 fn seconds(seconds: f64) -> String {

@@ -79,6 +79,12 @@ fn cell(claims: &[Claim], subjects: &[Subject], has_run: bool) -> Cell {
     let is_any_failure =
         claims.iter().any(|it| it.fails && subjects.contains(&it.subject) && state(it) == worst);
     let is_any_ok = states.iter().any(|state| matches!(state, State::Better | State::Same));
+    let [no_baseline, not_tested] = match subjects {
+        _ if !has_run => ["no baseline", "not tested"],
+        // The answers to probes are judged in the column of the probes.
+        [Subject::Answer] => ["no baseline", "see Probes"],
+        _ => ["not compared"; 2],
+    };
     let (attention, text) = match worst {
         State::Worse if is_any_failure => (Attention::Red, format!("{number} failed")),
         State::Worse => (Attention::Red, format!("{number} worse")),
@@ -90,14 +96,8 @@ fn cell(claims: &[Claim], subjects: &[Subject], has_run: bool) -> Cell {
         State::Better => (Attention::Green, format!("{number} better")),
         State::Same if subjects == [Subject::Check] => (Attention::Green, format!("{number} ok")),
         State::Same => (Attention::Green, "ok".to_owned()),
-        State::NotTested if has_run && subjects == [Subject::Answer] => {
-            (Attention::Skipped, "see Probes".to_owned())
-        }
-        _ if has_run && subjects != [Subject::Answer] => {
-            (Attention::Skipped, "not compared".to_owned())
-        }
-        State::NoBaseline => (Attention::Skipped, "no baseline".to_owned()),
-        State::NotTested => (Attention::Skipped, "not tested".to_owned()),
+        State::NoBaseline => (Attention::Skipped, no_baseline.to_owned()),
+        State::NotTested => (Attention::Skipped, not_tested.to_owned()),
     };
     Cell { attention, text }
 }

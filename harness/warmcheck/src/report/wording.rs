@@ -15,6 +15,10 @@ pub fn moment(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M UTC").to_string()
 }
 
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
 /// Describes a build, such as `vLLM 0.14.1 (sha256:0123456789ab)`.
 pub fn build(build: &Build) -> String {
     let name = build
@@ -100,8 +104,7 @@ pub fn cause_line(case: &CaseResult) -> Option<u64> {
 
 /// Returns the case's file, and the line of the check behind `cause` or else line 1.
 pub fn location(case: &CaseResult, cause: Option<&Fault>) -> Option<(PathBuf, usize)> {
-    let name = cause.and_then(|fault| fault.check.as_ref());
-    let check = case.checks.iter().find(|check| Some(&check.name) == name);
+    let check = cause.and_then(|fault| case.check(fault.check.as_ref()?));
     let line = check.map_or(1, |check| check.line.max(1));
     (!case.file.as_os_str().is_empty()).then(|| (case.file.clone(), line))
 }

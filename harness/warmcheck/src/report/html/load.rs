@@ -70,8 +70,7 @@ pub fn views(sides: &[PageSide], changes: &[FigureChange]) -> Vec<LoadView> {
         }
         let mut steps: Vec<SideSteps> = Vec::new();
         for side in sides.iter().rev() {
-            let same = side.case.checks.iter().find(|it| it.name == check.name);
-            steps.extend(same.map(|it| (side.name, it.load.as_slice())));
+            steps.extend(side.case.check(&check.name).map(|it| (side.name, it.load.as_slice())));
         }
         views.push(view(&check.name, &steps, changes));
     }

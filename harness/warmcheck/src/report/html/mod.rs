@@ -10,12 +10,12 @@ use std::path::PathBuf;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 use model::support::text::{duration, sanitize};
-use model::{CaseComparison, CaseHistory, CaseResult, Claim, Subject};
+use model::{CaseComparison, CaseHistory, CaseResult, Claim};
 
 use super::attachments::Attachments;
 use super::grid::Grid;
 use super::overview::Overview;
-use super::{tested, wording};
+use super::{settings, tested, wording};
 
 /// A section holds the details of one row of the overview.
 pub struct Section<'a> {
@@ -96,10 +96,7 @@ fn section(section: &Section) -> Value {
             timeline => Serde(plot::timeline(side.case, longest_boot)),
         }
     });
-    // Settings that only one side has are listed once, at the top.
-    let is_shown = |it: &&Claim| {
-        it.fails || it.is_a_difference() && (it.owed || it.subject != Subject::Setting)
-    };
+    let is_shown = |it: &&Claim| it.fails || settings::is_shown_with_case(it);
     context! {
         sides => Value::from_iter(sides),
         claims => Serde(section.comparison.map(|case| Vec::from_iter(case.claims.iter().filter(is_shown)))),

@@ -86,7 +86,7 @@ type Measure = (&'static str, fn(&PastResult) -> Option<f64>, fn(f64) -> String)
 const MEASURES: [Measure; 4] = [
     ("Boot time", |result| result.boot_seconds, duration),
     ("KV cache, tokens", |result| result.kv_cache_tokens, |tokens| format!("{tokens:.0}")),
-    ("Word errors", |result| result.wer, |rate| format!("{:.1}%", rate * 100.0)),
+    ("Word errors", |result| result.wer, wording::percent),
     ("First request", |result| result.first_request_seconds, |it| Figure::LatencyP50.show(it)),
 ];
 

@@ -25,7 +25,7 @@ pub fn render(overview: &Overview) -> String {
     let cause =
         overview.cause.as_deref().map(|cause| format!(": {}", code(cause))).unwrap_or_default();
     let context: Vec<String> = overview.context.iter().map(|part| escape(part)).collect();
-    let head = format!(
+    let mut page = format!(
         "{} **{}**: {}{cause}\n\n{}\n",
         mark(overview.attention),
         overview.verdict,
@@ -36,7 +36,6 @@ pub fn render(overview: &Overview) -> String {
         overview.worst_first().into_iter().map(|row| &overview.rows[row]).collect();
     let table_head = "\n| Case | Hardware | Result | Time | Reason |\n|---|---|---|--:|---|\n";
 
-    let mut page = head;
     let mut opening = vec![
         section(
             "Model and flags",
@@ -51,9 +50,10 @@ pub fn render(overview: &Overview) -> String {
         opening.into_iter().chain(overview.problems.iter().map(|each| problem(overview, each)));
     let answers =
         rows.iter().flat_map(|row| row.answers.iter().map(|it| format!("{}: {it}", row.title())));
+    let changed_settings = bullets(&overview.changed_settings, TABLE_LINES_SHOWN, |it| code(it));
     let parts = parts.chain([
         list("Not checked", &overview.not_checked),
-        long_list("Settings that changed", &overview.changed_settings),
+        section("Settings that changed", changed_settings),
         list("Answers", &answers.collect::<Vec<_>>()),
         list("Speed", &overview.speed_lines()),
         numbers(overview, &rows),
@@ -207,10 +207,6 @@ fn list(title: &str, lines: &[String]) -> String {
     section(title, bullets(lines, LIST_LINES_SHOWN, |line| code(line)))
 }
 
-fn long_list(title: &str, lines: &[String]) -> String {
-    section(title, bullets(lines, TABLE_LINES_SHOWN, |line| code(line)))
-}
-
 fn folded(title: &str, lines: &[String]) -> String {
     if lines.is_empty() {
         return String::new();
@@ -241,11 +237,8 @@ fn packages(diff: &PackageDiff) -> String {
 }
 
 fn table_row(row: &CaseRow) -> String {
-    let no_gpu = if row.attention == Attention::Skipped || row.attention == Attention::Fault {
-        ""
-    } else {
-        "cpu"
-    };
+    let no_gpu =
+        if matches!(row.attention, Attention::Skipped | Attention::Fault) { "" } else { "cpu" };
     let reason = one_line(&row.reason, LINE_LIMIT / 2);
     format!(
         "| {} | {} | {} {} | {} | {} |\n",
