@@ -12,8 +12,7 @@ use model::support::{hash, places};
 use model::{Event, Events, Exit, FailOn, Status};
 use runner::engine::docker;
 use runner::gpu::Inventory;
-use runner::plan::PlannedCase;
-use suite::Kind;
+use runner::plan::{PlannedCase, is_remote};
 
 use crate::cli::options::{MachineOptions, is_ci, nextest_run};
 use crate::cli::runtime;
@@ -87,11 +86,11 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
     if let Some(why) = missing_gpu {
         let trial = Trial::test("require-gpu", move || Err(why.into()));
         // A filter must not hide it, except from nextest, which runs it in a process of its own.
-        let is_nextest = nextest_run().is_some();
-        if !arguments.list && !is_nextest && !is_run(&trial) {
+        let ignores_filter = !arguments.list && nextest_run().is_none();
+        if ignores_filter && !is_run(&trial) {
             err(format_args!("error: {}", no_gpu_text(inventory)));
         }
-        cannot_run |= is_run(&trial) || (!arguments.list && !is_nextest);
+        cannot_run |= is_run(&trial) || ignores_filter;
         trials.push(trial);
     }
     let floor = if cannot_run { Exit::MachineFault } else { Exit::Green };
@@ -108,8 +107,7 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
         is_transient: false,
         tolerances: workspace.suite.tolerances,
     };
-    snapshots
-        .verify(&chosen.iter().filter(|it| it.runs_here()).map(PlannedCase::name).collect())?;
+    snapshots.verify(&chosen)?;
     let mode = Mode::Run { snapshots, retries: 0, isolate: false };
     let batch =
         Batch { fail_on, named_gpus: workspace.named_gpus(), ..Batch::new(suite.to_owned(), mode) };
@@ -136,8 +134,7 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
 
 fn missing_gpu(plan: &[PlannedCase], inventory: &Inventory) -> Option<String> {
     let takes_gpu = |planned: &PlannedCase| {
-        let is_remote = matches!(planned.case.engine.kind, Kind::Remote { .. });
-        planned.case.gpu.is_some() && planned.runs_here() && !is_remote
+        planned.case.gpu.is_some() && planned.runs_here() && !is_remote(&planned.case)
     };
     (!plan.iter().any(takes_gpu)).then(|| no_gpu_text(inventory))
 }

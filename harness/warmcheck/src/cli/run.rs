@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use model::support::text::is_url;
 use model::{Exit, FailOn};
-use runner::plan::{PlannedCase, Shard};
+use runner::plan::Shard;
 use suite::{Selection, WHICH_CASES};
 
 use super::options::{HOW_TO_TEST, RESULTS, SiteOptions, is_ci, select, verify_reachable};
@@ -91,7 +91,7 @@ pub fn run(args: RunArgs, suite: &Path) -> Result<Exit> {
         is_transient: workspace.texts.is_some(),
         tolerances: workspace.suite.tolerances,
     };
-    snapshots.verify(&cases.iter().filter(|it| it.runs_here()).map(PlannedCase::name).collect())?;
+    snapshots.verify(&cases)?;
     let mode = Mode::Run { snapshots, retries: args.retries, isolate: args.isolate || args.keep };
     let batch = Batch {
         fail_on: args.fail_on,

@@ -129,12 +129,16 @@ fn rebuild(folder: &Path) -> Result<StoredReport> {
     report.cases = cases.into_values().collect();
     report.interrupted = true;
     report.problems.push("the run was killed before it could report".to_owned());
-    if report.runner.gpus.is_empty() {
-        let gpus: BTreeSet<&String> =
-            report.cases.iter().filter_map(|case| case.gpu.as_ref()).collect();
-        report.runner.gpus = gpus.into_iter().cloned().collect();
-    }
+    infer_gpus(&mut report);
     Ok(StoredReport::Run(report))
+}
+
+/// Takes the runner's GPUs from its cases if it has named none, as on a cluster.
+pub fn infer_gpus(report: &mut RunReport) {
+    if report.runner.gpus.is_empty() {
+        let gpus: BTreeSet<_> = report.cases.iter().filter_map(|case| case.gpu.clone()).collect();
+        report.runner.gpus = gpus.into_iter().collect();
+    }
 }
 
 /// A run of format 1 left no record of its start, so its files must tell when it ran and what.

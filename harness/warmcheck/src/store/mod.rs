@@ -10,6 +10,8 @@ mod run_folder;
 pub mod snapshots;
 
 pub use durations::Durations;
-pub use load::{FoundRuns, StoredRun, find_runs, find_whole_runs, holds_no_run, load_run};
+pub use load::{
+    FoundRuns, StoredRun, find_runs, find_whole_runs, holds_no_run, infer_gpus, load_run,
+};
 pub use pruning::prune_runs;
 pub use run_folder::RunFolder;

@@ -1,11 +1,11 @@
 //! A run folder, filled as the cases end.
 
 use std::fs::File;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use model::support::files::{write_atomically, write_executable, write_new};
+use model::support::files::{stays_inside, write_atomically, write_executable, write_new};
 use model::{CaseResult, case_files};
 use serde::Serialize;
 
@@ -77,7 +77,7 @@ impl RunFolder {
                 own.map(Path::new).into_iter().chain(of_commands.filter(|it| it.is_relative()));
             stale.extend(own.map(|file| Self::of_case(&case.name).join(file)));
         }
-        stale.retain(|file| file.components().all(|part| part != Component::ParentDir));
+        stale.retain(|file| stays_inside(file));
         for file in stale.iter().map(|file| self.path.join(file)).filter(|file| file.is_file()) {
             std::fs::remove_file(file)?;
         }

@@ -10,6 +10,7 @@ use model::gpu::slug;
 use model::support::files::{write_atomically, write_durably};
 use model::support::text::decode;
 use model::{CaseAnswers, Tolerances};
+use runner::plan::PlannedCase;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -77,8 +78,10 @@ pub struct SuiteSnapshots {
 }
 
 impl SuiteSnapshots {
-    /// Fails, before anything boots, if a snapshot of one of `cases` cannot be read.
-    pub fn verify(&self, cases: &HashSet<&str>) -> Result<()> {
+    /// Fails, before anything boots, if a snapshot of a case that runs here cannot be read.
+    pub fn verify(&self, plan: &[PlannedCase]) -> Result<()> {
+        let cases: HashSet<&str> =
+            plan.iter().filter(|it| it.runs_here()).map(PlannedCase::name).collect();
         for path in stored_in(&self.suite).into_iter().filter(|_| !self.is_transient) {
             if case_of(&path).is_some_and(|case| cases.contains(case)) {
                 if is_answers(&path) {
@@ -115,7 +118,7 @@ impl SuiteSnapshots {
         })
     }
 
-    pub fn answers(&self, path: &Path) -> Result<CaseAnswers> {
+    fn answers(&self, path: &Path) -> Result<CaseAnswers> {
         let fix = |error| {
             anyhow!("{error:#}; restore it from Git, or delete it and accept the next run's")
         };

@@ -60,14 +60,11 @@ fn latest_candidate_folders(folders: &[PathBuf]) -> Result<BTreeMap<PathBuf, Opt
     let mut folders_by_snapshot = BTreeMap::new();
     for run in &runs {
         for case in run.report.cases.iter().filter(|case| case.status != Status::Skipped) {
-            match &case.snapshot {
-                Some(snapshot) => folders_by_snapshot
-                    .insert(snapshot.path.clone(), snapshot.candidate.then(|| run.folder.clone())),
-                None => folders_by_snapshot
-                    .insert(snapshots::path_of(&case.name, case.gpu.as_deref()), None),
-            };
-            let answers =
-                snapshots::answers_path(&snapshots::path_of(&case.name, case.gpu.as_deref()));
+            let path = snapshots::path_of(&case.name, case.gpu.as_deref());
+            let answers = snapshots::answers_path(&path);
+            let (path, has_candidate) =
+                case.snapshot.as_ref().map_or((path, false), |it| (it.path.clone(), it.candidate));
+            folders_by_snapshot.insert(path, has_candidate.then(|| run.folder.clone()));
             let has_candidate = case.answer_baseline.as_ref().is_some_and(|it| it.candidate);
             folders_by_snapshot.insert(answers, has_candidate.then(|| run.folder.clone()));
         }

@@ -1,6 +1,6 @@
 //! Takes cases from a plan to finished run folders. Run, compare and bisect all come through here.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::mode::Mode;
 use super::preview::Preview;
 use super::slurm::{self, SlurmSettings};
 use crate::report;
-use crate::store::{Durations, RunFolder};
+use crate::store::{Durations, RunFolder, infer_gpus};
 
 /// The cases on one engine, and where their results go.
 pub struct Side {
@@ -137,12 +137,7 @@ pub async fn run_batch<const SIDES: usize>(
         // The sort is stable, so a case's repeats stay behind its main result.
         report.cases.sort_by(|a, b| a.name.cmp(&b.name));
         report.runner = runner.clone();
-        // A cluster's GPUs are known only from the cases that ran on them.
-        if report.runner.gpus.is_empty() {
-            let gpus: BTreeSet<String> =
-                report.cases.iter().filter_map(|case| case.gpu.clone()).collect();
-            report.runner.gpus = gpus.into_iter().collect();
-        }
+        infer_gpus(report);
         report.seconds = Timestamp::now().duration_since(report.started).as_secs_f64();
         // Ctrl-C is how a server that was kept up is meant to end.
         let is_whole = executor.settings.keeps_failed

@@ -138,11 +138,8 @@ impl Observer for Recorder<'_> {
             if self.is_second_boot && !run.probes.is_empty() {
                 // A second boot runs only the probes that measure a time.
                 let latest = |first: &ProbeRun| {
-                    run.probes
-                        .iter()
-                        .find(|it| it.result.name == first.result.name)
-                        .unwrap_or(first)
-                        .clone()
+                    let again = run.probes.iter().find(|it| it.result.name == first.result.name);
+                    again.unwrap_or(first).clone()
                 };
                 run.probes = self.probes.iter().map(latest).collect();
             }

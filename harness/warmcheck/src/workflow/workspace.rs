@@ -118,14 +118,10 @@ impl Workspace {
         mut plan: Vec<PlannedCase>,
         choice: Option<&str>,
     ) -> Result<Vec<PlannedCase>> {
-        let skip_none = |plan: &mut Vec<PlannedCase>| {
-            for planned in plan {
-                planned.skip_reason = None;
-            }
-        };
-        skip_none(&mut plan);
+        plan.iter_mut().for_each(|planned| planned.skip_reason = None);
         plan = self.on_engine(plan, choice)?;
-        skip_none(&mut plan);
+        // A variant may have brought a reason back.
+        plan.iter_mut().for_each(|planned| planned.skip_reason = None);
         Ok(plan)
     }
 
