@@ -8,7 +8,8 @@ use model::{Comparison, Exit, FailOn};
 use runner::plan::Shard;
 use suite::{Selection, WHICH_CASES};
 
-use super::options::{RESULTS, SiteOptions, select, verify_reachable};
+use super::options::{RESULTS, SiteOptions};
+use super::plan::{select, verify_reachable};
 use super::runtime::with_executor;
 use super::source::SourceOptions;
 use crate::report::{self, Terminal};

@@ -13,7 +13,7 @@ use runner::plan::{self, PlannedCase, Shard};
 use serde_json::{Value, json};
 use suite::{Selection, WHICH_CASES};
 
-use super::options::select;
+use super::plan::select;
 use super::runtime::runtime;
 use crate::output::{err, out};
 use crate::store::snapshots;

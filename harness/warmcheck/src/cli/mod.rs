@@ -12,6 +12,7 @@ mod init;
 mod job;
 mod list;
 pub mod options;
+mod plan;
 mod prepare;
 mod report;
 mod run;

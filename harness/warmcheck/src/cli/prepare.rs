@@ -11,7 +11,8 @@ use runner::execute::Executor;
 use runner::plan::PlannedCase;
 use suite::{Selection, WHICH_CASES};
 
-use super::options::{MachineOptions, select};
+use super::options::MachineOptions;
+use super::plan::select;
 use super::runtime::with_executor;
 use crate::output::out;
 use crate::report::Terminal;

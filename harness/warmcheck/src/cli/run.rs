@@ -9,7 +9,8 @@ use model::{Exit, FailOn};
 use runner::plan::Shard;
 use suite::{Selection, WHICH_CASES};
 
-use super::options::{HOW_TO_TEST, RESULTS, SiteOptions, is_ci, select, verify_reachable};
+use super::options::{HOW_TO_TEST, RESULTS, SiteOptions, is_ci};
+use super::plan::{select, verify_reachable};
 use super::runtime::with_executor;
 use super::source::SourceOptions;
 use crate::output::err;

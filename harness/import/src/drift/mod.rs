@@ -1,10 +1,13 @@
 //! How a stored case differs from what its source says now. Nothing is read or written here.
 
+mod pairing;
+
 use std::fmt;
 
 use anyhow::{Context, Result};
 use model::support::secrets::{MASK, Secrets, is_secret_name};
 use model::support::text::one_line;
+pub use pairing::pair_up;
 use suite::{Mount, ServeArgs, SourceTable};
 use toml_edit::{DocumentMut, Item};
 
@@ -45,7 +48,7 @@ pub struct ChangedSetting {
     /// Names the `[[when]]` that holds the key. Empty for a key of the case itself.
     table: String,
     pub(super) key: String,
-    pub(super) in_case: Option<Setting>,
+    in_case: Option<Setting>,
     pub(super) in_source: Option<Setting>,
 }
 
@@ -192,6 +195,10 @@ impl StoredCase {
         self.keeps("model") || find(&draft.settings(&self.place), "model") == own
     }
 
+    fn args(&self) -> Vec<String> {
+        self.document.get("args").map(|args| list(args, true)).unwrap_or_default()
+    }
+
     fn keeps(&self, key: &str) -> bool {
         self.source.as_ref().is_some_and(|source| keep::keeps_key(source, key))
     }
@@ -223,8 +230,7 @@ impl StoredCase {
         for key in ["model", "api_key"] {
             add(key.to_owned(), own(key).and_then(text).map(Setting::Text));
         }
-        let args = own("args").map(|args| list(args, true)).unwrap_or_default();
-        add("args".to_owned(), Some(Setting::List(args.clone())));
+        add("args".to_owned(), Some(Setting::List(self.args())));
         let engines = self.engines(suite);
         let of_engine = |key: &str| engines.iter().find_map(|engine| engine.get(key));
         for key in ENGINE_TEXTS {
@@ -240,7 +246,7 @@ impl StoredCase {
         if let Some(gpu) = own("gpu") {
             let count =
                 gpu.get("count").and_then(Item::as_integer).and_then(|it| it.try_into().ok());
-            let count = count.unwrap_or(ServeArgs(args).gpu_count());
+            let count = count.unwrap_or(ServeArgs(self.args()).gpu_count());
             add("gpu.count".to_owned(), Some(Setting::Count(count)));
             add(
                 "gpu.models".to_owned(),
@@ -360,56 +366,4 @@ impl fmt::Display for ChangedSetting {
             (old, new) => write!(out, "the case has {old}, the source has {new}"),
         }
     }
-}
-
-/// What a case and a draft have in common. The strongest comes first.
-#[derive(Clone, Copy)]
-enum Clue {
-    ModelAndArgs,
-    Model,
-    Order,
-}
-
-/// Finds for each case the draft that is the same server, if there still is one.
-///
-/// A server with a name is found by it. Others are found by their model, and last by their order,
-/// unless the input may be another one than theirs.
-pub fn pair_up(
-    cases: &[&StoredCase],
-    drafts: &[CaseDraft],
-    is_their_source: bool,
-) -> Vec<Option<usize>> {
-    let mut pairs = vec![None; cases.len()];
-    for clue in [Clue::ModelAndArgs, Clue::Model, Clue::Order] {
-        for (at, case) in cases.iter().enumerate() {
-            if pairs[at].is_some() {
-                continue;
-            }
-            let service = case.service();
-            let model = case.document.get("model").and_then(Item::as_str);
-            let args = case.document.get("args").map(|args| list(args, true)).unwrap_or_default();
-            let fits = |draft: &CaseDraft| match clue {
-                _ if draft.service() != service => false,
-                Clue::ModelAndArgs => draft.model.as_deref() == model && draft.args == args,
-                Clue::Model => draft.model.as_deref() == model,
-                Clue::Order => {
-                    service.is_some() || is_their_source || (cases.len(), drafts.len()) == (1, 1)
-                }
-            };
-            // Several cases may be of one server, as for the CPU and the GPU.
-            let options = |case: &StoredCase| {
-                case.source.clone().map(|source| SourceTable { image: None, ..source })
-            };
-            let is_shared = |other: usize| options(cases[other]) == options(case);
-            let is_taken =
-                |index| (0..cases.len()).any(|it| pairs[it] == Some(index) && is_shared(it));
-            let mut fitting = (0..drafts.len()).filter(|index| fits(&drafts[*index]));
-            let free = fitting.clone().find(|index| !is_taken(*index));
-            pairs[at] = match (clue, service) {
-                (Clue::ModelAndArgs, _) | (Clue::Order, Some(_)) => free.or(fitting.next()),
-                _ => free,
-            };
-        }
-    }
-    pairs
 }
