@@ -189,10 +189,9 @@ fn run_from_file(draft: &mut CaseDraft, program: &str, file: String) {
     }
     command.push(file);
     if engine.command.is_empty() {
-        command.extend(["vllm".to_owned(), "serve".to_owned()])
-    } else {
-        command.extend(engine.command)
+        command.extend(["vllm".to_owned(), "serve".to_owned()]);
     }
+    command.extend(engine.command);
     let prepares = [&engine.extras, &engine.install, &engine.apt, &engine.setup];
     if engine.wheel.is_some() || prepares.iter().any(|list| !list.is_empty()) {
         draft.dropped.add("the commands before the server", "a case cannot change an image file");

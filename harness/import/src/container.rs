@@ -295,11 +295,9 @@ fn find_launcher(steps: &[Step]) -> Result<Option<Server>> {
 
 /// Makes `setup` write the files that come with the input and that the server is pointed to.
 fn write_files(draft: &mut CaseDraft, folder: &Path, mounted: &Files) {
-    let mut named = Vec::new();
     let words = draft.engine.command.iter().chain(&draft.args).chain(draft.env.values());
-    for word in words.chain(&draft.engine.setup).flat_map(|text| text.split([' ', '='])) {
-        named.push(resolve(folder, word));
-    }
+    let words = words.chain(&draft.engine.setup).flat_map(|text| text.split([' ', '=']));
+    let named: Vec<PathBuf> = words.map(|word| resolve(folder, word)).collect();
     let mut lines = Vec::new();
     for (path, text) in &draft.files {
         let what = format!("the file {}", path.display());
@@ -329,7 +327,7 @@ fn add_to_setup(draft: &mut CaseDraft, step: &Step, folder: &Path) {
     let what = format!("`{}`", step.program());
     if has_secret || !is_known(&line) {
         draft.dropped.add(what, "it needs a secret or an unknown value; put it in `setup` by hand");
-    } else if step.condition.is_some() || step.is_more_than_words {
+    } else if !step.is_plain() {
         draft.dropped.add(what, "it is more than a plain command; put it in `setup` by hand");
     } else if step.folder == folder {
         draft.engine.setup.push(line);

@@ -61,7 +61,7 @@ impl Format {
         );
         let root = documents.pop().unwrap_or_default();
         // As a dependency of another chart, production-stack has its values one level down.
-        let levels = root.as_object().into_iter().flat_map(|keys| keys.values());
+        let levels = yaml::entries(&root).map(|(_, value)| value);
         let stack = [&root].into_iter().chain(levels).find_map(|it| it.get("servingEngineSpec"));
         if let Some(values) = stack {
             return Ok(Self::ProductionStack(values.clone()));

@@ -9,11 +9,9 @@ use suite::ServeArgs;
 use super::draft::CaseDraft;
 use super::placeholders::is_known;
 
-static MODEL: LazyLock<Regex> = LazyLock::new(|| {
-    let names = "A10G?|A100|A800|A16|A30|A40|A[456]000|H100|H200|H800|H20|GH200|G?B[23]00|L4|L40S?";
-    Regex::new(&format!(r"\b(?:({names}|T4|V100|P100)|RTX ?([2-6]0[0-9]0|A[456]000))\b"))
-        .expect("valid")
-});
+static MODEL: LazyLock<Regex> = pattern!(
+    r"\b(?:(A10G?|A100|A800|A16|A30|A40|A[456]000|H100|H200|H800|H20|GH200|G?B[23]00|L4|L40S?|T4|V100|P100)|RTX ?([2-6]0[0-9]0|A[456]000))\b"
+);
 static CPU: LazyLock<Regex> = pattern!(r"(?i)(^|[^a-z]|vllm)cpu([^a-z]|$)|openvino");
 /// These images hold a build of vLLM that cannot run without a GPU.
 static GPU_IMAGE: LazyLock<Regex> =

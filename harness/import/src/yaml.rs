@@ -65,6 +65,18 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
+/// Adds each item of `over` to the list `base`, in place of an earlier one that `is_same`.
+pub fn merge_items(base: &mut Value, over: &Value, is_same: impl Fn(&Value, &Value) -> bool) {
+    let mut all = items(base).to_vec();
+    for item in items(over) {
+        match all.iter_mut().find(|known| is_same(known, item)) {
+            Some(known) => *known = item.clone(),
+            None => all.push(item.clone()),
+        }
+    }
+    *base = all.into();
+}
+
 /// Returns every text within `value`, at any depth.
 pub fn texts_in(value: &mut Value) -> Vec<&mut String> {
     match value {

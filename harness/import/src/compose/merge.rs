@@ -141,16 +141,7 @@ fn merge_key(key: &str, base: &mut Value, over: Value) {
         "command" | "entrypoint" => *base = over,
         // Either side may be a list or a map. Of two entries for one name, the reader takes the last.
         "environment" | "args" => *base = [assignments(base), assignments(&over)].concat().into(),
-        "volumes" => {
-            let mut all = items(base).to_vec();
-            for volume in items(&over) {
-                match all.iter_mut().find(|known| target_of(known) == target_of(volume)) {
-                    Some(known) => *known = volume.clone(),
-                    None => all.push(volume.clone()),
-                }
-            }
-            *base = all.into();
-        }
+        "volumes" => yaml::merge_items(base, &over, |a, b| target_of(a) == target_of(b)),
         _ => merge(base, over),
     }
 }

@@ -263,7 +263,6 @@ impl Dockerfile {
             self.engine.setup.push(line);
         }
         trace.steps.iter().all(|step| {
-            let is_plain = step.condition.is_none() && !step.is_more_than_words;
             let line = setup::in_folder(&step.folder, &setup::command(&step.words));
             let prepares_files = match &step.words[..] {
                 [program, option, ..] => {
@@ -271,7 +270,7 @@ impl Dockerfile {
                 }
                 _ => false,
             };
-            if prepares_files && is_plain && is_known(&line) && !trace.files.is_empty() {
+            if prepares_files && step.is_plain() && is_known(&line) && !trace.files.is_empty() {
                 self.engine.setup.push(line);
                 return true;
             }

@@ -8,7 +8,7 @@ use super::objects::{Objects, name_of};
 use super::pod::Pod;
 use crate::draft::{CaseDraft, EngineDraft, contains_secret};
 use crate::gpus::SEVERAL_NODES;
-use crate::yaml::{entries, is_true, items, text, texts_in, words};
+use crate::yaml::{entries, is_true, items, merge_items, text, texts_in};
 
 /// KServe puts the model's files here.
 const MODEL_FOLDER: &str = "/mnt/models";
@@ -116,7 +116,7 @@ pub fn llm_inference_service(service: &Value, objects: Objects) -> Result<Option
     if !has_command {
         let name = model["name"].as_str().unwrap_or(name_of(service));
         let mut command =
-            words(&json!(["vllm", "serve", MODEL_FOLDER, "--served-model-name", name]))?;
+            ["vllm", "serve", MODEL_FOLDER, "--served-model-name", name].map(String::from).to_vec();
         let more = items(&container["env"]).iter().find(|it| it["name"] == "VLLM_ADDITIONAL_ARGS");
         if let Some(more) = more {
             let line = more["value"].as_str().context("VLLM_ADDITIONAL_ARGS has no plain value")?;
@@ -135,7 +135,7 @@ pub fn llm_inference_service(service: &Value, objects: Objects) -> Result<Option
     }
     if !has_image {
         draft.engine =
-            EngineDraft { command: words(&json!(["vllm", "serve"]))?, ..EngineDraft::default() };
+            EngineDraft { command: vec!["vllm".into(), "serve".into()], ..EngineDraft::default() };
         draft.notes.push("The image comes from the cluster's preset. Name it in [engine].".into());
     }
     for key in ["parallelism", "worker", "prefill"] {
@@ -193,14 +193,7 @@ fn overlay(base: &mut Value, over: &Value) {
             "args" => *own = [items(own), items(value)].concat().into(),
             "env" | "envFrom" | "volumes" | "volumeMounts" => {
                 let id = if key == "volumeMounts" { "mountPath" } else { "name" };
-                let mut all = items(own).to_vec();
-                for item in items(value) {
-                    match all.iter_mut().find(|it| item[id].is_string() && it[id] == item[id]) {
-                        Some(known) => *known = item.clone(),
-                        None => all.push(item.clone()),
-                    }
-                }
-                *own = all.into();
+                merge_items(own, value, |a, b| a[id].is_string() && a[id] == b[id]);
             }
             _ if own.is_object() && value.is_object() => overlay(own, value),
             _ => *own = value.clone(),

@@ -61,6 +61,11 @@ impl Step {
     pub fn program(&self) -> &str {
         base_name(&self.words[0])
     }
+
+    /// Returns true if it always runs, and its words show all that it does.
+    pub fn is_plain(&self) -> bool {
+        self.condition.is_none() && !self.is_more_than_words
+    }
 }
 
 /// The surroundings in which a script starts.

@@ -154,11 +154,8 @@ impl Shell<'_> {
         self.line = line;
         self.is_assumed = was_assumed;
         // Only `ID=$(docker run -d ...)` starts a server. The others just answer a question.
-        for step in self.trace.steps.split_off(first_step) {
-            if CONTAINER_PROGRAMS.contains(&step.program()) {
-                self.trace.steps.push(step);
-            }
-        }
+        let steps = self.trace.steps.split_off(first_step).into_iter();
+        self.trace.steps.extend(steps.filter(|step| CONTAINER_PROGRAMS.contains(&step.program())));
         Ok(output.trim_end_matches('\n').to_owned())
     }
 }
