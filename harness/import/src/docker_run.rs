@@ -128,8 +128,8 @@ fn apply(
     }
 }
 
-/// Returns how many GPUs `--gpus` names, as in `2`, `count=2` or `"device=0,1"`. `all` gives no
-/// count.
+/// Returns how many GPUs `--gpus` names, as in `2`, `count=2` or `"device=0,1"`. `all` counts
+/// as one.
 fn gpu_count(value: &str) -> u32 {
     let value = value.replace(['"', '\''], "");
     if let Some((_, list)) = value.split_once("device=") {

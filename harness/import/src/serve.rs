@@ -28,7 +28,7 @@ static OWN_SERVER: LazyLock<Regex> = pattern!(r"\bvllm\s+serve\b|\bvllm\.entrypo
 static KNOWN_WRAPPER: LazyLock<Regex> = pattern!(r"\b(qwen-asr-serve|vllm-omni\s+serve)\b");
 /// Any other such command is known by its name, and by a flag that no other server has.
 static SERVES: LazyLock<Regex> = pattern!(r"\w[-_ ]serve\s");
-static ONLY_VLLM_S_FLAG: LazyLock<Regex> = pattern!(
+static VLLM_ONLY_FLAG: LazyLock<Regex> = pattern!(
     r"\s--(gpu.memory.utilization|max.model.len|max.num.seqs|max.num.batched.tokens|enforce.eager|limit.mm.per.prompt)\b"
 );
 
@@ -51,7 +51,7 @@ pub fn read_config(input: &Input, host_env: &dyn HostEnv) -> Result<Import> {
 pub fn starts_vllm(text: &str) -> bool {
     OWN_SERVER.is_match(text)
         || KNOWN_WRAPPER.is_match(text)
-        || (SERVES.is_match(text) && ONLY_VLLM_S_FLAG.is_match(text))
+        || (SERVES.is_match(text) && VLLM_ONLY_FLAG.is_match(text))
 }
 
 /// If `words` begin with vLLM's server, returns the command that a case uses for it, and its arguments.

@@ -93,10 +93,10 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
         cannot_run |= is_run(&trial) || ignores_filter;
         trials.push(trial);
     }
-    let floor = if cannot_run { Exit::MachineFault } else { Exit::Green };
+    let exit_if_green = if cannot_run { Exit::MachineFault } else { Exit::Green };
     if chosen.is_empty() {
         let _ = libtest_mimic::run(arguments, trials);
-        return Ok(floor);
+        return Ok(exit_if_green);
     }
 
     // The cases run as one batch, so that they share boots and GPUs; a trial waits for its own.
@@ -129,7 +129,7 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
         err(format_args!("error: {problem}"));
     }
     let exit = report.exit();
-    Ok(if matches!(exit, Exit::Green | Exit::NothingRan) { floor } else { exit })
+    Ok(if matches!(exit, Exit::Green | Exit::NothingRan) { exit_if_green } else { exit })
 }
 
 fn missing_gpu(plan: &[PlannedCase], inventory: &Inventory) -> Option<String> {

@@ -131,7 +131,7 @@ fn apply(
 }
 
 /// Returns how many GPUs the device requests name. Requests for a number overlap, since each takes
-/// the first GPUs. `all` gives no count.
+/// the first GPUs. `all` counts as one.
 fn gpu_count(requests: &Value) -> u32 {
     let lists = items(requests).iter().flat_map(|request| items(&request["device_ids"]));
     let ids: BTreeSet<&str> = lists.flat_map(|list| text(list).split(',')).map(str::trim).collect();

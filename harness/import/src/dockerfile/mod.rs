@@ -89,7 +89,7 @@ impl Dockerfile {
         host_env: &dyn HostEnv,
     ) -> Result<Self> {
         let text = here_documents::in_plain_forms(text)?;
-        // The parser refuses an empty list, which is how an image's own command is taken back.
+        // The parser refuses an empty list, which is how a Dockerfile clears its image's command.
         let text = EMPTY_LIST.replace_all(&text, r#"$1 [""]"#);
         let parsed = parse_dockerfile::parse(&text).map_err(|error| {
             anyhow!("line {}: this is not a valid instruction of a Dockerfile", error.line().max(1))

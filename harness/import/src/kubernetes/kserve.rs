@@ -211,7 +211,7 @@ fn fill_in_metadata(container: &mut Value, service: &Value) {
     }
     for text in texts_in(container).into_iter().filter(|text| text.contains("{{")) {
         for (field, value) in &fields {
-            // Kubernetes allows no longer names.
+            // Kubernetes allows at most 253 characters in a name.
             if let Some(value) = value.as_str().filter(|it| it.len() <= 253 && !it.contains("{{")) {
                 for mark in [format!("{{{{.{field}}}}}"), format!("{{{{ .{field} }}}}")] {
                     *text = text.replace(&mark, value);

@@ -65,7 +65,7 @@ impl Pod<'_> {
         for (folder, volume) in elsewhere {
             let lies_there =
                 |path: &&str| !folder.is_empty() && Path::new(path).starts_with(folder);
-            // A folder there would be empty or missing, but a file is a setting that the user must supply.
+            // A variable that names a folder there can go. One that names a file stays, since the server needs it.
             draft.drop_variables(
                 "it points into a volume that only the cluster has",
                 |_, value| {

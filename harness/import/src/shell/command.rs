@@ -250,7 +250,7 @@ impl Shell<'_> {
         }
         let read = |path: &str| {
             let path = resolve(&self.state.folder, path);
-            // Any other file of this machine could hold a secret with no name to tell by.
+            // Other files are not read, since a secret in them has no name by which to recognise it.
             let may_be_read =
                 self.state.files.contains_key(&path) || path.to_str()?.ends_with(".env");
             if may_be_read { self.read_file(&path) } else { None }

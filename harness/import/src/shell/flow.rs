@@ -14,7 +14,7 @@ const ACTIONS: [&str; 14] = [
     "mkdir", "touch", "chmod", "cp", "ln", "rm", "sleep", "pip", "pip3", "uv", "apt", "apt-get",
     "module", "conda",
 ];
-/// Before `&&` and one of these commands, a program is a condition.
+/// In `program && command`, the program counts as a condition if the command is one of these.
 const CHOICES: [&str; 10] =
     ["export", "declare", "local", "set", "echo", "printf", "return", "break", "continue", "exit"];
 

@@ -46,11 +46,11 @@ fn add_servers(import: &mut Import, unit: &Unit, host_env: &Namesakes) -> Result
         unit.files.iter().flat_map(|file| settings(file, &unit.name, home.as_deref())).collect();
     let mut dropped = Dropped::default();
     let start = surroundings(&settings, host_env, &mut dropped)?;
-    for setting in current(&settings, "ExecStartPre") {
+    for setting in in_effect(&settings, "ExecStartPre") {
         dropped.add(format!("ExecStartPre on {}", setting.place), "it is not run");
     }
-    let commands = current(&settings, "ExecStart");
-    let is_oneshot = current(&settings, "Type").last().is_some_and(|it| it.value == "oneshot");
+    let commands = in_effect(&settings, "ExecStart");
+    let is_oneshot = in_effect(&settings, "Type").last().is_some_and(|it| it.value == "oneshot");
     if !is_oneshot && let [_, second, ..] = commands[..] {
         bail!(
             "{}: systemd refuses a second ExecStart; to replace the first, put an empty \
@@ -97,7 +97,7 @@ fn surroundings<'a>(
     };
     let words_of = |key: &str| {
         let split = |it: &Setting| split(&it.value).with_context(|| it.place.clone());
-        current(settings, key).into_iter().map(split).collect::<Result<Vec<_>>>()
+        in_effect(settings, key).into_iter().map(split).collect::<Result<Vec<_>>>()
     };
     for word in words_of("Environment")?.concat() {
         if let Some((name, value)) = word.split_once('=') {
@@ -105,7 +105,7 @@ fn surroundings<'a>(
         }
     }
     // These files win over `Environment`, wherever they are named.
-    for Setting { value, .. } in current(settings, "EnvironmentFile") {
+    for Setting { value, .. } in in_effect(settings, "EnvironmentFile") {
         let path = value.trim_start_matches('-');
         if let Ok(text) = host_env.read(Path::new(path)) {
             start.exported.extend(environment_file(&text));
@@ -119,7 +119,7 @@ fn surroundings<'a>(
     for word in words_of("UnsetEnvironment")?.concat() {
         start.exported.retain(|name, value| word != *name && word != format!("{name}={value}"));
     }
-    if let Some(setting) = current(settings, "WorkingDirectory").last() {
+    if let Some(setting) = in_effect(settings, "WorkingDirectory").last() {
         let folder = setting.value.trim_start_matches('-').replacen('~', &specifier('h'), 1);
         start.folder = resolve(Path::new("/"), &folder);
     }
@@ -153,8 +153,8 @@ fn settings(file: &UnitFile, unit: &str, home: Option<&str>) -> Vec<Setting> {
     settings
 }
 
-/// Returns the settings of one key. An empty one takes back those before it.
-fn current<'s>(settings: &'s [Setting], key: &str) -> Vec<&'s Setting> {
+/// Returns the settings of one key. An empty one clears those before it.
+fn in_effect<'s>(settings: &'s [Setting], key: &str) -> Vec<&'s Setting> {
     let mut all: Vec<&Setting> = settings.iter().filter(|setting| setting.key == key).collect();
     let first = all.iter().rposition(|setting| setting.value.is_empty()).map_or(0, |at| at + 1);
     all.split_off(first)

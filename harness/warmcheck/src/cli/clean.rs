@@ -58,7 +58,7 @@ pub fn run(args: CleanArgs, suite: &Path) -> Result<Exit> {
     let cache = Cache::open(false);
     let mut printer = Printer::default();
     let runs = RunFolder::default_runs();
-    // A size is added up from every file. Otherwise, nothing within a part of the cache matters.
+    // Only a size limit needs every file of the cache to be readable.
     let cache_depth = if eviction.limit_bytes.is_some() { usize::MAX } else { 2 };
     let folders = [
         (suite, usize::MAX),
@@ -122,7 +122,7 @@ impl Printer {
     /// Removes abandoned writes from `root` and `depth` levels below it. It also names what cannot be
     /// read there, since the other steps pass over that.
     fn sweep_folders(&mut self, root: &Path, depth: usize) {
-        // Without the one level more, the deepest folders would not be opened.
+        // The walk goes one level deeper, or it would not notice that the deepest folders are unreadable.
         let entries = WalkDir::new(root).max_depth(depth.saturating_add(1)).into_iter();
         for entry in entries.filter_entry(|it| it.depth() == 0 || !is_litter(it.file_name())) {
             match entry.and_then(|entry| entry.metadata().map(|_| entry)) {

@@ -22,7 +22,7 @@ use crate::output::out;
 type Diagnosis = Result<String, String>;
 
 /// This is enough for one environment and a small model.
-const LEAST_FREE_BYTES: u64 = 10_000_000_000;
+const MIN_FREE_BYTES: u64 = 10_000_000_000;
 
 /// Exits 0 whatever it finds, since no machine needs all of it.
 pub fn run(suite: &Path) -> Result<Exit> {
@@ -92,7 +92,7 @@ fn disk(cache: &Path) -> Diagnosis {
     let existing = cache.ancestors().find(|folder| folder.exists()).unwrap_or(cache);
     if access(existing, AccessFlags::W_OK).is_err() {
         Err(format!("cannot write to {}; set WARMCHECK_CACHE to another folder", cache.display()))
-    } else if free < LEAST_FREE_BYTES {
+    } else if free < MIN_FREE_BYTES {
         Err(text + "; an environment takes 8 GB, so free some or set WARMCHECK_CACHE")
     } else {
         Ok(text)

@@ -30,7 +30,7 @@ pub fn run(args: ExplainArgs) -> Result<Exit> {
     } else {
         std::fs::File::open(&args.log).and_then(log::read)
     };
-    // As text, so that a log which cannot be read exits as bad usage whatever the reason.
+    // The error becomes text, so that a log which cannot be read exits as bad usage whatever the reason.
     let report = report.map_err(|error| anyhow::anyhow!("cannot read {name}: {error}"))?;
     let report = Secrets::from_env().mask_all(&report).context("cannot mask the log's secrets")?;
     out(if args.json {

@@ -55,7 +55,7 @@ impl SourceOptions {
         let imported =
             |input, failure: &str| self.imported(input, engines, site).context(failure.to_owned());
         let texts = match (&self.serve, &self.import, engines.iter().find(|it| is_url(it))) {
-            (Some(line), ..) => Some(imported(serving(line), "cannot read --serve")?),
+            (Some(line), ..) => Some(imported(serve_input(line), "cannot read --serve")?),
             (_, Some(file), _) => Some(imported(read_input(file)?, &cannot_import(file))?),
             (.., Some(url)) if !has_cases() => {
                 let model = served_model(url, &headers)?;
@@ -63,7 +63,7 @@ impl SourceOptions {
                     Some(running_server(&model, url))
                 } else {
                     Some(imported(
-                        serving(&shell_words::quote(&model)),
+                        serve_input(&shell_words::quote(&model)),
                         "cannot boot the server's model",
                     )?)
                 }
@@ -98,7 +98,7 @@ impl SourceOptions {
                     (Some(ENGINE.to_owned()), packaging == Packaging::CpuBuild);
                 case.apply_options(&source, &shared)?;
             }
-            // Without a deployment there is no production from which the case could differ.
+            // With --serve nothing was deployed, so the case records no replaced engine.
             if self.import.is_none() {
                 (source.engine, source.no_gpu) = (None, false);
             }
@@ -124,7 +124,7 @@ fn remarks(case: &CaseDraft, is_deployment: bool) -> Vec<String> {
 }
 
 /// Takes a line with or without its `vllm serve`.
-fn serving(line: &str) -> Input {
+fn serve_input(line: &str) -> Input {
     let text = if line.contains("vllm serve ") {
         line.to_owned()
     } else {

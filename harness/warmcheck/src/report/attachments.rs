@@ -12,12 +12,12 @@ use serde::Serialize;
 use super::wording;
 
 const LINES_BEFORE: u64 = 16;
-/// A survived error is known by its record's first line, and its traceback follows.
+/// An error that the server survived points at its first line, so its traceback comes after.
 const LINES_AFTER: u64 = 40;
-const LONGEST_TRACEBACK: u64 = 150;
+const MAX_TRACEBACK_LINES: u64 = 150;
 const TAIL_LINES: usize = 30;
 const CAUSES_SHOWN: usize = 4;
-const LINE_BYTES: u64 = 1200;
+const MAX_LINE_BYTES: u64 = 1200;
 const LOG_BUDGET: usize = 4 << 20;
 const MEDIA_BUDGET: u64 = 12 << 20;
 const MEDIA_FILE_LIMIT: u64 = 3 << 20;
@@ -158,7 +158,7 @@ pub fn traceback(case: &CaseResult, run_folder: &Path) -> Vec<String> {
     let Some(Ok(file)) = path.map(|path| File::open(run_folder.join(path))) else {
         return Vec::new();
     };
-    let mut lines = excerpt(BufReader::new(file), cause_line.as_slice(), LONGEST_TRACEBACK);
+    let mut lines = excerpt(BufReader::new(file), cause_line.as_slice(), MAX_TRACEBACK_LINES);
     if let Some(cause) = lines.iter().position(|line| line.marked) {
         let is_frame = |line: &LogLine| line.text.contains("File \"");
         let ends_traceback = lines[cause.saturating_sub(5)..cause].iter().any(is_frame);
@@ -177,7 +177,12 @@ fn excerpt(mut log: impl BufRead, cause_lines: &[u64], lines_before: u64) -> Vec
     let mut kept = std::collections::VecDeque::new();
     for number in 1..=last_wanted {
         let mut bytes = Vec::new();
-        if !log.by_ref().take(LINE_BYTES).read_until(b'\n', &mut bytes).is_ok_and(|read| read > 0) {
+        if !log
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut bytes)
+            .is_ok_and(|read| read > 0)
+        {
             break;
         }
         if !bytes.ends_with(b"\n") && log.skip_until(b'\n').is_ok_and(|skipped| skipped > 1) {
@@ -221,7 +226,7 @@ mod tests {
         assert_eq!(numbers(&excerpt(log.as_bytes(), &[], LINES_BEFORE)), (471, 500));
 
         let start = excerpt(log.as_bytes(), &[1], LINES_BEFORE);
-        assert_eq!(start[0].text.len(), LINE_BYTES as usize + " ...".len());
+        assert_eq!(start[0].text.len(), MAX_LINE_BYTES as usize + " ...".len());
         assert_eq!(start[1].text, "10% 20%");
     }
 

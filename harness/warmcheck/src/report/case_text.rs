@@ -9,7 +9,7 @@ use model::{
 };
 
 use super::overview::{Attention, attention, label};
-use super::text::{LINE_LIMIT, TextBuilder, more, style};
+use super::text::{LINE_LIMIT, TextBuilder, count_omitted, style};
 use super::{load_text, wording};
 
 const ITEMS_SHOWN: usize = 10;
@@ -46,7 +46,7 @@ pub fn render(case: &CaseResult, run_folder: &Path, mut lines: TextBuilder) -> S
         for check in failed.iter().take(ITEMS_SHOWN) {
             failed_check(&mut lines, case, check, run_folder);
         }
-        more(&mut lines, "    ", failed.len(), ITEMS_SHOWN);
+        count_omitted(&mut lines, "    ", failed.len(), ITEMS_SHOWN);
     }
     for line in load_text::of_result(case) {
         lines.push(&format!("    {}", one_line(&line, LINE_LIMIT)));
@@ -80,7 +80,7 @@ fn cause(lines: &mut TextBuilder, case: &CaseResult, run_folder: &Path) {
         let line = fault.log_line.map(|line| format!(" (log line {line})")).unwrap_or_default();
         lines.push(&format!("    also: {}{line}", one_line(&fault.text(), LINE_LIMIT)));
     }
-    more(lines, "    ", others.len(), ITEMS_SHOWN);
+    count_omitted(lines, "    ", others.len(), ITEMS_SHOWN);
 }
 
 fn failed_check(
@@ -102,7 +102,7 @@ fn failed_check(
     for (test, failure) in failed_tests.iter().take(ITEMS_SHOWN) {
         lines.push(&format!("      {}", one_line(&format!("{test}: {failure}"), LINE_LIMIT)));
     }
-    more(lines, "      ", failed_tests.len(), ITEMS_SHOWN);
+    count_omitted(lines, "      ", failed_tests.len(), ITEMS_SHOWN);
     if let Some(file) = wording::output_file(check).and_then(|it| wording::case_file(case, it)) {
         lines.push(&format!("      output: {}", run_folder.join(file).display()));
     }
@@ -150,7 +150,7 @@ fn aligned_words(lines: &mut TextBuilder, alignment: &Alignment) {
         lines.push(&format!("        heard: {heard}"));
         lines.styled(&[(Style::new().red(), &format!("               {}", marks.trim_end()))]);
     }
-    more(lines, "        ", rows.len(), ALIGNMENT_ROWS_SHOWN);
+    count_omitted(lines, "        ", rows.len(), ALIGNMENT_ROWS_SHOWN);
 }
 
 /// Lists how the warm-up and the answers differ from what the suite has stored.
@@ -171,7 +171,7 @@ fn changes(lines: &mut TextBuilder, case: &CaseResult, run_folder: &Path) {
                 lines.dim(&format!("        {curl}"));
             }
         }
-        more(lines, "      ", changes.len(), ITEMS_SHOWN);
+        count_omitted(lines, "      ", changes.len(), ITEMS_SHOWN);
     };
     let changes = |file| case.differences_from(file).collect::<Vec<_>>();
     let mut can_accept = false;

@@ -26,7 +26,7 @@ pub fn package_diff_text(changes: &[PackageChange]) -> String {
 /// `approve` is the start of the command that approves it.
 pub fn of_comparison(comparison: &Comparison, approve: &str) -> Overview {
     let exit = comparison.exit();
-    // A review that fails is not the cause of a worse conclusion, so it must not lead the report.
+    // Cases to review are red only if nothing is worse, so that the worst case leads the report.
     let fail_on = if comparison.conclusion == Conclusion::Review {
         comparison.fail_on
     } else {
@@ -103,7 +103,7 @@ fn headline(comparison: &Comparison) -> String {
 
 /// Returns the line that says how one case has ended.
 pub fn verdict_line(case: &CaseComparison, with_reason: bool, mut line: TextBuilder) -> String {
-    let (label, attention) = standing(case, FailOn::Failed);
+    let (label, attention) = label_and_attention(case, FailOn::Failed);
     let title = one_line(&wording::title(&case.name, case.gpu.as_deref()), LINE_LIMIT);
     let reason = if with_reason {
         format!(": {}", one_line(&case.reason, LINE_LIMIT))
@@ -118,7 +118,7 @@ pub fn verdict_line(case: &CaseComparison, with_reason: bool, mut line: TextBuil
     line.finish()
 }
 
-fn standing(case: &CaseComparison, fail_on: FailOn) -> (&'static str, Attention) {
+fn label_and_attention(case: &CaseComparison, fail_on: FailOn) -> (&'static str, Attention) {
     let label = match case.conclusion {
         _ if case.is_skipped() => "skipped",
         Conclusion::Approved => "approved",
@@ -138,7 +138,7 @@ fn standing(case: &CaseComparison, fail_on: FailOn) -> (&'static str, Attention)
 }
 
 fn row(case: &CaseComparison, fail_on: FailOn) -> CaseRow {
-    let (label, attention) = standing(case, fail_on);
+    let (label, attention) = label_and_attention(case, fail_on);
     let is_shown = |claim: &&Claim| settings::is_shown_with_case(claim) || claim.needs_review();
     let others: Vec<&Claim> =
         case.claims.iter().filter(is_shown).filter(|it| it.text() != case.reason).collect();

@@ -8,7 +8,7 @@ pub struct Forecast {
     pending: HashMap<String, Option<f64>>,
     /// When each of those that are at work began it.
     working: HashMap<String, f64>,
-    most_at_once: usize,
+    max_at_once: usize,
     /// How long the cases took that have ended.
     took: Vec<f64>,
 }
@@ -21,7 +21,7 @@ impl Forecast {
     pub fn note_work(&mut self, case: &str, now: f64) {
         if self.pending.contains_key(case) {
             self.working.entry(case.to_owned()).or_insert(now);
-            self.most_at_once = self.most_at_once.max(self.working.len());
+            self.max_at_once = self.max_at_once.max(self.working.len());
         }
     }
 
@@ -43,7 +43,7 @@ impl Forecast {
             let left = (expected.or(mean)? - spent).max(0.0);
             (sum, longest) = (sum + left, longest.max(left));
         }
-        (sum > 0.0 && self.most_at_once > 0).then(|| longest.max(sum / self.most_at_once as f64))
+        (sum > 0.0 && self.max_at_once > 0).then(|| longest.max(sum / self.max_at_once as f64))
     }
 }
 

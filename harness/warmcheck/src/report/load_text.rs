@@ -41,7 +41,7 @@ fn figures(step: &LoadStep) -> String {
     parts.join(", ") + remark
 }
 
-/// Returns a line for each step, on the figure that says most of it.
+/// Returns a line for each step, with its main figure.
 pub fn of_comparison(case: &CaseComparison) -> Vec<String> {
     let steps = case.load.chunk_by(|a, b| (&a.check, &a.step) == (&b.check, &b.step));
     let leading = steps

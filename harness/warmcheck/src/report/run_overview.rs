@@ -49,7 +49,7 @@ pub fn of_merged(merged: &Merged, folder: &Path) -> Overview {
                 row.reason = format!("from an earlier night: {}", row.reason);
             }
         }
-        if let Some(remark) = since(history) {
+        if let Some(remark) = history_remark(history) {
             row.text = format!("{}\n    {remark}\n", row.text.trim_end());
             row.remarks.push(remark);
         }
@@ -135,7 +135,7 @@ fn rows(report: &RunReport, run_folder: &Path) -> Vec<CaseRow> {
     report.cases.iter().map(row).collect()
 }
 
-fn since(history: &CaseHistory) -> Option<String> {
+fn history_remark(history: &CaseHistory) -> Option<String> {
     let when = |result: &PastResult| match &result.build {
         Some(build) => format!("{} with {build}", wording::moment(result.started)),
         None => wording::moment(result.started),

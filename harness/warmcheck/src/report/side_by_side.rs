@@ -104,12 +104,12 @@ pub fn numbers(case: &CaseComparison) -> Vec<NumberPair> {
     }
     // Of a command's answers, only its scores have a cost.
     let scores = case.claims.iter().filter(|it| it.subject == Subject::Answer && it.cost.is_some());
-    pairs.extend(scores.filter_map(claimed));
+    pairs.extend(scores.filter_map(numbers_of_claim));
     pairs.extend(speed_probe_numbers(&case.claims, new));
     pairs
 }
 
-fn claimed(claim: &Claim) -> Option<NumberPair> {
+fn numbers_of_claim(claim: &Claim) -> Option<NumberPair> {
     Some(NumberPair {
         what: claim.name.clone(),
         old: claim.old.clone()?,
@@ -124,7 +124,7 @@ pub fn speed_probe_numbers(claims: &[Claim], result: &CaseResult) -> Vec<NumberP
     let pair = |rule: &ProbeRule| {
         let Reading::Times { rounds, .. } = &rule.reading else { return None };
         let what = format!("{SPEED_PROBE}: {}", rule.name);
-        claims.iter().filter(|claim| claim.name == what).find_map(claimed).or_else(|| {
+        claims.iter().filter(|claim| claim.name == what).find_map(numbers_of_claim).or_else(|| {
             let new = Figure::LatencyP50.show(median(rounds.iter().copied())?);
             Some(NumberPair { what, old: "none".to_owned(), new, visible_loss: None })
         })

@@ -86,7 +86,8 @@ fn tolerances(comparison: &Comparison) -> Vec<String> {
     lines
 }
 
-/// What is worse goes first, by name. The ticket that follows then has the command for the rest.
+/// Claims that are worse must be approved by name, so the command names only those if there are any.
+/// The next ticket then has the command for the rest.
 fn command(comparison: &Comparison, approve: &str) -> Option<String> {
     let open: Vec<_> = comparison.cases.iter().flat_map(open_claims).collect();
     if open.is_empty() || comparison.conclusion == Conclusion::NotProven {

@@ -19,9 +19,9 @@ use crate::store::files;
 
 const TICK: Duration = Duration::from_millis(200);
 /// A waiting case gets a line only while fewer than this are shown, since more would scroll.
-const LIVE_LINES: usize = 16;
+const MAX_LINES_WHILE_WAITING: usize = 16;
 /// Each line has a thread and is redrawn often, so even working cases get no more than this.
-const MOST_LIVE_LINES: usize = 32;
+const MAX_LIVE_LINES: usize = 32;
 
 pub struct Terminal {
     bars: MultiProgress,
@@ -163,7 +163,7 @@ impl Terminal {
         out("");
         let mut overview = run_overview::of_run(report, run_folder);
         annotate(&overview);
-        // The problem of the only case stands just above.
+        // A single case has just printed its own problem, so the summary does not repeat it.
         if overview.rows.iter().filter(|row| row.attention != Attention::Skipped).count() == 1 {
             overview.problems.retain(|problem| problem.rows.is_empty());
             overview.cause = overview.problems.first().map(|problem| problem.cause.clone());
@@ -196,11 +196,11 @@ impl Terminal {
         }
         // A case that is only queued gives its line up to one that is doing something.
         let live_lines = self.live_lines.load(Ordering::Relaxed);
-        if live_lines >= LIVE_LINES && matches!(activity, Activity::Waiting(_)) {
+        if live_lines >= MAX_LINES_WHILE_WAITING && matches!(activity, Activity::Waiting(_)) {
             self.remove_bar(case.bar.take());
             return;
         }
-        if live_lines >= MOST_LIVE_LINES && case.bar.is_none() {
+        if live_lines >= MAX_LIVE_LINES && case.bar.is_none() {
             return;
         }
         let bar = case.bar.get_or_insert_with(|| {

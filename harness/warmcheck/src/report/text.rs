@@ -110,9 +110,9 @@ pub fn summary(overview: &Overview, mut lines: TextBuilder) -> String {
         for remark in problem.remarks.iter().take(REMARKS_SHOWN) {
             lines.push(&format!("    - {}", one_line(remark, LINE_LIMIT / 2)));
         }
-        more(&mut lines, "    - ", problem.remarks.len(), REMARKS_SHOWN);
+        count_omitted(&mut lines, "    - ", problem.remarks.len(), REMARKS_SHOWN);
     }
-    more(&mut lines, "\n  ", overview.problems.len(), PROBLEMS_SHOWN);
+    count_omitted(&mut lines, "\n  ", overview.problems.len(), PROBLEMS_SHOWN);
 
     let approvals = overview.sign_off.as_ref().map_or(&[][..], |it| &it.approvals);
     for SignedClaims { signature: Signature { why, by, when }, claims } in approvals {
@@ -154,11 +154,11 @@ fn list(lines: &mut TextBuilder, start: &str, items: &[String], shown: usize) {
     for item in items.iter().take(shown) {
         lines.push(&format!("{start}{}", one_line(item, LINE_LIMIT)));
     }
-    more(lines, &start[..start.len() - start.trim_start().len()], items.len(), shown);
+    count_omitted(lines, &start[..start.len() - start.trim_start().len()], items.len(), shown);
 }
 
 /// Says how much was left out, if anything was.
-pub fn more(lines: &mut TextBuilder, indent: &str, total: usize, shown: usize) {
+pub fn count_omitted(lines: &mut TextBuilder, indent: &str, total: usize, shown: usize) {
     if total > shown {
         lines.dim(&format!("{indent}and {} more in {}", total - shown, crate::store::files::PAGE));
     }

@@ -45,7 +45,7 @@ enum StoredReport {
     Comparison(Comparison),
 }
 
-/// Every field of a report has a default, so any JSON object would read as an empty run.
+/// Tells a report from other JSON, which would read as an empty run since every field has a default.
 #[derive(Deserialize)]
 struct ReportHeader {
     schema: Option<u64>,

@@ -47,7 +47,7 @@ fn holds_run(folder: &Path) -> bool {
     })
 }
 
-/// What cannot be read counts as changed. `clean` names it.
+/// A file that cannot be read counts as changed, so that its folder is kept.
 fn has_changed_since(folder: &Path, cutoff: SystemTime) -> bool {
     let changed = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
         entry.ok()?.metadata().ok()?.modified().ok()

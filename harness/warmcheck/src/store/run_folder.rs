@@ -63,7 +63,7 @@ impl RunFolder {
     fn remove_earlier_run(&self) -> std::io::Result<()> {
         let reports = [files::JSON, files::JUNIT, files::SUMMARY, files::PAGE, files::STARTED];
         let mut stale = Vec::from(reports.map(PathBuf::from));
-        // A folder that holds no readable run has no cases that are known to be ours.
+        // Only the files that a readable report names are removed, since others may be the user's.
         for case in load_run(&self.path).map(|run| run.cases).unwrap_or_default() {
             let own = [
                 case_files::RESULT,
@@ -91,7 +91,7 @@ impl RunFolder {
 
     /// Removes that record, once the report has been written.
     pub fn mark_ended(&self) {
-        // Beside a report it is never read.
+        // A failure is harmless, since the file is ignored once there is a report.
         let _ = std::fs::remove_file(self.path.join(files::STARTED));
     }
 

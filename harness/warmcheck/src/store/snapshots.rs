@@ -46,15 +46,15 @@ pub fn candidate_path(stored: &Path) -> PathBuf {
 
 /// Returns the relative paths of the snapshots and baselines of answers in `root`.
 pub fn stored_in(root: &Path) -> Vec<PathBuf> {
-    named(root, "")
+    files_with_suffix(root, "")
 }
 
 /// Returns the relative paths of those for which `root` holds a candidate.
 pub fn pending_in(root: &Path) -> Vec<PathBuf> {
-    named(root, ".new").into_iter().map(|path| path.with_extension("")).collect()
+    files_with_suffix(root, ".new").into_iter().map(|path| path.with_extension("")).collect()
 }
 
-fn named(root: &Path, suffix: &str) -> Vec<PathBuf> {
+fn files_with_suffix(root: &Path, suffix: &str) -> Vec<PathBuf> {
     let endings = ["snap", answers::EXTENSION].map(|extension| format!(".{extension}{suffix}"));
     let entries = WalkDir::new(root.join(FOLDER)).sort_by_file_name().into_iter().flatten();
     // An editor's lock file is a link to nowhere.

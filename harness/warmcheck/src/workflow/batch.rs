@@ -31,7 +31,7 @@ pub struct Side {
 #[derive(Clone)]
 pub struct Batch {
     pub suite: PathBuf,
-    /// These stand for the suite's files, if the command line describes it.
+    /// The suite's text, if it came from the command line and not from files.
     pub texts: Option<SuiteTexts>,
     pub mode: Mode,
     /// This gives the verdict on each case of a comparison as it ends.
@@ -139,7 +139,7 @@ pub async fn run_batch<const SIDES: usize>(
         report.runner = runner.clone();
         infer_gpus(report);
         report.seconds = Timestamp::now().duration_since(report.started).as_secs_f64();
-        // Ctrl-C is how a server that was kept up is meant to end.
+        // With --keep, Ctrl-C is the normal way to end, so it does not count as an interrupt.
         let is_whole = executor.settings.keeps_failed
             && report.cases.iter().all(|it| it.status != Status::Error);
         report.interrupted = executor.interrupt.is_cancelled() && !is_whole;

@@ -144,7 +144,7 @@ pub fn compare_stored(
     if let Some(out) = &out {
         refuse_to_replace(out, &runs)?;
     }
-    let standards = Standards::stated(suite, fail_on)?;
+    let standards = Standards::read(suite, fail_on)?;
     let folder = RunFolder::open(out)?;
     Ok((conclude(reports, &runs, &standards, true, &folder), folder))
 }

@@ -28,7 +28,7 @@ pub enum Mode {
         other_answers: BTreeMap<String, PathBuf>,
         /// The index of NEW among the sides that boot. It is 0 if OLD has run already.
         new_side: usize,
-        /// The cases whose stored side has no probes, so that theirs would be compared with nothing.
+        /// These cases get no probes, since the stored side has none to compare them with.
         unprobed: BTreeSet<String>,
     },
 }
@@ -64,7 +64,7 @@ impl Mode {
     }
 
     /// Returns how often a case can boot at most, on all of its `sides` together.
-    pub fn most_boots(&self, sides: usize, case: &Case) -> usize {
+    pub fn max_boots(&self, sides: usize, case: &Case) -> usize {
         let after_deaths = if case.is_probed() { sides * MAX_NEW_BOOTS } else { 0 };
         after_deaths
             + match self {

@@ -15,7 +15,7 @@ pub struct Preview {
 }
 
 impl Preview {
-    /// `booted` has one case's results on each side that boots. The whole comparison has the last word.
+    /// `booted` has one case's results on each side that boots. The final report may differ.
     pub fn compare(&self, booted: &[Vec<CaseResult>]) -> Option<CaseComparison> {
         let (main, mut sides) = (booted.first()?.first()?, booted.to_vec());
         if let Some((index, run)) = &self.stored {

@@ -33,7 +33,7 @@ impl Standards {
     }
 
     /// Stored runs can be compared where there is no suite, or none whose cases would load here.
-    pub fn stated(root: &Path, fail_on: FailOn) -> Result<Self> {
+    pub fn read(root: &Path, fail_on: FailOn) -> Result<Self> {
         if !root.is_dir() {
             return Ok(Self { root: root.to_owned(), fail_on, ..Self::default() });
         }

@@ -13,7 +13,7 @@ use suite::{Case, Diagnostics, EngineChoice, Headers, Suite, SuiteTexts, Variant
 pub struct Workspace {
     pub root: PathBuf,
     pub suite: Suite,
-    /// These stand for the files in `root`, if the command line describes the suite.
+    /// The suite's text if it came from the command line. The files in `root` are then not read.
     pub texts: Option<SuiteTexts>,
     pub secrets: Secrets,
     pub inventory: Inventory,
@@ -55,7 +55,7 @@ impl Workspace {
         Ok(Self { root: root.to_owned(), suite, secrets, texts, inventory: inventory?, checks })
     }
 
-    /// Plans the cases that `is_wanted` admits, in the order of their names.
+    /// Plans the cases that `is_wanted` accepts, in the order of their names.
     pub fn plan(&self, is_wanted: impl Fn(&Case) -> bool) -> Vec<PlannedCase> {
         let wanted = self.suite.cases.iter().zip(&self.checks).filter(|(case, _)| is_wanted(case));
         let planned = wanted.map(|(case, checks)| PlannedCase {

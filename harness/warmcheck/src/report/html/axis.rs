@@ -34,11 +34,11 @@ impl Axis {
     }
 
     /// Gives each of `labels` a place of the same width, whose middle is at the label's index plus a half.
-    pub fn of_labels(labels: &[String], most_shown: usize) -> Self {
+    pub fn of_labels(labels: &[String], max_shown: usize) -> Self {
         let end = labels.len() as f64;
         // The last one is always shown, since it is the latest night or the highest load.
         let shown =
-            labels.iter().enumerate().rev().step_by(labels.len().div_ceil(most_shown).max(1));
+            labels.iter().enumerate().rev().step_by(labels.len().div_ceil(max_shown).max(1));
         let tick = |(index, label): (usize, &String)| Tick {
             at: percent((index as f64 + 0.5) / end),
             label: label.clone(),

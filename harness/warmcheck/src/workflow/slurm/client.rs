@@ -61,7 +61,7 @@ async fn ask(command: Command) -> Result<String> {
     answer.ok_or_else(|| MachineFault("Slurm does not answer".to_owned()))?
 }
 
-/// Returns the text that [`super::offers::Offers`] reads.
+/// Returns the text that [`super::offers::SlurmOffers`] reads.
 pub async fn nodes() -> Result<String> {
     let mut sinfo = unfiltered("sinfo");
     sinfo.args(["--noheader", "--all", "--exact", SINFO_FORMAT]);

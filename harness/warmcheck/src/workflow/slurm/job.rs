@@ -80,7 +80,7 @@ impl SlurmJob<'_> {
     /// An interrupt never cuts `sbatch` short, since that could leave a job whose id nobody knows.
     async fn submit(&self, request: &[String]) -> Result<JobId> {
         let SlurmContext { executor, submission, poller, submitting, .. } = self.context;
-        // It is held while waiting for room too, since the jobs behind this one would be refused as well.
+        // The lock is kept while the queue is full, since later jobs would be refused too.
         let _submitting = executor.unless_interrupted(submitting.lock()).await?;
         let mut may_find_room = true;
         loop {

@@ -94,7 +94,7 @@ impl<'a> SlurmOffers<'a> {
             labels.extend(usable.iter().filter(is_new_match).collect::<Vec<_>>());
         }
         if need.models.is_empty() {
-            // Always the same type, since each kind of GPU has a snapshot of its own.
+            // The order never varies, since each kind of GPU has a snapshot of its own.
             let is_gpu =
                 |label: &&GpuLabel| only.is_some() || !matches!(label, GpuLabel::Feature(_));
             labels.extend(usable.into_iter().filter(is_gpu));

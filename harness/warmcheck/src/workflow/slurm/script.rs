@@ -23,7 +23,7 @@ pub fn time_limit(job: &Job, executor: &Executor, submission: &Submission) -> Du
     let planned = job.first();
     let wait = if planned.case.gpu.is_some() { executor.settings.gpu_wait } else { Duration::ZERO };
     let boot = planned.case.timeouts.boot.saturating_add(planned.longest_checks());
-    let count = submission.batch.mode.most_boots(job.sides.len(), &planned.case);
+    let count = submission.batch.mode.max_boots(job.sides.len(), &planned.case);
     let boots = boot.saturating_mul(count.try_into().unwrap_or(u32::MAX));
     boots
         .saturating_add(wait)

@@ -35,7 +35,7 @@ pub struct Submission<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct JobSpec {
     pub suite: PathBuf,
-    /// An import has left the secrets out of these.
+    /// These are safe to write to a file, since the import that made them left out secrets.
     pub texts: Option<SuiteTexts>,
     pub case: String,
     pub mode: Mode,

@@ -39,7 +39,7 @@ pub async fn run_jobs(
             |job| (not_run(executor, job, &submission.batch.mode, submission.folders, &why), None);
         jobs.iter().map(end).collect()
     });
-    // All that is worth keeping has been moved out, and what stays is inside the run folder.
+    // The results have been moved out. If this fails, the leftovers only waste space.
     let _ = std::fs::remove_dir_all(&spools);
     let (results, nodes): (Vec<_>, Vec<_>) = ended.into_iter().unzip();
     (results, as_one_runner(nodes.into_iter().flatten().collect()))
