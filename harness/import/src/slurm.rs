@@ -24,12 +24,11 @@ impl Job {
     /// Reads the `#SBATCH` lines above the first command, as `sbatch` does.
     pub fn of_script(text: &str) -> Self {
         let head = text.lines().take_while(|it| it.trim().is_empty() || it.trim().starts_with('#'));
-        let lines = head.filter_map(|line| line.strip_prefix("#SBATCH"));
-        Self(
-            lines
-                .flat_map(|it| srun_options(&shell_words::split(it).unwrap_or_default()).0)
-                .collect(),
-        )
+        let mut options = Vec::new();
+        for line in head.filter_map(|line| line.strip_prefix("#SBATCH")) {
+            options.extend(srun_options(&shell_words::split(line).unwrap_or_default()).0);
+        }
+        Self(options)
     }
 
     pub fn with(&self, options: &[String]) -> Self {
