@@ -11,7 +11,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from answers import BINARY, STAND_IN
+from contenders import STAND_IN, binary
 
 # The answer is longer than any `max_tokens`, so every request takes as long as it may.
 CASE = f"""\
@@ -34,7 +34,7 @@ def compare_with_itself(_round: int) -> tuple[bool, int, float]:
         (folder / "cases").mkdir()
         (folder / "cases/warmcheck.toml").write_text("[variants.same]")
         (folder / "cases/a.toml").write_text(f'{CASE}STAND_IN_RECORD = "{folder}/boots"')
-        command = [BINARY, "compare", "same", "same", "--out", "out"]
+        command = [binary(), "compare", "same", "same", "--out", "out"]
         ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if ran.returncode != 0:
             print(ran.stdout, file=sys.stderr)

@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 PR_SET_CHILD_SUBREAPER = 36
 POLL_SECONDS = 0.02
@@ -55,6 +56,29 @@ def measure(command: list[str], folder: Path) -> Usage:
         cpu_seconds, child.returncode = reap_group(child.pid)
         output.seek(0)
         return Usage(cpu_seconds, peak_megabytes, child.returncode, output.read())
+
+
+class OwnUsage(NamedTuple):
+    cpu_seconds: float
+    peak_megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.cpu_seconds:.2f} s, {self.peak_megabytes:.0f} MB"
+
+
+def measure_own(command: list[str], folder: Path, exit_code: int) -> OwnUsage:
+    """Measures the command's own process, without the servers that it starts."""
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        child = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+        peak_megabytes = watch_memory(child.pid)
+        # Until a process is reaped, its clock can be read, and leaves out its children.
+        clock = ctypes.c_int()
+        ctypes.CDLL(None).clock_getcpuclockid(child.pid, ctypes.byref(clock))
+        cpu_seconds = time.clock_gettime(clock.value)
+        if child.wait() != exit_code:
+            output.seek(0)
+            raise RunFailed(f"{command[1:]} exited {child.returncode}\n{output.read()[-2000:]}")
+        return OwnUsage(cpu_seconds, peak_megabytes)
 
 
 def watch_memory(pid: int) -> float:

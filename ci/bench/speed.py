@@ -18,7 +18,6 @@ from statistics import median
 from unittest.mock import patch
 
 import fleet
-import growth
 import tomllib
 from contenders import (
     CONTENDERS,
@@ -125,16 +124,6 @@ def listing(folder: Path, runs: int) -> Iterator[Row]:
     yield row("the same, over 1,000", ratios, "{:.1f}", "at most 12", ratios[2] <= 12)
 
 
-def own_cpu(folder: Path, runs: int) -> Iterator[Row]:
-    for noun, few, measure in [("boots", 300, growth.of_boots), ("nights", 50, growth.of_nights)]:
-        turns = [(measure(folder, few), measure(folder, 10 * few)) for _ in range(runs)]
-        small, large = (median(times) for times in zip(*turns, strict=True))
-        yield row(f"own CPU time for {few} {noun}", [small], "{:.2f} s")
-        yield row(f"own CPU time for {10 * few:,} {noun}", [large], "{:.2f} s")
-        ratio = large / small
-        yield row(f"the same, over {few}", [ratio], "{:.1f}", "at most 12", ratio <= 12)
-
-
 def memory(folder: Path, _runs: int) -> Iterator[Row]:
     noise = "INFO 01-02 03:04:05 [loader.py:1] Loaded a tensor\n" * 2000
     env = {"FAULT": "slow-progress", "BOOT_SECONDS": "3", "BOOT_LOG": noise}
@@ -177,7 +166,6 @@ PARTS = {
     "schedule": schedule,
     "list": listing,
     "memory": memory,
-    "growth": own_cpu,
 }
 
 

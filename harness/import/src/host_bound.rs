@@ -1,5 +1,6 @@
 //! The variables and mounts that belong to production's host, and would be wrong on any other.
 
+use model::support::text;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -86,7 +87,7 @@ impl CaseDraft {
     }
 
     pub(super) fn is_offline(&self) -> bool {
-        self.env.get("HF_HUB_OFFLINE").is_some_and(|value| value != "0")
+        self.env.get("HF_HUB_OFFLINE").is_some_and(|value| text::is_switched_on(value))
     }
 
     /// Leaves out the model cache, for a case that no longer runs as production does.

@@ -26,7 +26,7 @@ impl Variant {
     pub fn applied_to(&self, own: &Case) -> Result<Case> {
         let mut case = own.clone();
         if let Some(choice) = &self.engine {
-            case.engine = choice.applied_to(&own.engine)?;
+            case.move_to(choice)?;
         }
         let changes_launch =
             !self.set_args.0.is_empty() || !self.remove_args.0.is_empty() || !self.env.is_empty();

@@ -171,6 +171,11 @@ fn report_refuses_what_would_lose_or_invent_results() {
     project.warmcheck("report out cases").exits(3).leads_with("cases holds no run folder");
     project.warmcheck("report out --require L40S,,H200").exits(2);
     assert_eq!(project.read("out/report.json"), before);
+    project.write("out/pytest/report.json", r#"{"tests": []}"#).warmcheck("report out").exits(0);
+    project
+        .write("out/pytest/report.json", r#"{"schema": 1, "ca"#)
+        .warmcheck("report out")
+        .exits(3);
 }
 
 #[test]

@@ -149,3 +149,11 @@ fn a_case_is_stored_when_it_ends_though_its_server_runs_on() {
             .says("2 passed");
     }
 }
+
+#[test]
+fn no_case_follows_one_that_may_have_changed_the_server() {
+    let project = Project::new();
+    let loads = "[[request]]\nmethod = 'POST'\npath = '/v1/load_lora_adapter'\nstatus = 404";
+    project.case("a", loads).case("b", loads).run("").exits(0);
+    assert_eq!(project.boots().len(), 2);
+}

@@ -1,5 +1,7 @@
 //! Finds which server of a source each stored case was made from.
 
+use std::collections::HashSet;
+
 use suite::SourceTable;
 use toml_edit::Item;
 
@@ -44,11 +46,11 @@ pub fn pair_up(
             let options = |case: &StoredCase| {
                 case.source.clone().map(|source| SourceTable { image: None, ..source })
             };
-            let is_shared = |other: usize| options(cases[other]) == options(case);
-            let is_taken =
-                |index| (0..cases.len()).any(|it| pairs[it] == Some(index) && is_shared(it));
+            let own = options(case);
+            let alike = cases.iter().zip(&pairs).filter(|(other, _)| options(other) == own);
+            let taken: HashSet<usize> = alike.filter_map(|(_, pair)| *pair).collect();
             let mut fitting = (0..drafts.len()).filter(|index| fits(&drafts[*index]));
-            let free = fitting.clone().find(|index| !is_taken(*index));
+            let free = fitting.clone().find(|index| !taken.contains(index));
             pairs[at] = match (clue, service) {
                 (Clue::ModelAndArgs, _) | (Clue::Order, Some(_)) => free.or(fitting.next()),
                 _ => free,

@@ -1,5 +1,7 @@
 //! Which claims an approval covers: exactly its case, its claim, its value and its two builds.
 
+use std::collections::HashMap;
+
 use model::support::hash;
 use model::support::text::one_line;
 use model::{
@@ -67,11 +69,14 @@ pub fn unused<'a>(
     cases: impl IntoIterator<Item = &'a CaseComparison>,
     approvals: &[Approval],
 ) -> Vec<String> {
-    let judged: Vec<_> = cases.into_iter().filter(|it| it.verdict != Verdict::NotJudged).collect();
+    let mut judged = HashMap::<&str, Vec<_>>::new();
+    for case in cases.into_iter().filter(|it| it.verdict != Verdict::NotJudged) {
+        judged.entry(&case.name).or_default().push(case);
+    }
     let mut lines = Vec::new();
     for Approval { scope: approved_scope, claims, .. } in approvals {
         let ApprovalScope { case: name, old, new, .. } = approved_scope;
-        let named: Vec<_> = judged.iter().filter(|case| case.name == *name).collect();
+        let named = judged.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         let in_scope: Vec<_> = named.iter().filter(|case| scope(case) == *approved_scope).collect();
         let mut found = Vec::new();
         for case in &in_scope {
@@ -165,7 +170,7 @@ fn covers(approved: &ApprovedClaim, found: &ApprovedClaim) -> bool {
     let has_its_value = match approved.cost.zip(found.cost) {
         // The outcome that needs most attention is the lowest.
         Some((most, cost)) => {
-            approved.gpu == found.gpu
+            (&approved.gpu, &approved.digest) == (&found.gpu, &found.digest)
                 && cost <= most + most.abs() * (leeway - 1.0)
                 && found.outcome >= approved.outcome
         }

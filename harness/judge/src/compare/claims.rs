@@ -109,7 +109,7 @@ fn log_claims(
     };
     let known = known_warnings(old);
     let mut claims = Vec::new();
-    for (boot, (before, after)) in old_logs.iter().zip(&new_logs).enumerate() {
+    for (boot, (before, after)) in old_logs.iter().cycle().zip(&new_logs).enumerate() {
         let mut found = warmup_claims(&Snapshot::of(before), after, tolerances.kv_cache);
         found.extend(serving_claims(&known, after));
         // A later boot adds only what the earlier ones did not show.

@@ -113,11 +113,18 @@ fn classify(old: &[&CaseResult], new: &CaseResult) -> Vec<(Novelty, Fault)> {
 /// Classifies the faults of all of NEW's boots. A crash on one boot in three is a crash.
 pub fn classify_boots(old: &[&CaseResult], new: &[&CaseResult]) -> Vec<(Novelty, Fault)> {
     let mut faults = classify(old, new[0]);
+    let of_main_boot = faults.len();
     for (novelty, fault) in new[1..].iter().flat_map(|repeat| classify(old, repeat)) {
-        if faults.iter().all(|(earlier, _)| *earlier != novelty) {
-            let message = format!("{} (on a repeated boot)", fault.message);
-            faults.push((novelty, Fault { message, log_line: None, ..fault }));
+        let is_known = |(known, earlier): &(Novelty, Fault)| {
+            *known == novelty && earlier.stage == fault.stage && same_cause(earlier, &fault)
+        };
+        if !faults.iter().any(is_known) {
+            faults.push((novelty, fault));
         }
+    }
+    for (_, fault) in &mut faults[of_main_boot..] {
+        fault.message += " (on a repeated boot)";
+        fault.log_line = None;
     }
     faults
 }

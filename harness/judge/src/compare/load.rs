@@ -1,5 +1,6 @@
 //! The claims on a case's loads: their speed, their memory, their answers and the engine's counters.
 
+use model::support::hash;
 use model::{
     CaseResult, Claim, Figure, FigureChange, FigureUnit, LoadStep, Outcome, SPEED, Subject,
     Tolerances, Trend, add_distinct, is_same_length,
@@ -164,11 +165,13 @@ impl LoadComparison {
                 // A figure that is too noisy to judge is left out if another has clearly regressed.
                 Trend::Unclear if self.has(Trend::Worse) => continue,
                 Trend::Unclear => {
+                    // All such claims have one of two names, so an approval needs the digest too.
+                    let digest = Some(hash::key([name]));
                     let name = if figure.unit() == FigureUnit::Bytes { "memory" } else { SPEED };
                     let why =
                         if change.noise.is_some() { "too noisy" } else { "measured too few times" };
                     let why = format!("{why} to tell: {}", change.text());
-                    Claim::not_checked(Subject::Figure, name, why)
+                    Claim { digest, ..Claim::not_checked(Subject::Figure, name, why) }
                 }
             };
             let claim = claim.between(figure.show(change.old), figure.show(change.new));

@@ -3,7 +3,7 @@ use model::{
 };
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use super::{compare_case, doubt};
+use super::{approvals, compare_case, doubt};
 
 /// A step of 200 requests, of two seconds each.
 fn step() -> LoadStep {
@@ -79,6 +79,22 @@ fn times_under_the_floor_are_never_in_doubt() {
     let (compared, boots) = verdict(9e-4);
     assert_eq!((compared.conclusion, boots), (Conclusion::Safe, 1));
     assert_eq!(verdict(2e-3).0.conclusion, Conclusion::NotSafe);
+}
+
+#[test]
+fn an_approval_of_one_unclear_figure_covers_no_other() {
+    let once = |new| compare_case(&[boot(step())], &[boot(new)], &Tolerances::default());
+    let (mut slow_start, mut slow_tokens) = (step(), step());
+    scale(&mut slow_start.ttft_seconds, 1.3);
+    scale(&mut slow_tokens.tpot_seconds, 1.3);
+    let (why, by, when) = Default::default();
+    let signature = model::Signature { why, by, when };
+    let approval = approvals::propose(&once(slow_start.clone()), |_| true, &signature).unwrap();
+    let conclusions = [slow_start, slow_tokens].map(|new| {
+        let comparison = model::Comparison { cases: vec![once(new)], ..Default::default() };
+        approvals::apply(comparison, std::slice::from_ref(&approval)).conclusion
+    });
+    assert_eq!(conclusions, [Conclusion::Approved, Conclusion::Review]);
 }
 
 #[test]

@@ -129,7 +129,12 @@ pub fn word_error_claims(
 /// Compares each amount of memory that both logs state, such as that of the weights.
 pub fn memory_claims(old: &[&CaseResult], new: &[&CaseResult]) -> Vec<Claim> {
     let is_ignored = |name: &str| is_named(name, IGNORED_FIGURES.iter().map(|it| it.0));
-    let names = new[0].log.iter().flat_map(|log| log.measurements.keys());
+    // On a CPU, vLLM logs how far the whole machine's free memory fell, which any other program moves.
+    let logs = new[0]
+        .log
+        .iter()
+        .filter(|log| log.facts.get("device").is_none_or(|it| !it.contains("cpu")));
+    let names = logs.flat_map(|log| log.measurements.keys());
     let claim = |name: &String| {
         let amount = |case: &CaseResult| case.log.as_ref()?.measurements.get(name).copied();
         let (before, after) = (Samples::of(old, amount)?.most, Samples::of(new, amount)?.most);

@@ -65,5 +65,35 @@ pub fn with_log(run: &ProbeRun, expectations: &Expectations, secrets: &Secrets) 
         let warnings = logged(Severity::Warning).map(|text| fingerprint(&secrets.mask(&text)));
         result.warnings = warnings.filter(|text| !text.is_empty()).collect();
     }
-    ProbeResult { rules: secrets.mask_all(&result.rules).unwrap_or_default(), ..result }
+    ProbeResult { rules: result.rules.iter().map(|rule| masked(rule, secrets)).collect(), ..result }
+}
+
+/// Masking goes through JSON, so it fails only for a reading that is NaN or infinite.
+fn masked(rule: &ProbeRule, secrets: &Secrets) -> ProbeRule {
+    secrets.mask_all(rule).unwrap_or_else(|_| {
+        let name = secrets.mask(&rule.name);
+        let what = format!("{name} is not a number");
+        ProbeRule {
+            name,
+            reading: Reading::Breaks { kind: RuleKind::Numeric, what, cause: None },
+            curl: None,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_that_is_not_a_number_breaks_and_hides_no_other() {
+        let rule = |name: &str, reading| ProbeRule { name: name.to_owned(), reading, curl: None };
+        let loss = rule("the loss", Reading::Cost { value: f64::NAN, leeway: 1.0 });
+        let rules = vec![loss, rule("other", Reading::Holds)];
+        let run =
+            ProbeRun { result: ProbeResult { rules, ..Default::default() }, ..Default::default() };
+        let result = with_log(&run, &Expectations::default(), &Secrets::default());
+        assert!(matches!(result.rule("the loss").unwrap().reading, Reading::Breaks { .. }));
+        assert!(result.rule("other").is_some());
+    }
 }

@@ -90,8 +90,8 @@ pub fn judge_distinct<T: PartialEq>(
     noun: &str,
 ) -> Result<(), Problem> {
     let start = |text: &String| -> String {
-        let letters = text.chars().filter(char::is_ascii_alphanumeric);
-        letters.take(DISTINCT_PREFIX_CHARS).map(|it| it.to_ascii_lowercase()).collect()
+        let letters = text.chars().filter(|it| it.is_alphanumeric());
+        letters.take(DISTINCT_PREFIX_CHARS).flat_map(char::to_lowercase).collect()
     };
     let texts_differ = || texts.iter().any(|text| start(text) != start(&texts[0]));
     if results.iter().all(|result| *result == results[0]) && texts_differ() {
@@ -147,6 +147,7 @@ mod tests {
         let passes =
             |results: &[u8], inputs| judge_distinct(results, &texts(inputs), "vector").is_ok();
         assert!(!passes(&[1, 1], &["a cat", "tax law"]));
+        assert!(!passes(&[1, 1], &["кошка", "налог"]) && !passes(&[1, 1], &["猫", "税法"]));
         assert!(passes(&[1, 2], &["a cat", "tax law"]));
         assert!(passes(&[1, 1], &["a cat", "A cat!"]));
     }

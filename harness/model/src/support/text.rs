@@ -25,6 +25,11 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Reads a variable such as `HF_HUB_OFFLINE` as Hugging Face's libraries do.
+pub fn is_switched_on(value: &str) -> bool {
+    ["1", "on", "yes", "true"].iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
 /// Reads a stream of at most `max_bytes` through [`decode`].
 pub fn read_limited(source: impl Read, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();

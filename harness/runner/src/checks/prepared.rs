@@ -115,6 +115,12 @@ impl PreparedCheck {
         self.outline().is_some_and(|outline| outline.effect == Effect::OnlyReads)
     }
 
+    /// Returns true if it may leave the server changed, as loading an adapter does. Any command may.
+    pub fn may_change_the_server(&self) -> bool {
+        matches!(self.plan, Plan::Command(_))
+            || self.outline().is_some_and(|outline| outline.effect == Effect::Unknown)
+    }
+
     /// Returns the check's private prompts or inputs that stand in `text`.
     pub fn private_texts_in(&self, text: &str) -> Vec<String> {
         let (Plan::Ask(kind), true) = (&self.plan, self.rules.private) else { return Vec::new() };

@@ -81,7 +81,7 @@ pub async fn fetch<Run: Future<Output = Result<Option<(i64, String)>>>>(
         case.env.get("HF_HUB_OFFLINE").cloned().or_else(|| std::env::var("HF_HUB_OFFLINE").ok());
     let should_fetch = prepared.installed.packages.contains_key("huggingface-hub")
         && !cache.offline
-        && offline.is_none_or(|value| ["", "0"].contains(&value.as_str()))
+        && !offline.is_some_and(|value| text::is_switched_on(&value))
         && !case.env.contains_key("VLLM_USE_MODELSCOPE")
         && flags.value(&["--download-dir"]).is_none()
         && ["auto", "mistral", "safetensors", "hf"].contains(&load_format);

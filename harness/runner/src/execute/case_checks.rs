@@ -62,7 +62,7 @@ impl CaseToCheck<'_> {
             model: case.model.clone(),
             required_aliases: (!server.is_ours()).then(|| served_names(case)),
             request_timeout: case.timeouts.request,
-            has_dummy_weights: case.args.value(&["--load-format"]) == Some("dummy"),
+            has_dummy_weights: case.all_flags().value(&["--load-format"]) == Some("dummy"),
             wer: self.wer,
             earlier_answers: self.earlier_answers.clone(),
             secrets: self.executor.secrets.clone(),
@@ -189,7 +189,7 @@ impl CaseChecks {
 /// Returns the names that the case gives its model with `--served-model-name`.
 pub fn served_names(case: &Case) -> Vec<String> {
     let mut names = Vec::new();
-    for (flag, values) in case.args.flags() {
+    for (flag, values) in case.all_flags().flags() {
         if flag == "--served-model-name" {
             names.extend(values.into_iter().map(str::to_owned));
         }

@@ -62,7 +62,7 @@ pub fn observation_of(case: &Case, run: Result<ServerRun, NotRun>) -> Observatio
         build: None,
         setup: ServerSetup {
             model: case.model.clone(),
-            revision: case.args.value(&["--revision"]).map(str::to_owned),
+            revision: case.all_flags().value(&["--revision"]).map(str::to_owned),
             flags: case.args.described(),
             launcher: Some(launcher_hash(&case.engine)),
             variables: case.env.iter().map(without_secret).collect(),

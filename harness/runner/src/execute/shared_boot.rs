@@ -6,6 +6,7 @@
 use log::ignored_fields;
 use model::{Finding, Phase, ServerRun, Severity};
 
+use crate::checks::PreparedCheck;
 use crate::plan::PlannedCase;
 
 /// What the earlier cases of a boot have done to its server.
@@ -40,7 +41,13 @@ impl SharedBoot {
         let came_of_requests =
             !current.only_reads() && trouble.iter().all(|it| run.check_during(it).is_some());
         let spares_next = !self.is_used && came_of_requests && next.only_reads();
-        if is_busy || saw_trouble && !spares_next || self.is_suspect && !next.only_reads() {
+        // What this case has changed could make the next one pass.
+        let is_changed = current.checks.iter().any(PreparedCheck::may_change_the_server);
+        if is_busy
+            || is_changed
+            || saw_trouble && !spares_next
+            || self.is_suspect && !next.only_reads()
+        {
             return false;
         }
         self.is_used |= !current.only_reads();

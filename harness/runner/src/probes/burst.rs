@@ -16,6 +16,8 @@ use crate::support::metrics::{RUNNING, WAITING};
 
 const IN_A_BURST: &str = "a request in a burst";
 const MAX_AT_ONCE: usize = 512;
+/// Text gets this many whatever it costs. They fill a small batch, and show a fault of one answer in twenty.
+const MIN_TEXTS_AT_ONCE: usize = 40;
 const ROUNDS: usize = 3;
 /// This many requests are also sent alone.
 const SENT_ALONE: usize = 8;
@@ -31,9 +33,10 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     };
     let wanted = (2 * p.flag("--max-num-seqs", MAX_AT_ONCE)).min(MAX_AT_ONCE);
     let time = p.seconds_left() * if can.see { 0.4 } else { 0.8 };
+    let least = if can.writes() { MIN_TEXTS_AT_ONCE.min(wanted) } else { 0 }.max(4);
     let first = p.size(
         "requests in the first round",
-        ((time * 0.6 / each) as usize).clamp(4, wanted.max(4)),
+        ((time * 0.6 / each) as usize).clamp(least, wanted.max(least)),
     );
     let later = p.size(
         "requests in a later round",

@@ -62,8 +62,17 @@ impl ReportHeader {
 
 /// Returns true if `file` is a report of any schema. Other programs write a report.json too.
 pub(super) fn is_report(file: &Path) -> bool {
-    let Ok(text) = read_text(file, SIZE_LIMIT) else { return false };
-    serde_json::from_str(&text).is_ok_and(|header: ReportHeader| header.is_ours())
+    header_of(file).is_some_and(|header| header.is_ours())
+}
+
+fn header_of(file: &Path) -> Option<ReportHeader> {
+    serde_json::from_str(&read_text(file, SIZE_LIMIT).ok()?).ok()
+}
+
+/// Returns true if the report.json in `folder` is whole, and neither it nor its folder looks like ours.
+fn is_another_programs(folder: &Path) -> bool {
+    let has_our_files = [files::CASES, files::STARTED].iter().any(|it| folder.join(it).exists());
+    !has_our_files && header_of(&folder.join(files::JSON)).is_some_and(|header| !header.is_ours())
 }
 
 fn read(file: &Path) -> Result<StoredReport> {
@@ -195,6 +204,7 @@ pub fn find_runs(paths: &[PathBuf]) -> FoundRuns {
             }
             let stored = if file.is_file() {
                 Some(read(&file))
+                    .filter(|it| it.is_ok() || next == *path || !is_another_programs(&next))
             } else {
                 was_killed(&folder).then(|| rebuild(&folder))
             };

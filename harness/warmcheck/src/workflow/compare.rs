@@ -1,5 +1,6 @@
 //! Compares two engines, or two stored runs, and writes the comparison's folder.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -61,18 +62,21 @@ pub async fn compare_with_stored(
 ) -> Result<(Comparison, RunFolder)> {
     let _in_use = RunFolder::at(stored.to_owned());
     let mut earlier = store::load_run(stored)?;
-    earlier.cases.retain(|case| cases.iter().any(|planned| planned.name() == case.name));
+    let selected: HashSet<&str> = cases.iter().map(PlannedCase::name).collect();
+    earlier.cases.retain(|case| selected.contains(case.name.as_str()));
     ensure!(
         cases.is_empty() || earlier.cases.iter().any(|case| case.status.is_judged()),
         "{} has a result for none of the selected cases; name another run, or two engines",
         stored.display()
     );
-    let mut other_answers = std::collections::BTreeMap::new();
+    let mut other_answers = BTreeMap::new();
     for case in &earlier.cases {
         // This finds damage now, before any GPU time is spent.
         store::answers::attach(&mut case.clone(), stored)?;
-        let file = store::answers::file_of(case, &places::absolute(stored));
-        other_answers.extend(file.map(|file| (case.name.clone(), file)));
+        if let Some(file) = store::answers::file_of(case, &places::absolute(stored)) {
+            // A case's main boot comes first. Its further boots sent only what was in doubt.
+            other_answers.entry(case.name.clone()).or_insert(file);
+        }
     }
     let own_name = if stored_is_new { "old" } else { "new" };
     for out in out.iter().flat_map(|out| [out.clone(), out.join(own_name)]) {
@@ -84,8 +88,9 @@ pub async fn compare_with_stored(
     let is_control = earlier.engine.as_ref().map_or(is_own_engine, |stored| *stored == engine);
     let side = Side { cases, engine: Some(engine), folder: RunFolder::open(Some(own.clone()))? };
     let new_side = usize::from(stored_is_new);
-    let unprobed =
-        earlier.cases.iter().filter(|it| it.probes.is_empty()).map(|it| it.name.clone()).collect();
+    let mut seen = HashSet::new();
+    let main_boots = earlier.cases.iter().filter(|it| seen.insert(&it.name));
+    let unprobed = main_boots.filter(|it| it.probes.is_empty()).map(|it| it.name.clone()).collect();
     let mode =
         Mode::Compare { tolerances: standards.tolerances, other_answers, new_side, unprobed };
     let (stored, stored_side) = (stored.to_owned(), usize::from(stored_is_new));

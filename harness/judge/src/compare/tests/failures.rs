@@ -182,3 +182,23 @@ fn a_pass_that_took_a_retry_needs_a_review() {
     assert_eq!(pair(case(&[]), flaky()).reason, "NEW passed only on a retry, after: x");
     assert_eq!(pair(flaky(), flaky()).verdict, Unchanged);
 }
+
+#[test]
+fn a_fault_of_the_main_boot_hides_no_crash_of_a_later_one() {
+    let crashed = case(&[(Serving, "the engine died")]);
+    let new = [case(&[(Check, "a")]), crashed.clone(), crashed];
+    let compared = compare_case(&[case(&[])], &new, &Tolerances::default());
+    let crashes = compared.claims.iter().filter(|it| it.why.contains("the engine died"));
+    assert_eq!(crashes.map(|it| it.outcome).collect::<Vec<_>>(), [Outcome::Worse]);
+}
+
+#[test]
+fn a_boot_of_new_is_judged_though_old_has_fewer() {
+    let on = |backend: &str| {
+        let line = format!("INFO 01-02 03:04:05 [cuda.py:1] Using {backend} backend.\n");
+        with(|case| case.log = ::log::read(line.as_bytes()).ok())
+    };
+    let new = [on("Flash Attention"), on("XFormers")];
+    let compared = compare_case(&new[..1], &new, &Tolerances::default());
+    assert!(differences(&compared).concat().contains("attention_backend"), "{compared:#?}");
+}

@@ -78,6 +78,17 @@ fn logged_memory_may_grow_by_a_tenth_or_by_a_quarter_of_a_gib() {
 }
 
 #[test]
+fn the_memory_that_a_cpu_logs_is_the_whole_machines_and_is_not_judged() {
+    let side = |amount| {
+        log(|log| {
+            log.facts.insert("device".to_owned(), ["cpu".to_owned()].into());
+            log.measurements.insert("weights_gib".to_owned(), amount);
+        })
+    };
+    assert_eq!(pair(side(0.43), side(0.73)).conclusion, Conclusion::Safe);
+}
+
+#[test]
 fn word_errors_that_rise_on_one_boot_need_a_review() {
     let boots =
         |rates: [f64; 2]| rates.map(|rate| with(|case| case.checks[0].wer = Some(rate))).to_vec();

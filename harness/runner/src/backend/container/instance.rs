@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use model::ServerExit;
@@ -17,6 +17,8 @@ pub struct ContainerInstance {
     container: Container,
     spec: Spec,
     has_setup: bool,
+    /// Why Docker could not say how the container ended.
+    docker_failure: Option<String>,
     _port: Port,
 }
 
@@ -31,7 +33,7 @@ impl ContainerInstance {
             host_port = published;
         }
         let output = container.output().boxed();
-        let instance = Self { container, spec, has_setup, _port: port };
+        let instance = Self { container, spec, has_setup, docker_failure: None, _port: port };
         Ok(Started::new(instance, format!("http://127.0.0.1:{host_port}"), Some(output)))
     }
 }
@@ -39,12 +41,18 @@ impl ContainerInstance {
 #[async_trait]
 impl Instance for ContainerInstance {
     async fn exited(&mut self) -> ServerExit {
-        match self.container.exited().await {
+        let exited = self.container.exited().await;
+        self.docker_failure = exited.as_ref().err().map(|error| format!("{error:#}"));
+        match exited.unwrap_or((-1, false)) {
             (_, true) => ServerExit::OutOfMemory,
             (SETUP_FAILED, _) if self.has_setup => ServerExit::SetupFailed,
             (status @ 129..=159, _) => ServerExit::Signal(status as i32 - 128),
             (status, _) => ServerExit::Status(status),
         }
+    }
+
+    async fn verify_undisturbed(&self, _has_failed_request: bool) -> Result<()> {
+        self.docker_failure.as_ref().map_or(Ok(()), |why| bail!("{why}"))
     }
 
     async fn stop(&mut self, grace: Duration) {

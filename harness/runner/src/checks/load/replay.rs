@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use super::plan::{ReplayRow, TextApi};
 use crate::checks::inputs::files::{InputError, read_input};
 use crate::checks::inputs::rows::{Rows, json_rows};
-use crate::checks::inputs::validator::Validator;
 use crate::checks::inputs::texts::chat_messages;
+use crate::checks::inputs::validator::Validator;
 
 const MAX_REPLAY_BYTES: u64 = 256 << 20;
 /// Past this many, bad rows are only counted: they mostly share one cause.

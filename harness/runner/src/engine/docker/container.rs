@@ -218,13 +218,14 @@ impl Container {
     }
 
     /// Waits for it to exit, and returns its status and whether the kernel killed it for memory.
-    pub async fn exited(&self) -> (i64, bool) {
+    /// It fails if Docker cannot tell, which says nothing about the server.
+    pub async fn exited(&self) -> Result<(i64, bool)> {
         loop {
             self.docker.wait_container(self.guard.id(), None::<WaitContainerOptions>).next().await;
             let inspected = self.docker.inspect_container(self.guard.id(), None).await;
-            let state = inspected.ok().and_then(|container| container.state).unwrap_or_default();
+            let state = inspected.context("Docker lost the container")?.state.unwrap_or_default();
             if state.running != Some(true) {
-                return (state.exit_code.unwrap_or(-1), state.oom_killed == Some(true));
+                return Ok((state.exit_code.unwrap_or(-1), state.oom_killed == Some(true)));
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
@@ -315,9 +316,9 @@ pub async fn verify_gpu_access(spec: Spec) -> Result<()> {
 pub async fn run_to_end(spec: Spec) -> Result<(i64, String)> {
     let container = Container::start(spec).await?;
     let output: Vec<u8> = container.output().map(|(_, piece)| piece.to_vec()).concat().await;
-    let (status, _) = container.exited().await;
+    let exited = container.exited().await;
     container.remove().await;
-    Ok((status, String::from_utf8_lossy(&output).into_owned()))
+    Ok((exited?.0, String::from_utf8_lossy(&output).into_owned()))
 }
 
 #[cfg(test)]
