@@ -1,4 +1,4 @@
-"""Has warmcheck install the suite's `current` vLLM, and finds its `vllm` command."""
+"""Has warmcheck install the suite's `cpu` engine, and finds its `vllm` command."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from token_server import compiled
 
 # The launcher runs with the environment on its PATH. It starts the stand-in, so that no model boots.
 CASE = """\
-engine.from = "current"
+engine.from = "cpu"
 engine.command = ["sh", "-c", 'command -v vllm > "$0" && exec "$@"', {notes}, {server}, "{{port}}", "0", "0"]
 [[request]]
 path = "/version"
@@ -21,7 +21,7 @@ path = "/version"
 
 
 def suite_engines() -> str:
-    """Returns the text of the warmcheck.toml that defines `current`."""
+    """Returns the text of the warmcheck.toml that defines `cpu`."""
     return (ROOT / "cases/warmcheck.toml").read_text()
 
 

@@ -33,7 +33,7 @@ FIGURES = {
 
 ENGINE = """
 [engines.batch-{size}]
-from = "current"
+from = "cpu"
 command = ["vllm", "serve", "{{model}}", "--host", "{{host}}", "--port", "{{port}}", "{{args}}", "--max-num-seqs", "{size}"]
 """
 # Completions have no chat template, so a prompt can be short and most of the time goes to decoding.

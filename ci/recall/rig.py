@@ -17,6 +17,7 @@ ENGINES = HERE.parents[1] / "cases/warmcheck.toml"
 NEW_FASTAPI = """
 [engines.new-fastapi]
 from = "cpu"
+wheel = "vllm==0.14.1"
 install = ["fastapi==0.137.0"]
 as_of = "2026-06-15"
 """
@@ -42,7 +43,7 @@ class Rig:
         served.install_plugin(self.folder)
         self.write_settings("all")
         (self.folder / "serve.sh").write_text(self.deployment.script(self.folder / "model"))
-        if self.warmcheck("import", "import", "serve.sh", "--engine", "current", "--no-gpu") != 0:
+        if self.warmcheck("import", "import", "serve.sh", "--engine", "cpu", "--no-gpu") != 0:
             raise RigError(f"the import failed; see {self.folder / 'import.txt'}")
         return self
 
@@ -112,7 +113,7 @@ class Rig:
             launchers[fault] = ["python3", str(HERE / "front.py"), str(self.folder), fault]
         text = ENGINES.read_text() + NEW_FASTAPI
         for name, command in launchers.items():
-            text += f'\n[engines."{name}"]\nfrom = "current"\ncommand = {json.dumps(command)}\n'
+            text += f'\n[engines."{name}"]\nfrom = "cpu"\ncommand = {json.dumps(command)}\n'
         if probes != "all":
             text += f'\n[defaults]\ntimeouts = {{ probes = "{self.deployment.quick_budget}" }}\n'
         (self.folder / "cases/warmcheck.toml").write_text(text)

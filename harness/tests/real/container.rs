@@ -37,6 +37,6 @@ fn whisper_passes_in_a_container_with_the_snapshot_that_it_has_as_a_process() {
     real.run("boxed --offline --locked").exits(0);
     assert_eq!(
         real.expect("boxed", "passed", "1 check")["engine"]["packages"]["vllm"],
-        "0.14.1+cpu"
+        "0.36.0+cpu"
     );
 }

@@ -18,7 +18,7 @@ fn await_in_log(real: &Real, part: &str) -> String {
 
 /// The ids of the API server and of EngineCore, by their tags in the log.
 fn processes(log: &str) -> [u32; 2] {
-    ["(APIServer pid=", "(EngineCore_DP0 pid="].map(|tag| {
+    ["(APIServer pid=", "(EngineCore pid="].map(|tag| {
         log.split_once(tag).and_then(|(_, rest)| rest.split(')').next()?.parse().ok()).unwrap()
     })
 }
@@ -62,7 +62,7 @@ fn an_engine_that_dies_on_an_import_fails_without_waiting_for_a_stall() {
 fn an_interrupt_during_the_boot_leaves_a_report_and_no_process() {
     let real = Real::new();
     let running = start(&real, "");
-    let pids = processes(&await_in_log(&real, "(EngineCore_DP0 pid="));
+    let pids = processes(&await_in_log(&real, "(EngineCore pid="));
     signal(running.pid(), Signal::SIGINT);
     running.wait().exits(130);
     real.expect("a", "error", "interrupted");
@@ -73,7 +73,7 @@ fn an_interrupt_during_the_boot_leaves_a_report_and_no_process() {
 fn after_sigkill_of_warmcheck_vllm_ends_by_itself() {
     let real = Real::new();
     let running = start(&real, "");
-    let pids = processes(&await_in_log(&real, "(EngineCore_DP0 pid="));
+    let pids = processes(&await_in_log(&real, "(EngineCore pid="));
     drop(running);
     eventually("vLLM to end", || (!pids.into_iter().any(is_running)).then_some(()));
 }

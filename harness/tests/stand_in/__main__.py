@@ -1,10 +1,16 @@
 """Lets the folder itself be run: `python3 harness/tests/stand_in MODEL`."""
 
+import gc
+import os
 import sys
-from pathlib import Path
 
 if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).resolve().parent.parent)
+    sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    # The tests start it a thousand times, so it loads no TLS, and collects none of its modules.
+    sys.modules["ssl"] = None  # type: ignore[assignment]
+    gc.disable()
     from stand_in import main
 
+    gc.freeze()
+    gc.enable()
     main()

@@ -106,6 +106,7 @@ fn run_trials(suite: &Path, arguments: &Arguments) -> Result<Exit> {
         other_engine: false,
         is_transient: false,
         tolerances: workspace.suite.tolerances,
+        last_read: Default::default(),
     };
     snapshots.verify(&chosen)?;
     let mode = Mode::Run { snapshots, retries: 0, isolate: false };

@@ -118,13 +118,15 @@ pub fn diff(old: &CheckAnswers, new: &CheckAnswers, wer: f64) -> CheckDiff {
 impl CheckDiff {
     fn add_texts(&mut self, pairs: &[&Pair], records: [&CheckAnswers; 2], min_same: f64) {
         let (mut own, mut between) = (Shifts::default(), Shifts::default());
-        for pair in pairs {
+        let differing: Vec<_> = pairs.iter().filter(|pair| pair.old != pair.new).collect();
+        // The noise is measured on every answer, and only if there is a difference for it to explain.
+        for pair in pairs.iter().filter(|_| !differing.is_empty()) {
             own.add_own(pair.old);
             between.add(pair.old, pair.new);
         }
         let evidence = Evidence { noise: Noise::measure(&own, &between), records };
         let mut judged = Vec::new();
-        for pair in pairs {
+        for pair in differing {
             judged.push((self.text_likeness(pair, &evidence), &pair.new[0]));
         }
         judged.sort_by_key(|((likeness, _), _)| !matches!(likeness, Likeness::Different(_)));

@@ -81,9 +81,8 @@ impl Shifts {
     }
 
     fn gap_quantile(&self, share: f64) -> f64 {
-        let mut gaps = self.gaps.clone();
-        gaps.sort_by(f64::total_cmp);
-        gaps.get((share * gaps.len() as f64) as usize).copied().unwrap_or_default()
+        let (mut gaps, rank) = (self.gaps.clone(), (share * self.gaps.len() as f64) as usize);
+        if rank < gaps.len() { *gaps.select_nth_unstable_by(rank, f64::total_cmp).1 } else { 0.0 }
     }
 
     /// Returns the largest move of a gap that these shifts make likely.

@@ -8,6 +8,7 @@ use model::{AnswerContent, RecordedAnswer, ScoredToken, TextAnswer, Transcript};
 use serde_json::Value;
 
 use super::fields::{follows_the_text, joined};
+use super::ties::spelt;
 use crate::ignored::is_ignored_field;
 use crate::rules::{Answer, TextStyle, WordErrors};
 
@@ -51,12 +52,10 @@ impl Recorder<'_> {
     }
 
     pub fn of_text(&self, answer: &Answer) -> RecordedAnswer {
-        let mut reply = answer.reply.clone();
-        let logprobs =
-            reply.pointer_mut("/choices/0/logprobs").filter(|it| it["content"].is_array());
-        let mut tokens = tokens_of(&logprobs.map(Value::take).unwrap_or_default());
-        let spelt: String = tokens.iter().map(|token| token.0.as_str()).collect();
-        let hides_tokens = self.hides(&spelt);
+        let logprobs = Some(&answer.reply["choices"][0]["logprobs"]);
+        let logprobs = logprobs.filter(|it| it["content"].is_array()).unwrap_or(&Value::Null);
+        let (mut tokens, reply) = (tokens_of(logprobs), copy_without(&answer.reply, logprobs));
+        let hides_tokens = self.hides(&spelt(&tokens));
         if hides_tokens {
             for ScoredToken(token, _, top) in &mut tokens {
                 token.clear();
@@ -133,6 +132,18 @@ impl Recorder<'_> {
             }
             _ => {}
         }
+    }
+}
+
+/// Copies `json` with null in place of its `part`, which may be nearly all of it.
+fn copy_without(json: &Value, part: &Value) -> Value {
+    match json {
+        _ if std::ptr::eq(json, part) => Value::Null,
+        Value::Array(list) => list.iter().map(|item| copy_without(item, part)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| (key.clone(), copy_without(field, part))).collect()
+        }
+        _ => json.clone(),
     }
 }
 

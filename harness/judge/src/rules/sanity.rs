@@ -147,13 +147,16 @@ impl Repetition {
 fn repetitions(text: &str) -> impl Iterator<Item = Repetition> {
     let bytes = &text.as_bytes()[text.len().saturating_sub(SEARCHED_BYTES)..];
     (1..=MAX_PERIOD_BYTES.min(bytes.len() / 3)).flat_map(move |period| {
-        let mut start = 0;
-        (0..=bytes.len() - period).filter_map(move |at| {
-            let ends_the_text = at + period == bytes.len();
-            if !ends_the_text && bytes[at] == bytes[at + period] {
+        let (end, mut searched) = (bytes.len() - period, 0);
+        let differs = move |at: &usize| bytes[*at] != bytes[*at + period];
+        // Three repeats are longer than a period, so a look at one byte in each period finds them.
+        (0..end).step_by(period).filter_map(move |seen| {
+            if seen < searched || differs(&seen) {
                 return None;
             }
-            let from = std::mem::replace(&mut start, at + 1);
+            let from = (0..seen).rfind(differs).map_or(0, |at| at + 1);
+            let at = (seen..end).find(differs).unwrap_or(end);
+            searched = at;
             // The last repeat may lack the space that follows each of the others.
             let times = (at - from + period + usize::from(period > 2)) / period;
             let unit = &bytes[from..from + period];
@@ -168,7 +171,7 @@ fn repetitions(text: &str) -> impl Iterator<Item = Repetition> {
                 has_letters: String::from_utf8_lossy(&unit.repeat(2))
                     .chars()
                     .any(char::is_alphabetic),
-                ends_the_text,
+                ends_the_text: at == end,
             })
         })
     })

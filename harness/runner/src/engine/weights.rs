@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use model::support::{files, hash, places, text};
 use model::{Activity, Progress};
+use pep440_rs::Version;
 use suite::Case;
 
 use super::cache::Cache;
 use super::prepared::PreparedEngine;
-use crate::support::process::failure_lines;
+use super::uv::Uv;
+use crate::support::process::{failure_lines, run_to_end};
 use crate::support::semaphore::Permit;
 
 const SCRIPT: &str = include_str!("fetch_weights.py");
@@ -65,6 +67,50 @@ pub fn downloaded_bytes(repository: &Path) -> u64 {
     blobs.filter_map(|blob| blob.path().metadata().ok()).map(|file| file.len()).sum()
 }
 
+/// Returns the model, and the arguments of a Python that fetches it, unless it is not ours to fetch.
+fn fetch_command<'a>(
+    cache: &Cache,
+    case: &'a Case,
+    vllm: Option<Version>,
+) -> Option<(&'a str, [String; 5])> {
+    let flags = case.all_flags();
+    let load_format = flags.value(&["--load-format"]).unwrap_or("auto");
+    let offline =
+        case.env.get("HF_HUB_OFFLINE").cloned().or_else(|| std::env::var("HF_HUB_OFFLINE").ok());
+    let should_fetch = !cache.offline
+        && !offline.is_some_and(|value| text::is_switched_on(&value))
+        && !case.env.contains_key("VLLM_USE_MODELSCOPE")
+        && flags.value(&["--download-dir"]).is_none()
+        && ["auto", "mistral", "safetensors", "hf"].contains(&load_format);
+    let on_hub = |model: &&str| !model.starts_with('/') && !model.contains(':');
+    let model = case.model.as_deref().filter(|model| should_fetch && on_hub(model))?;
+    // From 0.12 on, vLLM prefers Mistral's own files where a model has both kinds.
+    let prefers_mistral = vllm.is_some_and(|version| version.release()[..] >= [0, 12][..]);
+    let is_mistral = load_format == "mistral" || (load_format == "auto" && prefers_mistral);
+    let revision = flags.value(&["--revision"]).unwrap_or("main");
+    let arguments = ["-c", SCRIPT, model, revision, if is_mistral { "mistral" } else { "hf" }];
+    Some((model, arguments.map(str::to_owned)))
+}
+
+/// Downloads a model that is new to this machine, for a vLLM that may take minutes to compile.
+/// If that fails, [`fetch`] tries again and reports the fault.
+pub async fn fetch_during_build(
+    cache: &Cache,
+    case: &Case,
+    permit: impl Future<Output = Permit>,
+    progress: &Progress,
+) -> Option<()> {
+    let install = Some(&case.engine.install).filter(|install| install.cpu_build)?;
+    let version = install.wheel.as_ref()?.pinned_version();
+    let (_, arguments) =
+        fetch_command(cache, case, version).filter(|_| !repository_folder(case).exists())?;
+    let _permit = permit.await;
+    let mut command = Uv::obtain(cache, progress).await.ok()?.command(Path::new("/"));
+    command.args(["run", "--no-project", "--with=huggingface-hub", "python"]);
+    command.args(arguments).envs(&case.env);
+    run_to_end(command).await.ok().map(drop)
+}
+
 /// Fetches the case's model with the engine's own Python, which `run_python` runs. `permit` is
 /// waited for only if there is something to download.
 pub async fn fetch<Run: Future<Output = Result<Option<(i64, String)>>>>(
@@ -75,26 +121,9 @@ pub async fn fetch<Run: Future<Output = Result<Option<(i64, String)>>>>(
     permit: impl Future<Output = Permit>,
     progress: &Progress,
 ) -> Result<Fetch> {
-    let flags = case.all_flags();
-    let load_format = flags.value(&["--load-format"]).unwrap_or("auto");
-    let offline =
-        case.env.get("HF_HUB_OFFLINE").cloned().or_else(|| std::env::var("HF_HUB_OFFLINE").ok());
-    let should_fetch = prepared.installed.packages.contains_key("huggingface-hub")
-        && !cache.offline
-        && !offline.is_some_and(|value| text::is_switched_on(&value))
-        && !case.env.contains_key("VLLM_USE_MODELSCOPE")
-        && flags.value(&["--download-dir"]).is_none()
-        && ["auto", "mistral", "safetensors", "hf"].contains(&load_format);
-    let on_hub = |model: &&str| !model.starts_with('/') && !model.contains(':');
-    let Some(model) = case.model.as_deref().filter(|model| should_fetch && on_hub(model)) else {
-        return Ok(Fetch::Done);
-    };
-    // From 0.12 on, vLLM prefers Mistral's own files where a model has both kinds.
-    let prefers_mistral =
-        prepared.version().is_some_and(|version| version.release()[..] >= [0, 12][..]);
-    let is_mistral = load_format == "mistral" || (load_format == "auto" && prefers_mistral);
-    let revision = flags.value(&["--revision"]).unwrap_or("main");
-    let arguments = ["-c", SCRIPT, model, revision, if is_mistral { "mistral" } else { "hf" }];
+    let has_hub_library = prepared.installed.packages.contains_key("huggingface-hub");
+    let command = fetch_command(cache, case, prepared.version()).filter(|_| has_hub_library);
+    let Some((model, arguments)) = command else { return Ok(Fetch::Done) };
 
     // The mark lies in the model's own folder, so that it goes when the model is deleted.
     let key = hash::key(&arguments[2..]);
@@ -112,7 +141,7 @@ pub async fn fetch<Run: Future<Output = Result<Option<(i64, String)>>>>(
     }
     let _permit = permit.await;
     progress(Activity::Fetching(model.to_owned()));
-    let Some((status, output)) = run_python(arguments.map(str::to_owned).into()).await? else {
+    let Some((status, output)) = run_python(arguments.into()).await? else {
         return Ok(Fetch::Done);
     };
     Ok(match status {

@@ -226,7 +226,11 @@ impl Executor {
     ) -> Result<PreparedServer> {
         let (case, stopwatch) = (&cases[0].case, Stopwatch::start());
         let progress = self.progress(&case.name);
-        let backend = self.backend(case, rank, &progress).await?;
+        let early_fetch = async {
+            let permit = self.downloads.acquire(rank);
+            Ok(weights::fetch_during_build(&self.cache, case, permit, &progress).await)
+        };
+        let (backend, _) = tokio::try_join!(self.backend(case, rank, &progress), early_fetch)?;
         let mut version = backend.engine().version();
         if version.is_none() && case.depends_on_version() {
             version =

@@ -91,6 +91,7 @@ pub fn run(args: RunArgs, suite: &Path) -> Result<Exit> {
         other_engine: args.engine.is_some(),
         is_transient: workspace.texts.is_some(),
         tolerances: workspace.suite.tolerances,
+        last_read: Default::default(),
     };
     snapshots.verify(&cases)?;
     let mode = Mode::Run { snapshots, retries: args.retries, isolate: args.isolate || args.keep };

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use judge::Baseline;
@@ -75,7 +76,13 @@ pub struct SuiteSnapshots {
     pub tolerances: Tolerances,
     /// True if the command line describes the cases, so that none of the stored files is theirs.
     pub is_transient: bool,
+    #[serde(skip)]
+    pub last_read: LastRead,
 }
+
+/// The baseline that was read last. A case asks for its own before its boot, for its checks and for
+/// its verdict. Only one is kept, since all of a suite's may not fit in memory.
+pub type LastRead = Arc<Mutex<Option<(PathBuf, CaseAnswers)>>>;
 
 impl SuiteSnapshots {
     /// Fails, before anything boots, if a snapshot of a case that runs here cannot be read.
@@ -122,7 +129,13 @@ impl SuiteSnapshots {
         let fix = |error| {
             anyhow!("{error:#}; restore it from Git, or delete it and accept the next run's")
         };
-        answers::load(&self.suite.join(path)).map_err(fix)
+        let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        let answers = match last_read.take().filter(|(known, _)| known == path) {
+            Some((_, answers)) => answers,
+            None => answers::load(&self.suite.join(path)).map_err(fix)?,
+        };
+        *last_read = Some((path.to_owned(), answers.clone()));
+        Ok(answers)
     }
 
     /// Leaves tonight's candidates beside the case's snapshot at `path`, and deletes stale ones. A locked

@@ -122,6 +122,14 @@ fn make_unique(body: &mut Map<String, Value>, with_salt: bool) {
 }
 
 impl Body {
+    pub fn has_files(&self) -> bool {
+        match self {
+            Self::None => false,
+            Self::Json(parts) => parts.iter().any(|part| matches!(part, JsonPart::Base64(_))),
+            Self::Form { .. } => true,
+        }
+    }
+
     /// Each [`ATTACHMENT`] in `json` is filled from the next of `attachments`.
     pub fn json(json: &Value, attachments: &[PathBuf]) -> Self {
         let marker = Value::from(ATTACHMENT).to_string();

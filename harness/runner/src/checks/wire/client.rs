@@ -110,7 +110,11 @@ impl Client {
 
     pub async fn send(&self, call: &Call) -> Result<Reply, Problem> {
         let (request, body) = (self.request(call), call.body.clone());
-        let (request, audio_seconds) = off_thread(move || attach(request, body)).await?;
+        let (request, audio_seconds) = if body.has_files() {
+            off_thread(move || attach(request, body)).await?
+        } else {
+            attach(request, body).map_err(machine_fault)?
+        };
         let started = Stopwatch::start();
         let mut reply = self.in_time(receive(request, started)).await?;
         let worked = call.runs_the_model() && reply.status.is_success();

@@ -80,8 +80,7 @@ pub async fn served_model(
         };
         return Err(Problem::server_error(format!("HTTP {status}: {fix}")).about(ROUTE));
     }
-    reply.check_success().map_err(|problem| problem.about(ROUTE))?;
-    let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+    let json = reply.check_success().map_err(|problem| problem.about(ROUTE))?;
     let models = json["data"].as_array().map_or(&[][..], Vec::as_slice);
     let names: Vec<&str> = models.iter().filter_map(|model| model["id"].as_str()).collect();
     let Some(&first) = names.first() else {

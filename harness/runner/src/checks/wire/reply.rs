@@ -30,36 +30,29 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Returns the body as JSON if it is that, and else as one text.
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|_| self.body.as_str().into())
+    }
+
     /// Returns the server's message if the body is an error, or else the whole body.
     pub fn message(&self) -> String {
-        self.error().unwrap_or_else(|| self.body.clone())
+        error_in(&self.json()).unwrap_or_else(|| self.body.clone())
     }
 
-    fn error(&self) -> Option<String> {
-        error_in(&serde_json::from_str(&self.body).ok()?)
-    }
-
-    /// Fails if the reply is an error. vLLM also sends errors under HTTP 200, such as for a route
-    /// that the model does not serve.
-    pub fn check_success(&self) -> Result<(), Problem> {
+    /// Returns the body, and fails if the reply is an error. vLLM also sends errors under HTTP 200,
+    /// such as for a route that the model does not serve.
+    pub fn check_success(&self) -> Result<Value, Problem> {
         let status = self.status.as_u16();
-        match self.error() {
-            _ if !self.status.is_success() => {
-                let problem =
-                    Problem::server_error(format!("HTTP {status}")).quoting(self.message());
-                Err(Problem { refused: self.status.is_client_error(), ..problem })
-            }
-            Some(error) => {
-                let problem = Problem::server_error(format!("an error under HTTP {status}"));
-                let body: Value = self.body.parse().unwrap_or_default();
-                let code = body["error"]["code"].as_u64().or(body["code"].as_u64());
-                Err(Problem {
-                    refused: code.is_some_and(|it| it / 100 == 4),
-                    ..problem.quoting(error)
-                })
-            }
-            None => Ok(()),
+        if !self.status.is_success() {
+            let problem = Problem::server_error(format!("HTTP {status}")).quoting(self.message());
+            return Err(Problem { refused: self.status.is_client_error(), ..problem });
         }
+        let body = self.json();
+        let Some(error) = error_in(&body) else { return Ok(body) };
+        let problem = Problem::server_error(format!("an error under HTTP {status}"));
+        let code = body["error"]["code"].as_u64().or(body["code"].as_u64());
+        Err(Problem { refused: code.is_some_and(|it| it / 100 == 4), ..problem.quoting(error) })
     }
 
     pub fn is_stream(&self) -> bool {
@@ -71,9 +64,12 @@ impl Reply {
         std::iter::from_fn(|| events.next(&mut rest).ok()??.parse().ok()).collect()
     }
 
-    /// Takes the body as it is: as JSON if it is that, and else as one text.
     pub fn read_any(self) -> Received {
-        let json = serde_json::from_str(&self.body).unwrap_or_else(|_| self.body.as_str().into());
+        let json = self.json();
+        self.with_body(json)
+    }
+
+    fn with_body(self, json: Value) -> Received {
         let mut shape = ReplyShape::new();
         shape::add(&mut shape, "", &json);
         Received { answer: Answer::of_reply(json), shape, reply: self }
@@ -81,8 +77,8 @@ impl Reply {
 
     /// Fails if the reply is an error, or if the server gave up on one of its choices.
     pub fn read_success(self) -> Result<Received, Problem> {
-        self.check_success()?;
-        let received = self.read_any();
+        let json = self.check_success()?;
+        let received = self.with_body(json);
         check_finish_reasons(&received.answer.reply)?;
         Ok(received)
     }
