@@ -3,7 +3,10 @@
 use log::{cuda_fault, fingerprint, headline};
 use model::support::secrets::Secrets;
 use model::support::text::{count, one_line};
-use model::{Claim, Expectations, Fault, FaultStage, NotRun, Outcome, ServerRun, Status, Subject};
+use model::{
+    BaselineFile, Claim, Expectations, Fault, FaultStage, NotRun, Outcome, ServerRun, Status,
+    Subject,
+};
 
 use super::expected;
 use super::failures::Failure;
@@ -137,6 +140,8 @@ impl StatusInput<'_> {
     fn warmup_summary(&self) -> &'static str {
         let lacks_capacity =
             |it: &Claim| it.subject == Subject::KvCapacity && it.outcome == Outcome::NotChecked;
+        let differs =
+            |it: &Claim| it.baseline == Some(BaselineFile::Snapshot) && it.is_a_difference();
         match self.has_snapshot {
             _ if self.run.log.is_none() => "warm-up not checked",
             None => "clean warm-up",
@@ -144,6 +149,7 @@ impl StatusInput<'_> {
             Some(true) if self.claims.iter().any(lacks_capacity) => {
                 "KV capacity not checked, no other change at warm-up"
             }
+            Some(true) if self.claims.iter().any(differs) => "a new snapshot to accept",
             Some(true) => "warm-up matches its snapshot",
         }
     }

@@ -36,6 +36,16 @@ fn an_answer_that_still_passes_its_check_is_changed_until_it_is_accepted() {
 }
 
 #[test]
+fn a_baseline_that_is_replaced_during_the_boot_is_the_one_that_counts() {
+    let project = accepted(CHAT, &[]);
+    night(&project, &[("ANSWER", NOT_PARIS)]).exits(1);
+    project.write("cases/other", project.read(format!("{BASELINE}.new")));
+    let replace = "engine.setup = ['cp other snapshots/a@cpu.answers.jsonl']";
+    project.case("a", format!("{replace}\n{CHAT}"));
+    night(&project, &[]).exits(1).leads_with("Paris is not the capital");
+}
+
+#[test]
 fn a_missing_baseline_is_never_red_and_a_damaged_one_stops_the_run() {
     let project = accepted(CHAT, &[]);
     let whole = project.read(BASELINE);

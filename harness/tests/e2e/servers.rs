@@ -44,6 +44,15 @@ fn every_fault_is_failed_with_its_cause_and_leaves_no_process() {
 }
 
 #[test]
+fn an_engine_that_is_only_slow_is_not_called_frozen() {
+    let project = Project::new();
+    // As vLLM does, it has stopped working on the request by the time that anyone looks.
+    let slow = "env.STAND_IN_REQUEST_SECONDS = 2.05\ntimeouts.request = '2s'";
+    project.case("a", format!("{slow}\n{TRANSCRIBE}"));
+    project.run("").exits(1).leads_with("timed out after 2.0s").never_says("frozen");
+}
+
+#[test]
 fn a_progress_bar_that_advances_is_no_stall() {
     let project = Project::new();
     project.case("a", "env = { STAND_IN_FAULT = 'slow-progress', STAND_IN_BOOT_SECONDS = 6 }\ntimeouts.stall = '4s'");

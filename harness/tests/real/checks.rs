@@ -42,7 +42,7 @@ fn whisper_passes_what_it_hears_and_fails_what_it_does_not() {
         (short("body = { response_format = 'text', top_p = 1 }"), ""),
         (short("text = 'he might even have been made amiable himself'"), "word error rate"),
         (short("body.temprature = 0"), "temprature, which its /openapi.json lacks"),
-        ("[[chat]]\nprompt = 'Hello'".into(), "an error under HTTP 200"),
+        ("[[chat]]\nprompt = 'Hello'".into(), "HTTP 404"),
         (speech("realtime", "austen-0880.wav", ""), "the WebSocket was refused"),
     ];
     let results = run(&real, "cpu/whisper-tiny", &checks);
@@ -74,8 +74,11 @@ fn whisper_is_scored_in_other_languages() {
         (check("transcribe", "es", "language = 'es'\nmax_wer = 0.35"), ""),
         (check("transcribe", "zh", "language = 'zh'\nmax_wer = 0.7"), ""),
         (check("translate", "es", "language = 'es'\ncontains = ['surprise', 'words']"), ""),
-        // Told no language, it answers in English.
-        (check("transcribe", "es", "max_wer = 0.35"), "word error rate"),
+        (check("transcribe", "es", "max_wer = 0.35"), ""),
+        (
+            check("translate", "es", "language = 'es'\ncontains = 'palabras'"),
+            "\"palabras\" is not in",
+        ),
     ];
     run(&real, "cpu/whisper-tiny", &checks);
 }

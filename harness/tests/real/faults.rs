@@ -3,10 +3,9 @@
 use crate::support::{ROOT, Signal, Started, eventually, is_running, signal};
 use crate::{Real, server_of};
 
-/// A run whose one check keeps the engine busy for a long time.
+/// A run whose one check sends ten requests, one after another.
 fn start(real: &Real, more: &str) -> Started {
-    let check =
-        format!("[[transcribe]]\naudio = '{ROOT}/audio-samples'\nlanguage = 'en'\nrepeat = 4");
+    let check = format!("[[transcribe]]\naudio = '{ROOT}/audio-samples'\nlanguage = 'en'");
     real.case("a", format!("{}{more}\n{check}", server_of("cpu/whisper-tiny")));
     real.start("run --out out")
 }
@@ -36,13 +35,13 @@ fn strike_mid_request(real: &Real, more: &str, fault: Signal) {
 fn an_engine_killed_mid_request_fails_although_vllm_exits_0() {
     let real = Real::new();
     strike_mid_request(&real, "", Signal::SIGKILL);
-    assert_eq!(real.expect("a", "failed", "died unexpectedly")["log"]["outcome"], "died_serving");
+    assert_eq!(real.expect("a", "failed", "exited unexpectedly")["log"]["outcome"], "died_serving");
 }
 
 #[test]
 fn an_engine_frozen_behind_a_healthy_server_fails() {
     let real = Real::new();
-    strike_mid_request(&real, "timeouts.request = '25s'", Signal::SIGSTOP);
+    strike_mid_request(&real, "timeouts.request = '30s'", Signal::SIGSTOP);
     real.expect("a", "failed", "frozen");
 }
 

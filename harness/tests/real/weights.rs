@@ -22,7 +22,8 @@ fn answer(request: &str) -> String {
     } else if path.starts_with("/test/gated/") {
         ("401 Unauthorized", "X-Error-Code: GatedRepo\r\n".to_owned(), String::new())
     } else {
-        ("200 OK", format!("ETag: \"{name}\"\r\nX-Repo-Commit: {COMMIT}\r\n"), name.to_owned())
+        let hash = format!("{:040x}", FILES.iter().position(|it| *it == name).unwrap_or_default());
+        ("200 OK", format!("ETag: \"{hash}\"\r\nX-Repo-Commit: {COMMIT}\r\n"), name.to_owned())
     };
     let sent = if request.starts_with("HEAD") { "" } else { &body };
     let length = body.len();

@@ -24,7 +24,8 @@ pub fn cases_target() -> &'static Path {
         cargo.args(
             features.iter().filter(|(_, on)| *on).map(|(name, _)| format!("--features={name}")),
         );
-        cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+        let is_release = env!("CARGO_BIN_EXE_warmcheck").ends_with("release/warmcheck");
+        cargo.args(is_release.then_some("--release"));
         // Build scripts watch these, and would run again.
         for (name, _) in std::env::vars_os() {
             if ["CARGO_PKG_", "CARGO_MANIFEST_"]

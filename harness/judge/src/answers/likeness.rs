@@ -92,6 +92,10 @@ impl<'a> Attempt<'a> {
         parts.all(is_spelt).then_some(whole)
     }
 
+    fn first_text(&self) -> &str {
+        self.generated.iter().find(|it| it.key != "finish_reason").map_or("", |it| &it.text)
+    }
+
     fn calls(&self) -> impl Iterator<Item = &Generated> {
         self.generated.iter().filter(|it| ["name", "arguments"].contains(&it.key))
     }
@@ -169,14 +173,18 @@ impl Evidence<'_> {
             ([], []) => return Likeness::Unexplained,
             (tokens, []) => ties::by_one_side(tokens, &old.generated, &new.generated, &self.noise),
             ([], tokens) => ties::by_one_side(tokens, &new.generated, &old.generated, &self.noise),
-            (before, after) => ties::between_tokens(before, after, &self.noise),
+            (before, after) => {
+                let texts = [old, new].map(Attempt::first_text);
+                let alike = if is_same { 0 } else { ties::spelt_alike([before, after], texts) };
+                ties::between_tokens(&before[alike..], &after[alike..], &self.noise)
+            }
         };
         match tie {
             Tie::RuledOut if is_same => {
                 Likeness::Different("the same text, in other tokens".to_owned())
             }
             Tie::RuledOut => different(),
-            _ if is_same => Likeness::Same,
+            _ if is_same => self.after_tie_in_one_text(old, new),
             // Only a runner-up can show a tie.
             _ if old.tokens.iter().chain(&new.tokens).all(|it| it.2.len() < 2) => {
                 Likeness::Unexplained
@@ -192,6 +200,17 @@ impl Evidence<'_> {
                 Some(likeness) => likeness,
                 None => different(),
             },
+        }
+    }
+
+    /// The tokens after such a tie cannot be paired, but the model must be as sure of them on the whole.
+    fn after_tie_in_one_text(&self, old: &Attempt, new: &Attempt) -> Likeness {
+        let moved = (old.confidence() - new.confidence()).abs();
+        let tokens = old.tokens.len().min(new.tokens.len()) as f64;
+        if moved > self.noise.mean + self.noise.gap / tokens.sqrt() {
+            Likeness::Different(format!("the same text, but logprobs moved by {moved:.2}"))
+        } else {
+            Likeness::Same
         }
     }
 

@@ -141,7 +141,7 @@ pub fn agreeing<'a>(
     })
 }
 
-fn is_unreadable(token: &ScoredToken) -> bool {
+pub fn is_unreadable(token: &ScoredToken) -> bool {
     token.0.is_empty() || token.0.contains('\u{fffd}')
 }
 

@@ -3,7 +3,7 @@
 use model::ScoredToken;
 
 use super::fields::Generated;
-use super::noise::{Noise, agreeing, is_near_tie, lead};
+use super::noise::{Noise, agreeing, is_near_tie, is_unreadable, lead};
 
 /// Logprobs are recorded to three decimals.
 const ROUNDING: f64 = 1e-3;
@@ -27,6 +27,21 @@ fn lead_over_the_rest(chosen: &ScoredToken) -> f64 {
     let listed = || chosen.2.iter().map(|(_, logprob)| *logprob);
     let left = 1.0 - listed().map(f64::exp).sum::<f64>().max(chosen.1.exp());
     chosen.1 - listed().fold(left.max(ROUNDING).ln(), f64::min)
+}
+
+/// Returns how many tokens two answers begin with that spell the text which both begin with.
+///
+/// Half a character does not show which one it is a half of, but the text does.
+pub fn spelt_alike(tokens: [&[ScoredToken]; 2], texts: [&str; 2]) -> usize {
+    let same = texts[0].chars().zip(texts[1].chars()).take_while(|(a, b)| a == b);
+    let mut rest = &texts[0][..same.map(|(letter, _)| letter.len_utf8()).sum()];
+    let same = tokens[0].iter().zip(tokens[1]).take_while(|(a, b)| a.0 == b.0).map(|it| it.0);
+    let readable = same.enumerate().filter(|(_, it)| !is_unreadable(it) && !it.0.trim().is_empty());
+    let ends = readable.map_while(|(at, token)| {
+        rest = rest.split_once(token.0.trim())?.1;
+        Some(at + 1)
+    });
+    ends.last().unwrap_or(0)
 }
 
 /// Judges two answers that both have logprobs.

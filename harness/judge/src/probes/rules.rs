@@ -78,7 +78,7 @@ fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Cl
             let when = if old.is_some() {
                 "it breaks on OLD too"
             } else {
-                "no earlier result shows that it ever held"
+                "it is broken, but no baseline shows that it ever worked"
             };
             // Most rules are named by the start of that sentence, which a report shows already.
             let detail = what.strip_prefix(name).filter(|it| it.is_empty() || it.starts_with(':'));

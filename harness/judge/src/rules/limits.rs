@@ -34,7 +34,13 @@ pub fn judge(limits: &LoadLimits, steps: &[LoadStep]) -> (Vec<String>, Vec<Claim
             );
             not_checked.push(Claim::not_checked(Subject::Figure, name, why));
         } else if !is_whole && !is_reached {
-            let why = "at least one step gave no usable value for it, or answers of another length";
+            let why = match steps.iter().find(|step| !step.shows_speed()) {
+                Some(step) if figure.unit() != FigureUnit::Bytes => step
+                    .speed_not_judged
+                    .as_deref()
+                    .unwrap_or("a step's answers had another length than `output_tokens`"),
+                _ => "a step gave no value for it",
+            };
             not_checked.push(Claim::not_checked(Subject::Figure, name, why));
         }
     }

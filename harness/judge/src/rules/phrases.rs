@@ -1,5 +1,7 @@
 //! `contains`, `not_contains` and `matches`.
 
+use std::sync::Arc;
+
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
@@ -13,10 +15,10 @@ pub struct Phrases {
     pub matches: Vec<Pattern>,
 }
 
-/// A regular expression. A compiled one can take a megabyte, so those of a file's rows are not kept.
+/// A regular expression. A compiled one can take a megabyte, so most of a file's rows keep only its source.
 #[derive(Debug, Clone)]
 pub enum Pattern {
-    Compiled(Regex),
+    Compiled(Arc<Regex>),
     Source(String),
 }
 
@@ -28,14 +30,14 @@ impl Pattern {
         }
     }
 
-    fn is_in(&self, answer: &str) -> Result<bool, Problem> {
+    fn is_in(&self, answer: &str) -> bool {
         // Models begin with a space and end with a line feed, which `^` and `$` should not mind.
         let is_match = |regex: &Regex| regex.is_match(answer) || regex.is_match(answer.trim());
         match self {
-            Self::Compiled(regex) => Ok(is_match(regex)),
-            Self::Source(source) => Regex::new(source).map(|it| is_match(&it)).map_err(|error| {
-                Problem::machine_fault("a row's `matches` is too large").quoting(error.to_string())
-            }),
+            Self::Compiled(regex) => is_match(regex),
+            Self::Source(source) => {
+                is_match(&Regex::new(source).expect("it was read as a pattern"))
+            }
         }
     }
 }
@@ -54,11 +56,9 @@ impl Phrases {
         if let Some(phrase) = self.not_contains.iter().find(held) {
             return Err(problem("the answer has a forbidden word", format!("\"{phrase}\" is in")));
         }
-        for pattern in &self.matches {
-            if !pattern.is_in(answer)? {
-                let subject = format!("/{}/ is not in", pattern.source());
-                return Err(problem("the answer does not match", subject).incomplete());
-            }
+        if let Some(pattern) = self.matches.iter().find(|pattern| !pattern.is_in(answer)) {
+            let subject = format!("/{}/ is not in", pattern.source());
+            return Err(problem("the answer does not match", subject).incomplete());
         }
         Ok(())
     }
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn anchors_ignore_the_space_around_an_answer() {
         let phrases = Phrases {
-            matches: vec![Pattern::Compiled(Regex::new(r"^\d+$").unwrap())],
+            matches: vec![Pattern::Compiled(Regex::new(r"^\d+$").unwrap().into())],
             ..Phrases::default()
         };
         assert_eq!(phrases.judge(" 42\n"), Ok(()));

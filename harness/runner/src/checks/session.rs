@@ -67,6 +67,19 @@ impl Session {
         })
     }
 
+    /// Runs `watch` while the engine has the work that it left unanswered.
+    ///
+    /// vLLM drops a request whose client has left, so an engine that is merely slow would stand still.
+    pub async fn with_unanswered_work<T>(&self, watch: impl Future<Output = T>) -> T {
+        tokio::select! {
+            output = watch => output,
+            never = async {
+                self.server.client.repeat_unanswered().await;
+                std::future::pending().await
+            } => never,
+        }
+    }
+
     /// Returns the name that the server gives its model.
     pub fn model(&self) -> &str {
         &self.server.model

@@ -84,7 +84,7 @@ impl Cache {
         progress: &Progress,
         build: impl FnOnce(PathBuf) -> Build,
     ) -> Result<PathBuf> {
-        debug_assert!(ENTRY_KINDS.contains(&kind));
+        assert!(ENTRY_KINDS.contains(&kind));
         self.usage.hold(kind, key).await;
         let folder = self.root.join(kind).join(key);
         let is_ready =

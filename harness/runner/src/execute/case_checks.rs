@@ -177,9 +177,18 @@ impl CaseChecks {
             }
             if may_log_an_error {
                 server.read_log_until_quiet(AFTER_AN_ERROR).await;
-                let verified =
-                    executor.interrupt.run_until_cancelled(server.verify_alive(may_be_frozen));
-                verified.await.ok_or(Stop::Interrupted)??;
+                let verified = Box::pin(async {
+                    if may_be_frozen {
+                        session.with_unanswered_work(server.verify_alive(true)).await
+                    } else {
+                        server.verify_alive(false).await
+                    }
+                });
+                executor
+                    .interrupt
+                    .run_until_cancelled(verified)
+                    .await
+                    .ok_or(Stop::Interrupted)??;
             }
         }
         Ok(())

@@ -45,7 +45,7 @@ pub struct ListArgs {
     #[arg(long, value_name = "FILE", help_heading = "What to print")]
     write_pins: Option<PathBuf>,
     /// Say what each built-in probe asks, and when it applies. This needs no suite
-    #[arg(long, help_heading = "What to print")]
+    #[arg(long, conflicts_with = "filters", help_heading = "What to print")]
     probes: bool,
 }
 

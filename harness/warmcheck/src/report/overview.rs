@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use judge::compare::cause_key;
 use model::support::text::listed;
-use model::{CaseResult, Claim, Exit, FailOn, Fault, PackageChange, Status};
+use model::{CaseResult, Claim, Exit, FailOn, Fault, PackageChange, Status, Subject};
 use serde::Serialize;
 
 use super::groups::grouped;
@@ -280,18 +280,20 @@ fn shared_lines(rows: &[CaseRow], text_of: fn(&CaseRow) -> Option<&String>) -> V
 
 /// Groups what the rows did not check by what and why, the most widespread first.
 fn not_checked_lines(rows: &[CaseRow]) -> Vec<String> {
-    let mut groups: BTreeMap<(&str, &str), Vec<usize>> = BTreeMap::new();
+    let mut groups: BTreeMap<(bool, &str, &str), Vec<usize>> = BTreeMap::new();
     for (index, row) in rows.iter().enumerate() {
         for item in &row.not_checked {
-            let group = groups.entry((&item.name, &item.why)).or_default();
+            // One rule of one probe matters least, unless the case owes it.
+            let is_minor = item.subject == Subject::Probe && !item.owed;
+            let group = groups.entry((is_minor, &item.name, &item.why)).or_default();
             if group.last() != Some(&index) {
                 group.push(index);
             }
         }
     }
     let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.len()));
-    let line = |((name, why), group): ((&str, &str), Vec<usize>)| {
+    groups.sort_by_key(|((is_minor, ..), group)| (*is_minor, std::cmp::Reverse(group.len())));
+    let line = |((_, name, why), group): ((bool, &str, &str), Vec<usize>)| {
         let cases = listed(group.into_iter().map(|row| rows[row].title()), 3);
         format!("{name} ({cases}): {why}")
     };

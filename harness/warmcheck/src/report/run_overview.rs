@@ -26,9 +26,9 @@ pub fn of_run(report: &RunReport, run_folder: &Path) -> Overview {
             (snapshots, 0) => Some(count(snapshots, "snapshot")),
             (0, answers) => Some(format!("the answers of {}", count(answers, "case"))),
             (snapshots, answers) => Some(format!(
-                "the answers of {} and {}",
-                count(answers, "case"),
-                count(snapshots, "snapshot")
+                "{} and the answers of {}",
+                count(snapshots, "snapshot"),
+                count(answers, "case")
             )),
         };
     overview.next_step = pending

@@ -1,6 +1,7 @@
 //! Where a suite keeps its snapshots, and how candidates are left and become the baseline.
 
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -82,7 +83,9 @@ pub struct SuiteSnapshots {
 
 /// The baseline that was read last. A case asks for its own before its boot, for its checks and for
 /// its verdict. Only one is kept, since all of a suite's may not fit in memory.
-pub type LastRead = Arc<Mutex<Option<(PathBuf, CaseAnswers)>>>;
+pub type LastRead = Arc<Mutex<Option<(FileVersion, CaseAnswers)>>>;
+/// A file's path, and its inode and time of change if it exists. `accept` may replace it during a run.
+type FileVersion = (PathBuf, Option<(u64, i64, i64)>);
 
 impl SuiteSnapshots {
     /// Fails, before anything boots, if a snapshot of a case that runs here cannot be read.
@@ -130,11 +133,14 @@ impl SuiteSnapshots {
             anyhow!("{error:#}; restore it from Git, or delete it and accept the next run's")
         };
         let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
-        let answers = match last_read.take().filter(|(known, _)| known == path) {
+        let file = self.suite.join(path);
+        let stamp = file.metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
+        let version = (path.to_owned(), stamp);
+        let answers = match last_read.take().filter(|(known, _)| *known == version) {
             Some((_, answers)) => answers,
-            None => answers::load(&self.suite.join(path)).map_err(fix)?,
+            None => answers::load(&file).map_err(fix)?,
         };
-        *last_read = Some((path.to_owned(), answers.clone()));
+        *last_read = Some((version, answers.clone()));
         Ok(answers)
     }
 

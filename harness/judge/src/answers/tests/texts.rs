@@ -110,6 +110,32 @@ fn only_a_near_tie_explains_another_text() {
 }
 
 #[test]
+fn an_unreadable_tie_does_not_excuse_the_logprobs_of_an_equal_text() {
+    let split = |logprob| [&[("", -0.7, "c", 0.25)][..], &[("z", logprob, "x", 5.0); 20]].concat();
+    for record in [said, private] {
+        let outcome = |now| worst(&one(record(&split(-0.1))), &one(record(&split(now)))).outcome;
+        assert_eq!([-0.4, -2.4].map(outcome), [Same, Changed]);
+    }
+}
+
+#[test]
+fn half_a_character_at_a_tie_excuses_only_texts_that_part_there() {
+    let side = |text: &str, last: Token| {
+        let halves = [("\u{fffd}", -0.7, "c", 0.25), ("\u{fffd}", -0.1, "x", 5.0)];
+        one(edited(&[&halves[..], &[A, last]].concat(), "/message/content", json!(text)))
+    };
+    let other = ("e", -0.1, "d", 5.0);
+    assert_eq!(worst(&side("法ad", D), &side("法ae", other)).outcome, Changed);
+    assert_eq!(worst(&side("法ad", D), &side("英ae", other)).outcome, NotChecked);
+}
+
+#[test]
+fn the_lowest_number_is_a_logprob_like_any_other() {
+    let side = |lag| one(said(&[("a", -0.1, "x", lag)]));
+    assert_eq!(worst(&side(f64::MAX), &side(1e4)).outcome, Same);
+}
+
+#[test]
 fn what_follows_a_tie_is_judged_by_its_scores() {
     let (before, after): (&[Token], &[Token]) = (&[A, B, A], &[A, C, D]);
     let unlikely = |(token, ..): Token| (token, -9.0, "y", -8.9);

@@ -1,7 +1,10 @@
 //! Prepares the `prompts` of a `[[chat]]` check.
 
+use std::collections::HashMap;
+
 use judge::rules::{Pattern, Phrases};
 use model::support::json::items;
+use regex::{Regex, RegexBuilder};
 use serde_json::{Map, Value, json};
 use suite::checks::Chat;
 
@@ -15,6 +18,10 @@ const SETTINGS: [&str; 5] = ["contains", "not_contains", "matches", "max_tokens"
 /// A row with `messages` may also set these fields of the request. Its sampling settings are ignored.
 const REQUEST_FIELDS: [&str; 5] =
     ["tools", "tool_choice", "response_format", "stop", "chat_template_kwargs"];
+/// A pattern with no counted repetition compiles quickly if it is shorter than this.
+const SHORT_PATTERN_BYTES: usize = 100;
+/// A pattern that compiles to more than this takes long enough to delay the requests in flight.
+const LARGE_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub struct Prompt {
@@ -46,10 +53,41 @@ pub fn read(validator: &mut Validator, spec: &Chat, shared: &Value) -> Vec<Promp
             validator.reject(key, "`prompts` gives the messages already", "keep one or the other");
         }
     }
-    texts::read(validator, "prompts", written, |row| prompt(row, shared))
+    let mut patterns = Patterns::default();
+    texts::read(validator, "prompts", written, |row| prompt(row, shared, &mut patterns))
 }
 
-fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, InputError> {
+/// The patterns of one file's rows that had to be compiled, by their source.
+#[derive(Default)]
+struct Patterns(HashMap<String, Pattern>);
+
+impl Patterns {
+    /// Keeps a pattern compiled only if it is large, and then only once for all rows.
+    fn read(&mut self, source: String) -> Result<Pattern, &'static str> {
+        regex_automata::util::syntax::parse(&source).map_err(|_| "write a regular expression")?;
+        if source.len() < SHORT_PATTERN_BYTES && !source.contains('{') {
+            return Ok(Pattern::Source(source));
+        }
+        if let Some(known) = self.0.get(&source) {
+            return Ok(known.clone());
+        }
+        let pattern = if RegexBuilder::new(&source).size_limit(LARGE_PATTERN_BYTES).build().is_ok()
+        {
+            Pattern::Source(source.clone())
+        } else {
+            let fix = "it is too large; lower its counts in {braces}, or write [a-z] for \\w";
+            Pattern::Compiled(Regex::new(&source).map_err(|_| fix)?.into())
+        };
+        self.0.insert(source, pattern.clone());
+        Ok(pattern)
+    }
+}
+
+fn prompt(
+    TextRow { text, columns }: TextRow,
+    shared: &Value,
+    patterns: &mut Patterns,
+) -> Result<Prompt, InputError> {
     for name in columns.keys() {
         let is_misspelt = |known: &&&str| {
             (1..=2).contains(&strsim::damerau_levenshtein(name, &known.replace('_', "")))
@@ -75,9 +113,7 @@ fn prompt(TextRow { text, columns }: TextRow, shared: &Value) -> Result<Prompt, 
     };
     let mut matches = Vec::new();
     for source in phrases("matches")? {
-        regex_automata::util::syntax::parse(&source)
-            .map_err(|_| wrong("matches", "write a regular expression"))?;
-        matches.push(Pattern::Source(source));
+        matches.push(patterns.read(source).map_err(|fix| wrong("matches", fix))?);
     }
     let max_tokens =
         columns.get("maxtokens").or(columns.get("maxcompletiontokens")).map(|tokens| {
@@ -139,14 +175,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rows_regular_expression_is_checked_but_not_kept_compiled() {
-        let read = |source: &str| {
-            let columns = Map::from_iter([("matches".to_owned(), json!(source))]);
-            prompt(TextRow { text: "a".to_owned(), columns }, &Value::Null).map(|it| it.phrases)
+    fn a_rows_small_pattern_is_checked_but_not_kept_compiled() {
+        for source in [r"\w+ is 7", r"\w{2} is 7"] {
+            let pattern = Patterns::default().read(source.to_owned()).unwrap();
+            assert!(matches!(pattern, Pattern::Source(_)), "{source}");
+            let phrases = Phrases { matches: vec![pattern], ..Phrases::default() };
+            assert!(phrases.judge("it is 7").is_ok() && phrases.judge("it is 8").is_err());
+        }
+        assert!(Patterns::default().read("(".to_owned()).is_err());
+    }
+
+    #[test]
+    fn rows_share_a_large_pattern_and_one_that_is_too_large_is_refused() {
+        let mut patterns = Patterns::default();
+        let rows = [(); 2].map(|()| patterns.read(r"^\w{1,40}$".to_owned()).unwrap());
+        let [Pattern::Compiled(first), Pattern::Compiled(second)] = &rows else {
+            panic!("{rows:?}")
         };
-        let phrases = read(r"\w+ is 7").ok().unwrap();
-        assert!(matches!(phrases.matches[..], [Pattern::Source(_)]));
-        assert!(phrases.judge("it is 7").is_ok() && phrases.judge("it is 8").is_err());
-        assert!(read("(").is_err());
+        assert!(std::sync::Arc::ptr_eq(first, second));
+        assert!(patterns.read(r"^\w{1,300}$".to_owned()).unwrap_err().contains("too large"));
     }
 }

@@ -45,7 +45,7 @@ pub fn read<T>(
     validator: &mut Validator,
     key: &str,
     written: &TextOr<Vec<String>>,
-    convert: impl Fn(TextRow) -> Result<T, InputError>,
+    mut convert: impl FnMut(TextRow) -> Result<T, InputError>,
 ) -> Vec<T> {
     let (place, rows) = match written {
         TextOr::Other(texts) => {
@@ -75,7 +75,7 @@ pub fn read<T>(
     }
     let (mut converted, mut mistakes) = (Vec::new(), 0);
     for (line, row) in rows {
-        let row = row.and_then(&convert).map_err(|error| error.at(&format!("{place}{line}")));
+        let row = row.and_then(&mut convert).map_err(|error| error.at(&format!("{place}{line}")));
         mistakes += usize::from(row.is_err());
         converted.extend(validator.accept(key, row));
         if mistakes == MISTAKES_SHOWN {

@@ -56,7 +56,7 @@ impl<'a> Validator<'a> {
         }
         let compile = |source: &String| {
             Regex::new(source)
-                .map(Pattern::Compiled)
+                .map(|regex| Pattern::Compiled(regex.into()))
                 .map_err(|error| {
                     let error = error.to_string();
                     let cause = error.rsplit("error: ").next().unwrap_or_default();

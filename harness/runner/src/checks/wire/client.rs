@@ -32,6 +32,8 @@ pub struct Client {
     pub headers: Headers,
     timeout: Duration,
     first_request: OnceLock<Timing>,
+    /// The first request for the model that got no answer.
+    unanswered: OnceLock<Call>,
 }
 
 impl Client {
@@ -44,7 +46,8 @@ impl Client {
         let base_url = http::root_url(base_url).to_owned();
         let http =
             http::server_client(&base_url, &headers).context("cannot make an HTTP client")?;
-        Ok(Self { http, base_url, api_key, headers, timeout, first_request: OnceLock::new() })
+        let (first_request, unanswered) = Default::default();
+        Ok(Self { http, base_url, api_key, headers, timeout, first_request, unanswered })
     }
 
     /// Returns a client for the same server that keeps its connections until it is dropped.
@@ -59,6 +62,7 @@ impl Client {
             headers: self.headers.clone(),
             timeout: self.timeout,
             first_request: OnceLock::new(),
+            unanswered: OnceLock::new(),
         })
     }
 
@@ -116,10 +120,21 @@ impl Client {
             attach(request, body).map_err(machine_fault)?
         };
         let started = Stopwatch::start();
-        let mut reply = self.in_time(receive(request, started)).await?;
+        let mut reply = self.in_time(receive(request, started)).await.inspect_err(|problem| {
+            if problem.unanswered && call.runs_the_model() {
+                self.unanswered.get_or_init(|| call.clone());
+            }
+        })?;
         let worked = call.runs_the_model() && reply.status.is_success();
         reply.timing = Timing { audio_seconds, ..self.timing(started, worked) };
         Ok(reply)
+    }
+
+    /// Sends a request that got no answer once more, only to give the engine work.
+    pub async fn repeat_unanswered(&self) {
+        if let Some(call) = self.unanswered.get() {
+            let _ = self.send(call).await;
+        }
     }
 
     pub async fn in_time<T>(
