@@ -163,7 +163,7 @@ fn report_refuses_what_would_lose_or_invent_results() {
         .case("a", TRANSCRIBE)
         .run("")
         .exits(0)
-        .says("1 snapshot to review, then: warmcheck accept --from out");
+        .says("1 snapshot and the answers of 1 case to review, then: warmcheck accept --from out");
     let before = project.read("out/report.json");
     project.warmcheck("report out --out ./out/").exits(2).says("would be lost");
     project.warmcheck("report out outt").exits(2).says("outt does not exist");

@@ -14,8 +14,8 @@ use crate::rules::{Answer, TextStyle, WordErrors};
 
 /// The values of these fields come from a fixed list, so they show nothing private.
 const PUBLIC_FIELDS: [&str; 5] = ["finish_reason", "object", "role", "type", "language"];
-/// vLLM gives an impossible token the negative of this.
-const MAX_LOGPROB: f64 = 9999.0;
+/// No real logprob comes near this, and rounding one far beyond it would overflow.
+const MAX_LOGPROB: f64 = 1e12;
 
 #[derive(Clone, Copy)]
 pub struct Recorder<'a> {
@@ -157,7 +157,7 @@ fn compact(arguments: &str) -> String {
 fn tokens_of(logprobs: &Value) -> Vec<ScoredToken> {
     // More digits would only lengthen a baseline. JSON has no NaN, so one comes as null.
     let logprob = |entry: &Value| {
-        let given = entry["logprob"].as_f64().unwrap_or(-MAX_LOGPROB);
+        let given = entry["logprob"].as_f64().unwrap_or(-9999.0);
         (given.clamp(-MAX_LOGPROB, MAX_LOGPROB) * 1e3).round() / 1e3
     };
     let choice = |entry: &Value| (text(&entry["token"]).to_owned(), logprob(entry));

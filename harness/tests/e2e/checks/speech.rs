@@ -92,13 +92,15 @@ fn the_first_clip_goes_alone_and_the_rest_no_more_at_once_than_asked() {
 
 #[test]
 fn a_server_that_hangs_or_refuses_is_not_sent_the_rest_of_a_manifest() {
-    for (fault, problem) in [("freeze", "timed out"), ("error-under-200", "under HTTP 200")] {
+    // A request that hangs is sent once more, to see whether the engine moves.
+    let faults = [("freeze", "timed out", 2), ("error-under-200", "under HTTP 200", 1)];
+    for (fault, problem, sent) in faults {
         let project = project();
         project.write("cases/m.csv", format!("audio\n{}", "clips/austen-0880.wav\n".repeat(200)));
         let case = "timeouts.request = '2s'\n[[transcribe]]\nmanifest = 'm.csv'";
         project.case("a", with_fault(fault) + case).run("").exits(1);
         expect_problems(&project, "a", &[problem]);
-        assert_eq!(requests(&project).len(), 1);
+        assert_eq!(requests(&project).len(), sent);
     }
 }
 

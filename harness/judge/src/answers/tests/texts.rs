@@ -132,7 +132,7 @@ fn half_a_character_at_a_tie_excuses_only_texts_that_part_there() {
 #[test]
 fn the_lowest_number_is_a_logprob_like_any_other() {
     let side = |lag| one(said(&[("a", -0.1, "x", lag)]));
-    assert_eq!(worst(&side(f64::MAX), &side(1e4)).outcome, Same);
+    assert_eq!(worst(&side(f64::MAX), &side(1e13)).outcome, Same);
 }
 
 #[test]
