@@ -22,12 +22,14 @@ fn options() -> serde_saphyr::Options {
 }
 
 fn explain(error: serde_saphyr::Error) -> anyhow::Error {
-    match error.budget_breach() {
-        Some(_) => anyhow!(
+    // The parser has a limit of its own on brackets, which it meets before the budget is asked.
+    if error.budget_breach().is_some() || error.to_string().contains("recursion limit") {
+        anyhow!(
             "it is beyond the limits for YAML ({MAX_DEPTH} levels, and {MAX_NODES} values or 16 MB \
              once aliases are expanded); import a part of it"
-        ),
-        None => anyhow!("it is not valid YAML: {error}"),
+        )
+    } else {
+        anyhow!("it is not valid YAML: {error}")
     }
 }
 

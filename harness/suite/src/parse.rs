@@ -144,6 +144,6 @@ fn explain_variable(span: Span, error: ExpandError) -> Diagnostic {
                 .help(format!("set it, or give a default: ${{{name}:-value}}"))
         }
         ExpandError::Malformed => Diagnostic::new(span, "cannot expand a `${` in this value")
-            .help("write ${NAME} or ${NAME:-default}; $${ stands for a literal ${"),
+            .help("write ${NAME} or ${NAME:-default}, nested at most 32 deep; $${ stands for a literal ${"),
     }
 }

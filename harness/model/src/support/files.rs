@@ -1,9 +1,11 @@
 //! Writing files so that a crash leaves the old content or the new, never half of it.
 
+use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
@@ -15,6 +17,9 @@ const PREFIX: &str = ".warmcheck-";
 const SUFFIX: &str = ".tmp";
 /// Linux follows no more links than this either.
 const MAX_LINKS: usize = 40;
+
+/// A command sweeps each folder once, or writing many files there would take quadratic time.
+static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// Replaces `path` in one step, making its folder if needed.
 pub fn write_atomically(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
@@ -72,7 +77,9 @@ fn write<T>(
     let attempt = || {
         let folder = folder_of(path);
         std::fs::create_dir_all(folder)?;
-        remove_abandoned_writes(folder);
+        if SWEPT.lock().is_ok_and(|mut swept| swept.insert(folder.to_owned())) {
+            remove_abandoned_writes(folder);
+        }
         let mut builder = tempfile::Builder::new();
         builder.prefix(PREFIX).suffix(SUFFIX).permissions(Permissions::from_mode(mode));
         loop {

@@ -3,6 +3,7 @@
 mod drift;
 pub mod files;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -75,6 +76,7 @@ fn write_cases(file: &Path, args: ImportArgs, suite: &Path) -> Result<Exit> {
     engines.share(&mut new)?;
     files::write_engines(suite, &engines)?;
     let inventory = Inventory::discover(None)?;
+    let mut writer = CaseWriter::default();
     for (case, known) in import.cases.iter().zip(known) {
         if let Some(known) = known {
             print_written(&(known.path, false));
@@ -83,7 +85,7 @@ fn write_cases(file: &Path, args: ImportArgs, suite: &Path) -> Result<Exit> {
             }
             continue;
         }
-        print_written(&write_case(suite, &case.file_stem(), &case.render(&source, &to))?);
+        print_written(&writer.write(suite, &case.file_stem(), &case.render(&source, &to))?);
         print_dropped(&case.dropped, "  ");
         for note in case.advice().into_iter().chain(why_not_here(case, &inventory)) {
             out(format_args!("  note: {}", sanitize(&note)));
@@ -133,19 +135,34 @@ fn require_engine(name: &str, suite: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes under the first name that is free, unless the same text is there already.
-fn write_case(suite: &Path, stem: &str, text: &str) -> Result<starter::Written> {
-    let (mut name, mut number) = (format!("{stem}.toml"), 1);
-    loop {
-        let path = suite.join(&name);
-        if !NEVER_CASES.contains(&name.as_str()) {
-            let is_new = write_new(&path, text)?;
-            if is_new || read_text(&path, MAX_FILE_BYTES).is_ok_and(|known| known == text) {
-                return Ok((path, is_new));
+/// Remembers the names that it has tried, since hundreds of servers may share one.
+#[derive(Default)]
+struct CaseWriter {
+    last_numbers: HashMap<String, usize>,
+    paths_by_text: HashMap<String, PathBuf>,
+}
+
+impl CaseWriter {
+    /// Writes under the first name that is free, unless the same text is there already.
+    fn write(&mut self, suite: &Path, stem: &str, text: &str) -> Result<starter::Written> {
+        let number = self.last_numbers.entry(stem.to_owned()).or_default();
+        while !self.paths_by_text.contains_key(text) {
+            *number += 1;
+            let suffix = if *number > 1 { format!("-{number}") } else { String::new() };
+            let name = format!("{stem}{suffix}.toml");
+            let path = suite.join(&name);
+            if NEVER_CASES.contains(&name.as_str()) {
+                continue;
+            }
+            if write_new(&path, text)? {
+                self.paths_by_text.insert(text.to_owned(), path.clone());
+                return Ok((path, true));
+            }
+            if let Ok(known) = read_text(&path, MAX_FILE_BYTES) {
+                self.paths_by_text.insert(known, path);
             }
         }
-        number += 1;
-        name = format!("{stem}-{number}.toml");
+        Ok((self.paths_by_text[text].clone(), false))
     }
 }
 
