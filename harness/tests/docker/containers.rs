@@ -59,11 +59,13 @@ fn a_silent_kernel_build_in_a_container_is_no_stall() {
 #[test]
 fn a_load_sees_a_containers_memory_grow() {
     let project = project();
-    let variables = "env = { STAND_IN_REQUEST_SECONDS = 0.1, STAND_IN_LEAK_MB = 1 }";
     let load = "[[load]]\nconcurrency = 4\nrequests = 200\nlimits.memory_growth = '40 MB'";
-    project.case("leaks", format!("{variables}\n{load}"));
-    // While the disk is busy, Docker can take seconds over one reading. The run then says so.
-    let mut runs = (0..5).map(|_| run_tidily(&project, ""));
+    // While the disk is busy, Docker can take seconds over one reading. The run then asks for a longer step.
+    let mut runs = [0.1, 0.3, 1.0, 3.0].into_iter().map(|seconds| {
+        let variables =
+            format!("env = {{ STAND_IN_REQUEST_SECONDS = {seconds}, STAND_IN_LEAK_MB = 1 }}");
+        run_tidily(project.case("leaks", format!("{variables}\n{load}")), "")
+    });
     runs.find(|ran| !ran.stdout.contains("readings came too seldom")).unwrap().exits(1);
     project.expect("leaks", "failed", "memory_growth is ");
 }
