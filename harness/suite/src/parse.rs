@@ -20,7 +20,8 @@ pub fn parse<T: DeserializeOwned>(
     if !errors.is_empty() {
         // One slip often gives several errors, so each line has only its first reported.
         let first_errors = errors.iter().take(20 * MAX_DIAGNOSTICS);
-        let mut found: Vec<Diagnostic> = first_errors.map(|error| explain(source, error)).collect();
+        let mut found: Vec<Diagnostic> =
+            first_errors.map(|error| explain::<T>(source, error)).collect();
         found.dedup_by_key(|diagnostic| diagnostic.span.line());
         diagnostics.extend(found);
         return None;
@@ -44,7 +45,7 @@ pub fn parse<T: DeserializeOwned>(
         let span = error.span().unwrap_or_default();
         // A key that we took out ourselves is not missing.
         if !(error.message().starts_with("missing field") && pruned.contains(&span)) {
-            diagnostics.push(explain(source, &error));
+            diagnostics.push(explain::<T>(source, &error));
         }
         pruned.push(prune(&mut tree, 0..0, &span)?);
     }
@@ -106,8 +107,14 @@ const REQUEST_FIELDS: &[&str] = &[
     "stream_options", "cache_salt", "priority", "user", "vllm_xargs",
 ];
 
+/// serde lists the keys of a file only when it refuses one.
+fn is_key_of_file<T: DeserializeOwned>(key: &str) -> bool {
+    let refusal = toml::from_str::<T>("'' = 0").err();
+    refusal.is_some_and(|it| it.message().split('`').skip(3).step_by(2).any(|known| known == key))
+}
+
 /// Turns serde's error into one that a user can act on.
-fn explain(source: &Arc<Source>, error: &toml::de::Error) -> Diagnostic {
+fn explain<T: DeserializeOwned>(source: &Arc<Source>, error: &toml::de::Error) -> Diagnostic {
     let span = Span::new(source, error.span().unwrap_or_default());
     let message = error.message().trim();
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
@@ -116,6 +123,10 @@ fn explain(source: &Arc<Source>, error: &toml::de::Error) -> Diagnostic {
             Diagnostic::new(span, format!("unknown key `{typed}`")).help(format!(
                 "a field of the request belongs in `body`, as in body = {{ {typed} = ... }}"
             ))
+        }
+        Some((typed, _)) if message.starts_with("unknown field") && is_key_of_file::<T>(typed) => {
+            Diagnostic::new(span, format!("unknown key `{typed}`"))
+                .help("it is no key of this table; move it above the file's first [table]")
         }
         Some((typed, known)) if message.starts_with("unknown field") => {
             Diagnostic::new(span, format!("unknown key `{typed}`")).suggest(typed, known)

@@ -22,6 +22,16 @@ fn all_mistakes_are_told_at_once_and_nothing_boots() {
 }
 
 #[test]
+fn a_key_of_the_case_below_a_table_is_told_to_move_up() {
+    let project = Project::new();
+    let advice = "move it above the file's first [table]";
+    for case in ["[gpu]\nprobes = true", "[[chat]]\nprompt = 'x'\ntags = ['a']"] {
+        project.case("a", case).warmcheck("list").exits(2).says(advice);
+    }
+    project.case("a", "[gpu]\nprobs = true").warmcheck("list").exits(2).never_says(advice);
+}
+
+#[test]
 fn keys_that_contradict_each_other_are_mistakes() {
     let table = [
         ("[engine]\nwheel = 'vllm'\nmounts = ['/a:/b']", ":3: `mounts` has no effect"),
