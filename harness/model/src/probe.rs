@@ -146,12 +146,21 @@ pub enum ProbeEnd {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ProbeRule {
-    /// It is unique within its probe, and says what was asked.
+    /// It says what was asked. With `request`, it is unique within its probe.
     pub name: String,
+    /// A rule that is put to several requests has a reading for each, so that one cannot excuse another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
     pub reading: Reading,
     /// This shell command shows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub curl: Option<String>,
+}
+
+impl ProbeRule {
+    pub fn new(name: impl Into<String>, reading: Reading) -> Self {
+        Self { name: name.into(), request: None, reading, curl: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -50,6 +50,16 @@ fn a_fault_is_named_on_the_first_line_and_only_if_old_lacks_it() {
 }
 
 #[test]
+fn a_fault_of_old_on_one_route_does_not_excuse_new_on_another() {
+    let project = probing();
+    let old = "FAULT=completion-drops-word";
+    project.engines(&[("old", old), ("new", &format!("{old},stream-drops-word"))]);
+    let ran = project.warmcheck("compare old new --probes stream --out out").exits(1);
+    ran.leads_with("NOT SAFE").leads_with("a streamed answer differs");
+    project.warmcheck("compare out/old out/old --out again").exits(0);
+}
+
+#[test]
 fn a_probe_that_kills_the_server_is_named_and_the_rest_go_on() {
     let project = probing();
     let healthy = format!("{CHAT};REQUEST_SECONDS=0.02");

@@ -62,6 +62,7 @@ Faults of the answers:
     blind                   every picture is red
     error-under-200         an error body with HTTP 200, as for a route that the model lacks
     stream-drops-word       streams and realtime deltas lack their last word
+    completion-drops-word   a streamed completion lacks its first word
     stream-error            an error frame or event after the first word
     stream-cut              no [DONE], and no transcription.done
     no-tool-call            talks about the tool and does not call it

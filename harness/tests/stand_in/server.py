@@ -263,6 +263,7 @@ class Handler(BaseHTTPRequestHandler):
         merged = 4 if has_fault("merges-tokens") and self.server.engine.started > 3 else 1
         reasons = [None] * (tokens // merged - 1) + ["length"]
         frames = [{"choices": [{"text": " word" * merged, "finish_reason": it}]} for it in reasons]
+        frames = frames[1:] if has_fault("completion-drops-word") else frames
         self.send_frames(frames + usage(request, tokens))
 
     def embed(self, request: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ pub fn with_log(run: &ProbeRun, expectations: &Expectations, secrets: &Secrets) 
         };
         let reading =
             cause.map(|it| headline(&secrets.mask(it), 300)).map_or(Reading::Holds, breaks);
-        ProbeRule { name: name.to_owned(), reading, curl }
+        ProbeRule { curl, ..ProbeRule::new(name, reading) }
     };
     let (request, curl) = run.suspect.clone().filter(|_| run.death.is_some()).unzip();
     let during =
@@ -73,11 +73,7 @@ fn masked(rule: &ProbeRule, secrets: &Secrets) -> ProbeRule {
     secrets.mask_all(rule).unwrap_or_else(|_| {
         let name = secrets.mask(&rule.name);
         let what = format!("{name} is not a number");
-        ProbeRule {
-            name,
-            reading: Reading::Breaks { kind: RuleKind::Numeric, what, cause: None },
-            curl: None,
-        }
+        ProbeRule::new(name, Reading::Breaks { kind: RuleKind::Numeric, what, cause: None })
     })
 }
 
@@ -87,9 +83,8 @@ mod tests {
 
     #[test]
     fn a_reading_that_is_not_a_number_breaks_and_hides_no_other() {
-        let rule = |name: &str, reading| ProbeRule { name: name.to_owned(), reading, curl: None };
-        let loss = rule("the loss", Reading::Cost { value: f64::NAN, leeway: 1.0 });
-        let rules = vec![loss, rule("other", Reading::Holds)];
+        let loss = ProbeRule::new("the loss", Reading::Cost { value: f64::NAN, leeway: 1.0 });
+        let rules = vec![loss, ProbeRule::new("other", Reading::Holds)];
         let run =
             ProbeRun { result: ProbeResult { rules, ..Default::default() }, ..Default::default() };
         let result = with_log(&run, &Expectations::default(), &Secrets::default());

@@ -42,6 +42,13 @@ struct Found {
     cause: Option<String>,
 }
 
+impl Found {
+    /// What needs most attention sorts first.
+    fn urgency(&self) -> (bool, Outcome) {
+        (!self.claim.fails, self.claim.outcome)
+    }
+}
+
 fn results<'a>(boots: &[Boot<'a>], probe: &str) -> Vec<&'a ProbeResult> {
     boots.iter().copied().flatten().filter(|result| result.name == probe).collect()
 }
@@ -179,7 +186,7 @@ fn warning_claims(known: &BTreeSet<String>, new: &ProbeResult) -> Vec<Claim> {
 
 /// One error that breaks five probes is one problem.
 fn one_claim_for_each_cause(mut found: Vec<Found>) -> Vec<Claim> {
-    found.sort_by_key(|it| (!it.claim.fails, it.claim.outcome));
+    found.sort_by_key(Found::urgency);
     let mut groups: Vec<Vec<Found>> = Vec::new();
     for each in found {
         let is_same_problem = |first: &Found| match (&first.cause, &each.cause) {

@@ -1,5 +1,7 @@
 //! Compares each rule of one probe with the same rule on OLD.
 
+use std::collections::BTreeSet;
+
 use model::support::text::{listed, short_excerpts};
 use model::{Claim, Outcome, ProbeResult, ProbeRule, Reading, RuleKind};
 use statrs::distribution::{Binomial, DiscreteCDF};
@@ -15,24 +17,35 @@ pub fn compare(old: &[&ProbeResult], new: &[&ProbeResult]) -> Vec<Found> {
     for (result, rule) in
         new.iter().flat_map(|result| result.rules.iter().map(move |rule| (result, rule)))
     {
-        // A rule that broke on any of OLD's boots does not hold there.
-        let on_old = old.iter().filter_map(|old| Some(&old.rule(&rule.name)?.reading));
-        let before = on_old.min_by_key(|reading| !matches!(reading, Reading::Breaks { .. }));
-        let Some(claim) = rule_claim(&result.name, rule, before) else { continue };
-        if found.iter().all(|known| known.claim.name != claim.name) {
-            let cause = if let Reading::Breaks { cause, .. } = &rule.reading {
-                cause.clone()
-            } else {
-                None
-            };
-            found.push(Found {
-                probe: result.name.clone(),
-                claim: Claim { curl: rule.curl.clone(), ..claim },
-                cause,
-            });
-        }
+        let Some(claim) = rule_claim(&result.name, rule, on_old(old, rule)) else { continue };
+        let cause = match &rule.reading {
+            Reading::Breaks { cause, .. } => cause.clone(),
+            _ => None,
+        };
+        let claim = Claim { curl: rule.curl.clone(), ..claim };
+        found.push(Found { probe: result.name.clone(), claim, cause });
     }
+    // Each rule gets one claim: the one that needs most attention.
+    found.sort_by_key(Found::urgency);
+    let mut named = BTreeSet::new();
+    found.retain(|it| named.insert(it.claim.name.clone()));
     found
+}
+
+/// Returns OLD's reading of `rule` for the same request, or else for any.
+fn on_old<'a>(old: &[&'a ProbeResult], rule: &ProbeRule) -> Option<&'a Reading> {
+    let readings = old.iter().flat_map(|old| &old.rules).filter(|it| it.name == rule.name);
+    // A rule that broke on any of OLD's boots does not hold there.
+    let holds = |it: &ProbeRule| !matches!(it.reading, Reading::Breaks { .. });
+    readings.min_by_key(|it| (it.request != rule.request, holds(it))).map(|it| &it.reading)
+}
+
+/// A refusal on OLD does not excuse a server's error on NEW.
+fn excuses(old: &Reading, new: RuleKind) -> bool {
+    match old {
+        Reading::Breaks { kind: RuleKind::Accepted, .. } => new != RuleKind::Exact,
+        other => matches!(other, Reading::Breaks { .. }),
+    }
 }
 
 /// Returns a claim on the rules that OLD has a reading of and NEW does not, if there are any.
@@ -56,9 +69,7 @@ fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Cl
     let said =
         |outcome, text: String| claim(probe, name, outcome, format!("{text} ({probe} probe)"));
     Some(match (old, &rule.reading) {
-        (Some(old), Reading::Breaks { kind, what, .. })
-            if !matches!(old, Reading::Breaks { .. }) =>
-        {
+        (Some(old), Reading::Breaks { kind, what, .. }) if !excuses(old, *kind) => {
             let (outcome, kind) = match kind {
                 RuleKind::Essential | RuleKind::Exact => (Outcome::Worse, "an exact rule"),
                 RuleKind::Numeric => (Outcome::Worse, "a numeric rule"),
@@ -66,7 +77,8 @@ fn rule_claim(probe: &str, rule: &ProbeRule, old: Option<&Reading>) -> Option<Cl
                 RuleKind::Accepted => (Outcome::Changed, "a request that OLD accepts"),
             };
             let broken = claim(probe, name, outcome, format!("{what} ({probe} probe, {kind})"));
-            broken.between("holds", what)
+            let before = if let Reading::Breaks { what, .. } = old { what } else { "holds" };
+            broken.between(before, what)
         }
         (_, Reading::Breaks { kind: RuleKind::Essential, what, .. }) => Claim {
             fails: true,

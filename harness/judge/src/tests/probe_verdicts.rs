@@ -10,7 +10,7 @@ use super::*;
 use crate::compare::{compare_case, doubt};
 
 fn probe(name: &str, reading: Reading) -> ProbeRun {
-    let rules = vec![ProbeRule { name: "it".into(), reading, curl: None }];
+    let rules = vec![ProbeRule::new("it", reading)];
     let result =
         ProbeResult { name: name.into(), model_answered: true, rules, ..Default::default() };
     ProbeRun { result, ..ProbeRun::default() }
@@ -66,6 +66,8 @@ fn a_rule_counts_only_if_it_holds_on_old() {
         ("a request is refused", Holds, breaks(Accepted), Review),
         ("it breaks where OLD gave a value", value("a"), breaks(Exact), NotSafe),
         ("it breaks on both", breaks(Exact), breaks(Exact), Safe),
+        ("a refusal becomes a failure", breaks(Accepted), breaks(Exact), NotSafe),
+        ("a failure becomes a refusal", breaks(Exact), breaks(Accepted), Safe),
         ("both are weak", breaks(Ability), breaks(Ability), Safe),
         ("both break what no server may", breaks(Essential), breaks(Essential), Review),
         ("it is mended", breaks(Exact), Holds, Safe),
@@ -85,6 +87,35 @@ fn a_rule_counts_only_if_it_holds_on_old() {
             expected,
             "{name}"
         );
+    }
+}
+
+#[test]
+fn a_rule_that_breaks_on_old_is_excused_only_for_that_request() {
+    // Each letter is a request. A capital one breaks the rule.
+    let asking = |requests: &str| {
+        let rule = |request: char| {
+            let reading =
+                if request.is_uppercase() { breaks(RuleKind::Exact) } else { Reading::Holds };
+            let request = Some(request.to_lowercase().to_string());
+            ProbeRule { request, ..ProbeRule::new("it", reading) }
+        };
+        let mut run = holds();
+        run.result.rules = requests.chars().map(rule).collect();
+        run
+    };
+    for (old, new, expected) in [
+        ("Ab", "AB", NotSafe),
+        ("Ab", "aB", NotSafe),
+        ("Ab", "bA", Safe),
+        ("AB", "Ab", Safe),
+        ("Ab", "AbC", Safe),
+        ("ab", "abC", NotSafe),
+    ] {
+        assert_eq!(compare(asking(old), asking(new)).conclusion, expected, "{old} -> {new}");
+        let night = probed(&[asking(new)], Some(&accepted(&[asking(old)], None))).result;
+        let is_worse = night.claims.iter().any(|it| it.outcome == Outcome::Worse);
+        assert_eq!(is_worse, expected == NotSafe, "the nights {old} -> {new}");
     }
 }
 
@@ -131,7 +162,7 @@ fn a_reading_that_only_old_has_is_owed_unless_other_requests_took_its_place() {
     let with = |name: &str| {
         let mut run = holds();
         let reading = Reading::Value("12".into());
-        run.result.rules.push(ProbeRule { name: name.into(), reading, curl: None });
+        run.result.rules.push(ProbeRule::new(name, reading));
         run
     };
     assert_eq!(compare(with("the prompt"), holds()).conclusion, Review);

@@ -199,19 +199,21 @@ impl<'a> Prober<'a> {
         one_line(&self.server.secrets.mask(text), 300)
     }
 
-    /// Notes a reading. Of several under one name, the first that breaks is kept.
     pub fn note(&self, name: &str, call: Option<&Call>, reading: Reading) {
-        let is_broken = |reading: &Reading| matches!(reading, Reading::Breaks { .. });
+        self.keep(ProbeRule::new(name, reading), call);
+    }
+
+    /// Of several readings for one rule and request, the first that breaks is kept.
+    fn keep(&self, rule: ProbeRule, call: Option<&Call>) {
+        let is_broken = |it: &ProbeRule| matches!(it.reading, Reading::Breaks { .. });
+        let is_same = |it: &ProbeRule| it.name == rule.name && it.request == rule.request;
         let rules = &mut self.notes().result.rules;
-        if rules
-            .iter()
-            .any(|it| it.name == name && (is_broken(&it.reading) || !is_broken(&reading)))
-        {
+        if rules.iter().any(|it| is_same(it) && (is_broken(it) || !is_broken(&rule))) {
             return;
         }
-        let curl = call.filter(|_| reading != Reading::Holds).map(|call| self.curl(call));
-        rules.retain(|it| it.name != name);
-        rules.push(ProbeRule { name: name.to_owned(), reading, curl });
+        let curl = call.filter(|_| rule.reading != Reading::Holds).map(|call| self.curl(call));
+        rules.retain(|it| !is_same(it));
+        rules.push(ProbeRule { curl, ..rule });
     }
 
     fn curl(&self, call: &Call) -> String {
@@ -232,7 +234,8 @@ impl<'a> Prober<'a> {
     pub fn rule(&self, kind: RuleKind, got: &Got, holds: bool, broken: &str) -> bool {
         let name = broken.split(':').next().unwrap_or(broken);
         let breaks = || Reading::Breaks { kind, what: self.brief(broken), cause: None };
-        self.note(name, Some(&got.call), if holds { Reading::Holds } else { breaks() });
+        let rule = ProbeRule::new(name, if holds { Reading::Holds } else { breaks() });
+        self.keep(ProbeRule { request: Some(got.name.clone()), ..rule }, Some(&got.call));
         holds
     }
 

@@ -324,7 +324,7 @@ fn a_ticket_says_what_it_cut_and_when_two_counts_differ_in_kind() {
 fn the_speed_probes_times_are_among_the_numbers_with_the_loss_that_would_show() {
     let timed = |seconds| {
         let reading = Reading::Times { rounds: vec![seconds; 5], floor: 0.0 };
-        let rules = vec![ProbeRule { name: "alone".to_owned(), reading, curl: None }];
+        let rules = vec![ProbeRule::new("alone", reading)];
         let probe = ProbeResult { name: SPEED_PROBE.to_owned(), rules, ..Default::default() };
         run(vec![CaseResult { probes: vec![probe], ..case("a", Status::Passed) }])
     };
