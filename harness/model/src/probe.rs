@@ -195,6 +195,12 @@ pub enum Reading {
     Recorded,
 }
 
+impl Reading {
+    pub fn is_broken(&self) -> bool {
+        matches!(self, Self::Breaks { .. })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RuleKind {

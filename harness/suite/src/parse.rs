@@ -107,17 +107,22 @@ const REQUEST_FIELDS: &[&str] = &[
     "stream_options", "cache_salt", "priority", "user", "vllm_xargs",
 ];
 
+/// For an unknown key, serde's message quotes that key, and then each known one.
+fn in_backticks(message: &str) -> impl Iterator<Item = &str> {
+    message.split('`').skip(1).step_by(2)
+}
+
 /// serde lists the keys of a file only when it refuses one.
 fn is_key_of_file<T: DeserializeOwned>(key: &str) -> bool {
     let refusal = toml::from_str::<T>("'' = 0").err();
-    refusal.is_some_and(|it| it.message().split('`').skip(3).step_by(2).any(|known| known == key))
+    refusal.is_some_and(|it| in_backticks(it.message()).skip(1).any(|known| known == key))
 }
 
 /// Turns serde's error into one that a user can act on.
 fn explain<T: DeserializeOwned>(source: &Arc<Source>, error: &toml::de::Error) -> Diagnostic {
     let span = Span::new(source, error.span().unwrap_or_default());
     let message = error.message().trim();
-    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    let quoted: Vec<&str> = in_backticks(message).collect();
     match quoted.split_first() {
         Some((typed, known)) if known.contains(&"body") && REQUEST_FIELDS.contains(typed) => {
             Diagnostic::new(span, format!("unknown key `{typed}`")).help(format!(

@@ -36,15 +36,16 @@ pub fn compare(old: &[&ProbeResult], new: &[&ProbeResult]) -> Vec<Found> {
 fn on_old<'a>(old: &[&'a ProbeResult], rule: &ProbeRule) -> Option<&'a Reading> {
     let readings = old.iter().flat_map(|old| &old.rules).filter(|it| it.name == rule.name);
     // A rule that broke on any of OLD's boots does not hold there.
-    let holds = |it: &ProbeRule| !matches!(it.reading, Reading::Breaks { .. });
-    readings.min_by_key(|it| (it.request != rule.request, holds(it))).map(|it| &it.reading)
+    readings
+        .min_by_key(|it| (it.request != rule.request, !it.reading.is_broken()))
+        .map(|it| &it.reading)
 }
 
 /// A refusal on OLD does not excuse a server's error on NEW.
 fn excuses(old: &Reading, new: RuleKind) -> bool {
     match old {
         Reading::Breaks { kind: RuleKind::Accepted, .. } => new != RuleKind::Exact,
-        other => matches!(other, Reading::Breaks { .. }),
+        other => other.is_broken(),
     }
 }
 

@@ -205,10 +205,12 @@ impl<'a> Prober<'a> {
 
     /// Of several readings for one rule and request, the first that breaks is kept.
     fn keep(&self, rule: ProbeRule, call: Option<&Call>) {
-        let is_broken = |it: &ProbeRule| matches!(it.reading, Reading::Breaks { .. });
         let is_same = |it: &ProbeRule| it.name == rule.name && it.request == rule.request;
         let rules = &mut self.notes().result.rules;
-        if rules.iter().any(|it| is_same(it) && (is_broken(it) || !is_broken(&rule))) {
+        if rules
+            .iter()
+            .any(|it| is_same(it) && (it.reading.is_broken() || !rule.reading.is_broken()))
+        {
             return;
         }
         let curl = call.filter(|_| rule.reading != Reading::Holds).map(|call| self.curl(call));
