@@ -44,8 +44,7 @@ pub struct ProcessGroup {
 impl ProcessGroup {
     /// Starts `command`; its two output streams arrive in one pipe, in the order written.
     pub fn spawn(mut command: Command) -> Result<(Self, Receiver)> {
-        static STARTED: AtomicU64 = AtomicU64::new(0);
-        let name = format!("{}-{}", unique_name(), STARTED.fetch_add(1, Ordering::Relaxed));
+        let name = unique_name();
         let (watched, mut watchdog_pipe) = std::io::pipe()?;
         let (output, input) = std::io::pipe()?;
         let pipe_name = format!(r"pipe:\[{}\]", nix::sys::stat::fstat(&input)?.st_ino);
@@ -195,9 +194,12 @@ pub fn group_and_descendants(group: i32) -> Vec<u32> {
     found
 }
 
-/// Returns a name that no other process has or has had.
+/// Returns a name that no other call has had, in this process or another.
 pub fn unique_name() -> String {
-    format!("{:x}-{:x}", jiff::Timestamp::now().as_nanosecond(), std::process::id())
+    // Two threads can read the same time from the clock.
+    static GIVEN: AtomicU64 = AtomicU64::new(0);
+    let number = GIVEN.fetch_add(1, Ordering::Relaxed);
+    format!("{:x}-{:x}-{number}", jiff::Timestamp::now().as_nanosecond(), std::process::id())
 }
 
 fn own_niceness() -> i32 {
@@ -208,6 +210,13 @@ fn own_niceness() -> i32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn threads_that_ask_at_once_get_different_names() {
+        let ask = || (0..50_000).map(|_| unique_name()).collect::<Vec<_>>();
+        let names = [(); 4].map(|()| std::thread::spawn(ask)).map(|it| it.join().unwrap()).concat();
+        assert_eq!(std::collections::HashSet::<_>::from_iter(&names).len(), names.len());
+    }
 
     #[tokio::test]
     async fn what_a_background_tool_starts_has_a_lower_priority() {
