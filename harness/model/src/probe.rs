@@ -161,6 +161,10 @@ impl ProbeRule {
     pub fn new(name: impl Into<String>, reading: Reading) -> Self {
         Self { name: name.into(), request: None, reading, curl: None }
     }
+
+    pub fn asks_the_same(&self, other: &Self) -> bool {
+        self.name == other.name && self.request == other.request
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use model::{Claim, Outcome, ProbeEnd, ProbeResult, ProbeRule, Subject};
 
 use super::Baseline;
 use super::answers::AnswerComparison;
-use crate::probes::{ALL, Control, SpeedJudge, probe_claims};
+use crate::probes::{ALL, Control, SpeedJudge, probe_claims, shows_more};
 
 impl AnswerComparison {
     pub(super) fn add_probes(&mut self, baseline: &Baseline, tonight: &[ProbeResult]) {
@@ -58,8 +58,7 @@ impl AnswerComparison {
                     && it.outcome != Outcome::Same
                     && (it.owed || it.is_a_difference())
             };
-            let is_lacking =
-                old.budget != new.budget || new.rules.iter().any(|it| old.rule(&it.name).is_none());
+            let is_lacking = old.budget != new.budget || shows_more(old, new);
             // What has not changed stays, so that noise neither shows in Git nor adds up.
             if !is_lacking && !probe_claims(&control, &[from_ref(new)]).iter().any(is_news) {
                 next = old.clone();

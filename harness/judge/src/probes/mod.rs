@@ -14,6 +14,7 @@ use model::{
     BASICS, Claim, Fault, FaultStage, Outcome, PROBES, ProbeEnd, ProbeResult, ProbeRule, Reading,
     RuleKind, SPEED_PROBE, Subject, Tolerances,
 };
+pub(crate) use rules::shows_more;
 pub use speed::SpeedJudge;
 
 use crate::answers;

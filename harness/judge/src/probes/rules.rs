@@ -49,6 +49,15 @@ fn excuses(old: &Reading, new: RuleKind) -> bool {
     }
 }
 
+/// Returns true if `new` has a reading that `old` lacks, or keeps a rule for a request that broke it.
+pub fn shows_more(old: &ProbeResult, new: &ProbeResult) -> bool {
+    new.rules.iter().any(|rule| {
+        let claim = rule_claim(&new.name, rule, on_old(&[old], rule));
+        let is_mended = claim.is_some_and(|it| it.outcome == Outcome::Better);
+        is_mended || !old.rules.iter().any(|it| it.asks_the_same(rule))
+    })
+}
+
 /// Returns a claim on the rules that OLD has a reading of and NEW does not, if there are any.
 pub fn unread(old: &ProbeResult, new: &ProbeResult) -> Option<Claim> {
     let lacks = |side: &ProbeResult, rule: &ProbeRule| side.rule(&rule.name).is_none();

@@ -90,20 +90,29 @@ fn a_rule_counts_only_if_it_holds_on_old() {
     }
 }
 
+/// Each letter is a request. A capital one breaks the rule.
+fn asking(requests: &str) -> ProbeRun {
+    let rule = |request: char| {
+        let reading = if request.is_uppercase() { breaks(RuleKind::Exact) } else { Reading::Holds };
+        let request = Some(request.to_lowercase().to_string());
+        ProbeRule { request, ..ProbeRule::new("it", reading) }
+    };
+    let mut run = holds();
+    run.result.rules = requests.chars().map(rule).collect();
+    run
+}
+
+#[test]
+fn a_baseline_learns_that_one_more_request_keeps_a_rule() {
+    for first in ["AB", "A"] {
+        let baseline = accepted(&[asking("Ab")], Some(&accepted(&[asking(first)], None)));
+        let night = probed(&[asking("AB")], Some(&baseline)).result;
+        assert!(night.claims.iter().any(|it| it.outcome == Outcome::Worse), "after {first}");
+    }
+}
+
 #[test]
 fn a_rule_that_breaks_on_old_is_excused_only_for_that_request() {
-    // Each letter is a request. A capital one breaks the rule.
-    let asking = |requests: &str| {
-        let rule = |request: char| {
-            let reading =
-                if request.is_uppercase() { breaks(RuleKind::Exact) } else { Reading::Holds };
-            let request = Some(request.to_lowercase().to_string());
-            ProbeRule { request, ..ProbeRule::new("it", reading) }
-        };
-        let mut run = holds();
-        run.result.rules = requests.chars().map(rule).collect();
-        run
-    };
     for (old, new, expected) in [
         ("Ab", "AB", NotSafe),
         ("Ab", "aB", NotSafe),

@@ -205,7 +205,7 @@ impl<'a> Prober<'a> {
 
     /// Of several readings for one rule and request, the first that breaks is kept.
     fn keep(&self, rule: ProbeRule, call: Option<&Call>) {
-        let is_same = |it: &ProbeRule| it.name == rule.name && it.request == rule.request;
+        let is_same = |it: &ProbeRule| it.asks_the_same(&rule);
         let rules = &mut self.notes().result.rules;
         if rules
             .iter()
