@@ -1,6 +1,7 @@
 //! The named engines of `warmcheck.toml`, which imported services share by their image.
 
 use anyhow::{Context, Result, anyhow};
+use model::support::groups::grouped;
 use suite::{Mount, SUITE_FILE, split_reference};
 use toml_edit::{DocumentMut, Item, Table, Value};
 
@@ -50,12 +51,14 @@ impl SharedEngines {
     /// Gives each case the engine that is just its image. One is added where two cases share an
     /// image that has none.
     pub fn share(&mut self, cases: &mut [&mut CaseDraft]) -> Result<()> {
-        let images: Vec<_> = cases.iter().filter_map(|case| case.engine.image.clone()).collect();
-        for case in cases {
-            let Some(image) = &case.engine.image else { continue };
-            case.engine.shared = self.with_only(image);
-            if case.engine.shared.is_none() && images.iter().filter(|it| *it == image).count() > 1 {
-                case.engine.shared = Some(self.add(image)?);
+        let with_images = cases.iter_mut().filter_map(|it| Some((it.engine.image.clone()?, it)));
+        for (image, users) in grouped(with_images) {
+            let mut name = self.with_only(&image);
+            if name.is_none() && users.len() > 1 {
+                name = Some(self.add(&image)?);
+            }
+            for case in users {
+                case.engine.shared = name.clone();
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Changes a stored case to match its source, and keeps its checks and comments.
 
+use model::support::groups::grouped;
 use similar::{Algorithm, DiffTag};
 use toml_edit::{Array, Decor, Item, RawString, TableLike, Value};
 
@@ -25,12 +26,13 @@ impl SharedEngines {
             Some(Setting::Text(image)) => Some(image.clone()),
             _ => None,
         };
-        for (case, drift) in cases {
-            let Some((name, image)) = engine_of(case).zip(new_image(drift)) else { continue };
-            let mut users = cases.iter().filter(|(it, _)| engine_of(it).as_ref() == Some(&name));
-            if users.all(|(_, it)| new_image(it).as_ref() == Some(&image)) && !self.refers_to(&name)
+        let users = cases.iter().filter_map(|(case, it)| Some((engine_of(case)?, new_image(it))));
+        for (name, images) in grouped(users) {
+            if let Some(image) = &images[0]
+                && images.iter().all(|it| *it == images[0])
+                && !self.refers_to(&name)
             {
-                self.set_image(&name, &image);
+                self.set_image(&name, image);
             }
         }
     }

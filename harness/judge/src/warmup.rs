@@ -38,11 +38,11 @@ pub fn warmup_claims(old: &Snapshot, log: &LogReport, kv_tolerance: f64) -> Vec<
         }
     }
     let mut add_same = |subject, name: &str, why: String| {
-        if claims.iter().all(|claim| claim.subject != subject) {
+        if claims.iter().all(|claim| claim.subject != subject || !claim.owed) {
             claims.push(Claim::new(subject, name, Outcome::Same, why));
         }
     };
-    add_same(Subject::Setting, "settings", "every logged setting is the same".to_owned());
+    add_same(Subject::Setting, "settings", "those that both logs state are the same".to_owned());
     add_same(Subject::WarmUp, WARM_UP, "its errors and warnings were compared".to_owned());
     if let Some((unit, before, after)) = snapshot::kv_capacities(old, new) {
         add_same(Subject::KvCapacity, KV_CAPACITY, format!("{unit}: {before} -> {after}"));

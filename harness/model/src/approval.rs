@@ -22,7 +22,7 @@ pub struct Approval {
 }
 
 /// An approval holds only for the comparison of this case between these builds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ApprovalScope {
     pub case: String,
     pub old: String,

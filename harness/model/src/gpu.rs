@@ -43,21 +43,6 @@ impl fmt::Display for Gpu {
     }
 }
 
-/// Groups the items that share a key, in the order in which each key first appears.
-pub fn grouped<T, K: PartialEq>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<Vec<T>> {
-    let mut groups: Vec<Vec<T>> = Vec::new();
-    for item in items {
-        match groups.iter_mut().find(|group| key(&group[0]) == key(&item)) {
-            Some(group) => group.push(item),
-            None => groups.push(vec![item]),
-        }
-    }
-    groups
-}
-
 /// Formats a size, as in `140 GiB` or `1.5 GiB`.
 pub fn size(bytes: u64) -> String {
     let gibibytes = bytes as f64 / f64::from(1 << 30);

@@ -115,7 +115,7 @@ impl CaseFile {
 }
 
 /// Says where an imported case came from.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceTable {
     /// Names the file that was imported, or `-` for standard input.

@@ -153,7 +153,8 @@ fn drift_is_named_and_an_update_keeps_checks_and_comments() {
     project.write("compose.yaml", &upgraded);
     let ran = project.warmcheck("import --check").exits(1);
     ran.says("the source has `--seed 2`").says("env.X: only the case has `1`").says("openai:v2");
-    project.warmcheck("import --update").exits(0).says("2 updated");
+    let ran = project.warmcheck("import --update").exits(0).says("2 updated");
+    ran.says("-> `--seed 2`").says("env.X: removed `1`").says("env.Y: added `2`");
     project.warmcheck("import --check").exits(0);
     project.warmcheck("list").exits(0);
     let text = project.read("cases/a.toml");

@@ -153,7 +153,9 @@ fn the_reports_list_the_settings_and_the_lines_that_differ() {
     );
 
     project.warmcheck("compare stand-in added --out out").exits(0).leads_with("SAFE");
-    assert!(project.read("out/summary.md").contains("unheard_of: (not logged) -> 7"));
+    let ticket = project.read("out/summary.md");
+    assert!(ticket.contains("unheard_of: (not logged) -> 7"));
+    assert!(ticket.contains("unchanged | ✅ ok | ✅ ok | ✅ ok |"), "the settings were tested");
     let page = project.read("out/report.html");
     assert!(page.contains("Only one side has these (1)"));
     assert!(

@@ -340,8 +340,20 @@ fn flags(words: &[String]) -> Vec<String> {
     flags
 }
 
-impl fmt::Display for ChangedSetting {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl ChangedSetting {
+    /// Says what `--update` has done.
+    pub fn as_update(&self) -> String {
+        let change = match self.own_parts().each_ref().map(String::as_str) {
+            ["", ""] => "rewritten as the source has it".to_owned(),
+            [old, ""] => format!("removed {old}"),
+            ["", new] => format!("added {new}"),
+            [old, new] => format!("{old} -> {new}"),
+        };
+        format!("{}: {change}", one_line(&self.key, 100))
+    }
+
+    /// Returns what only the case has, and what only the source has.
+    fn own_parts(&self) -> [String; 2] {
         let is_secret = is_secret_name(self.key.rsplit('.').next().unwrap_or_default());
         let parts = |setting: &Option<Setting>| match setting {
             None => Vec::new(),
@@ -358,12 +370,18 @@ impl fmt::Display for ChangedSetting {
             let shown = own.map(|it| format!("`{}`", one_line(&Secrets::from_env().mask(it), 200)));
             shown.collect::<Vec<_>>().join(", ")
         };
+        [only(&old, &new), only(&new, &old)]
+    }
+}
+
+impl fmt::Display for ChangedSetting {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}{}: ", self.table, one_line(&self.key, 100))?;
-        match (only(&old, &new).as_str(), only(&new, &old).as_str()) {
-            ("", "") => out.write_str("the source has it in another form or order"),
-            (old, "") => write!(out, "only the case has {old}"),
-            ("", new) => write!(out, "only the source has {new}"),
-            (old, new) => write!(out, "the case has {old}, the source has {new}"),
+        match self.own_parts().each_ref().map(String::as_str) {
+            ["", ""] => out.write_str("the source has it in another form or order"),
+            [old, ""] => write!(out, "only the case has {old}"),
+            ["", new] => write!(out, "only the source has {new}"),
+            [old, new] => write!(out, "the case has {old}, the source has {new}"),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use model::support::groups::grouped;
 use model::support::hash;
 use model::support::text::one_line;
 use model::{
@@ -42,9 +43,11 @@ pub fn propose(
 
 /// Returns `comparison` with just these `approvals`, whichever it had before.
 pub fn apply(mut comparison: Comparison, approvals: &[Approval]) -> Comparison {
+    let by_scope: HashMap<_, _> =
+        grouped(approvals.iter().map(|it| (&it.scope, it))).into_iter().collect();
     for case in &mut comparison.cases {
         let own_scope = scope(case);
-        let in_scope: Vec<_> = approvals.iter().filter(|it| it.scope == own_scope).collect();
+        let in_scope = by_scope.get(&own_scope).map_or(&[][..], Vec::as_slice);
         let signature_of = |claim: &Claim| {
             let found = claim.needs_review().then(|| recorded(case, claim))?;
             let approval =

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use model::gpu::{Gpu, grouped, name_matches};
+use model::gpu::{Gpu, name_matches};
+use model::support::groups::grouped;
 use suite::gpu::{GpuNeed, dotted};
 
 use super::nvml::Library;
@@ -70,8 +71,8 @@ impl Inventory {
         if self.gpus.is_empty() {
             return "no GPU".to_owned();
         }
-        let kinds = grouped(self.gpus.iter().map(Gpu::kind), String::clone);
-        let kinds = kinds.iter().map(|same| format!("{} x {}", same.len(), same[0]));
+        let kinds = grouped(self.gpus.iter().map(|gpu| (gpu.kind(), gpu)));
+        let kinds = kinds.iter().map(|(kind, gpus)| format!("{} x {kind}", gpus.len()));
         let driver = self.driver().map(|version| format!("driver {version}"));
         kinds.chain(driver).collect::<Vec<_>>().join(", ")
     }
@@ -80,7 +81,8 @@ impl Inventory {
     /// that the driver does not report rules no GPU out.
     pub fn suitable(&self, need: &GpuNeed) -> Vec<Vec<Gpu>> {
         let suitable = self.gpus.iter().filter(|gpu| fits(gpu, self.driver(), need));
-        grouped(suitable.cloned(), |gpu| gpu.name.clone())
+        let by_name = grouped(suitable.map(|gpu| (&gpu.name, gpu.clone())));
+        by_name.into_iter().map(|(_, gpus)| gpus).collect()
     }
 
     #[cfg(test)]

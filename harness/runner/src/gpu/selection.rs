@@ -1,9 +1,10 @@
 //! Narrowing the machine's GPUs by `CUDA_VISIBLE_DEVICES` and `--gpus`.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
-use model::gpu::{Gpu, grouped};
+use model::gpu::Gpu;
 
 /// The GPUs that CUDA would show, in its order: an entry that names none hides all after it.
 pub fn visible(gpus: &[Gpu], variable: &str) -> Vec<Gpu> {
@@ -15,7 +16,8 @@ pub fn visible(gpus: &[Gpu], variable: &str) -> Vec<Gpu> {
 }
 
 fn distinct<'a>(gpus: impl IntoIterator<Item = &'a Gpu>) -> Vec<Gpu> {
-    grouped(gpus, |gpu| *gpu).into_iter().map(|same| same[0].clone()).collect()
+    let mut seen = HashSet::new();
+    gpus.into_iter().filter(|gpu| seen.insert((gpu.index, &gpu.uuid))).cloned().collect()
 }
 
 /// The only GPU whose UUID starts with `prefix`.

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use console::Style;
+use model::support::groups::grouped;
 use model::support::text::{count, excerpts_from_word, one_line};
 use model::{
     CaseComparison, Claim, Comparison, Conclusion, Divergence, Exit, FailOn, Outcome,
     PackageChange, PackageRole, Verdict, not_checked,
 };
 
-use super::groups::grouped;
 use super::overview::{Attention, CaseRow, Overview, PackageDiff, ProblemGroup};
 use super::sign_off::SignOff;
 use super::tested::Tested;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::groups::grouped;
+use model::support::groups::grouped;
+
 use super::overview::{Attention, Overview};
 
 /// The grid has a line for each case and a column for each kind of hardware. Each cell holds

@@ -8,7 +8,6 @@ mod comparison_overview;
 mod forecast;
 mod github;
 mod grid;
-mod groups;
 mod html;
 mod issue;
 mod junit;

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use judge::compare::cause_key;
+use model::support::groups::grouped;
 use model::support::text::listed;
 use model::{CaseResult, Claim, Exit, FailOn, Fault, PackageChange, Status, Subject};
 use serde::Serialize;
 
-use super::groups::grouped;
 use super::side_by_side::NumberPair;
 use super::sign_off::SignOff;
 use super::tested::Tested;

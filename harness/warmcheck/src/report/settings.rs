@@ -1,9 +1,9 @@
 //! Answers "which defaults changed under me?" for a whole comparison.
 
+use model::support::groups::grouped;
 use model::support::text::listed;
 use model::{CaseComparison, Claim, Subject};
 
-use super::groups::grouped;
 use super::wording;
 
 /// Returns a line for each fact or setting whose value differs.

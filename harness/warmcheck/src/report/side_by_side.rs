@@ -2,6 +2,7 @@
 
 use judge::rules::median;
 use log::count_tokens_differently;
+use model::support::groups::grouped;
 use model::support::text::{count, duration, excerpts_from_word, listed, one_line};
 use model::{
     CaseComparison, CaseResult, Claim, Figure, KV_CACHE_TOKENS, MAX_CONCURRENCY, ProbeRule,
@@ -9,7 +10,6 @@ use model::{
 };
 use serde::Serialize;
 
-use super::groups::grouped;
 use super::wording::{self, percent};
 
 const VALUE_LIMIT: usize = 120;

@@ -22,6 +22,8 @@ const TICK: Duration = Duration::from_millis(200);
 const MAX_LINES_WHILE_WAITING: usize = 16;
 /// Each line has a thread and is redrawn often, so even working cases get no more than this.
 const MAX_LIVE_LINES: usize = 32;
+/// A pipe is told the time left at most this often, however many cases there are.
+const MAX_TIME_LEFT_LINES: u64 = 100;
 
 pub struct Terminal {
     bars: MultiProgress,
@@ -149,7 +151,8 @@ impl Terminal {
             self.total.finish_and_clear();
         }
         self.bars.suspend(print);
-        if has_worked {
+        let cases_a_line = self.total.length().unwrap_or_default() / MAX_TIME_LEFT_LINES + 1;
+        if has_worked && self.total.position().is_multiple_of(cases_a_line) {
             self.print_time_left();
         }
     }

@@ -1,8 +1,9 @@
 //! Judges each case of a comparison as soon as it has ended, for the terminal.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
-use model::{CaseComparison, CaseResult, RunReport};
+use model::{CaseComparison, CaseResult};
 
 use super::standards::Standards;
 
@@ -10,16 +11,17 @@ pub struct Preview {
     pub standards: Standards,
     /// The run folders of OLD and NEW.
     pub folders: [PathBuf; 2],
-    /// The side that has run already, if one has, and its index among the two.
-    pub stored: Option<(usize, RunReport)>,
+    /// The side that has run already, if one has: its index among the two, and its results by case.
+    pub stored: Option<(usize, HashMap<String, Vec<CaseResult>>)>,
 }
 
 impl Preview {
     /// `booted` has one case's results on each side that boots. The final report may differ.
     pub fn compare(&self, booted: &[Vec<CaseResult>]) -> Option<CaseComparison> {
         let (main, mut sides) = (booted.first()?.first()?, booted.to_vec());
-        if let Some((index, run)) = &self.stored {
-            let same = run.cases.iter().filter(|it| it.name == main.name && it.gpu == main.gpu);
+        if let Some((index, results)) = &self.stored {
+            let same =
+                results.get(&main.name).into_iter().flatten().filter(|it| it.gpu == main.gpu);
             sides.insert(*index, same.cloned().collect());
         }
         for (side, folder) in sides.iter_mut().zip(&self.folders) {

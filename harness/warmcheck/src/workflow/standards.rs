@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use judge::compare::{approvals, compare_case, compare_runs, doubt_one_setup};
+use model::support::groups::grouped;
 use model::{Approval, CaseComparison, CaseResult, Comparison, FailOn, RunReport, Tolerances};
 use suite::{Diagnostics, Suite};
 
@@ -17,17 +18,20 @@ pub struct Standards {
     pub tolerances: Tolerances,
     /// Each case of the suite, and its own tolerances if it has any.
     of_cases: BTreeMap<String, Option<Tolerances>>,
-    approvals: Vec<Approval>,
+    /// The approvals of each case.
+    approvals: BTreeMap<String, Vec<Approval>>,
     fail_on: FailOn,
 }
 
 impl Standards {
     pub fn of(suite: &Suite, root: &Path, fail_on: FailOn) -> Result<Self> {
+        let approvals = store::approvals::load(root)?.into_iter().flatten();
+        let approvals = grouped(approvals.map(|it| (it.scope.case.clone(), it)));
         Ok(Self {
             root: root.to_owned(),
             tolerances: suite.tolerances,
             of_cases: suite.cases.iter().map(|case| (case.name.clone(), case.tolerances)).collect(),
-            approvals: store::approvals::load(root)?.unwrap_or_default(),
+            approvals: approvals.into_iter().collect(),
             fail_on,
         })
     }
@@ -53,14 +57,15 @@ impl Standards {
     }
 
     pub fn compare_case(&self, old: &[CaseResult], new: &[CaseResult]) -> Option<CaseComparison> {
-        let cases = vec![compare_case(old, new, &self.tolerances)];
-        approvals::apply(Comparison { cases, ..Comparison::default() }, &self.approvals).cases.pop()
+        let case = compare_case(old, new, &self.tolerances);
+        let own = self.approvals.get(&case.name).map_or(&[][..], Vec::as_slice);
+        approvals::apply(Comparison { cases: vec![case], ..Comparison::default() }, own).cases.pop()
     }
 
     /// With `is_control`, the user knows that the two sides may be the same server.
     pub fn compare(&self, old: &RunReport, new: &RunReport, is_control: bool) -> Comparison {
         let comparison = compare_runs(old, new, &self.tolerances, self.fail_on);
         let comparison = if is_control { comparison } else { doubt_one_setup(comparison) };
-        approvals::apply(comparison, &self.approvals)
+        approvals::apply(comparison, &Vec::from_iter(self.approvals.values().flatten().cloned()))
     }
 }

@@ -1,6 +1,7 @@
 //! `warmcheck import --check` and `--update`.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -151,11 +152,12 @@ fn look_up(input: &Input, files: &[CaseFile], group: &[usize], is_source: bool) 
         };
         states.insert(*at, state);
     }
-    for (index, draft) in drafts.iter().enumerate() {
-        let has_case = pairs.contains(&Some(index))
-            || draft.service().is_some()
-                && files.iter().any(|it| it.case.service() == draft.service());
-        if !has_case {
+    let paired: HashSet<usize> = pairs.into_iter().flatten().collect();
+    let unpaired = drafts.iter().enumerate().filter(|(index, _)| !paired.contains(index));
+    let services =
+        LazyCell::new(|| HashSet::<_>::from_iter(files.iter().map(|it| it.case.service())));
+    for (_, draft) in unpaired {
+        if draft.service().is_none() || !services.contains(&draft.service()) {
             let place = sanitize(&format!("{}, {}", input.path.display(), draft.place));
             out(format_args!("note: {place} has no case; `warmcheck import` writes one"));
         }
@@ -195,7 +197,7 @@ impl Tally {
         if has_changed && updates {
             self.updated += 1;
             out(format_args!("updated {path}"));
-            drift.changes.iter().for_each(|change| out(format_args!("  {change}")));
+            drift.changes.iter().for_each(|change| out(format_args!("  {}", change.as_update())));
             draft.dropped.lines().iter().for_each(|line| out(format_args!("  dropped {line}")));
             draft.advice().iter().for_each(|note| out(format_args!("  note: {note}")));
         }
