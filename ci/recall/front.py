@@ -15,12 +15,13 @@ from pathlib import Path
 import aiohttp
 import proxy_faults
 import served
+import small_faults
 from proxy import Fault, Proxy
 
 
 def make_fault(name: str, model: str) -> Fault:
     """A fault of the engine gets a proxy that changes nothing."""
-    kind: type[Fault] = getattr(proxy_faults, name, Fault)
+    kind: type[Fault] = getattr(proxy_faults, name, getattr(small_faults, name, Fault))
     return kind(model)
 
 

@@ -55,7 +55,7 @@ def measure(rig: Rig, row: Row) -> bool:
 
 
 def print_totals(results: dict[Row, bool]) -> None:
-    for kind in ("injected", "real"):
+    for kind in ("injected", "small", "real"):
         # A fault in several sizes counts once, and only if each size comes out as it must.
         faults = {row.fault_number for row in results if row.kind == kind}
         missed = {row.fault_number for row, is_right in results.items() if not is_right} & faults
@@ -77,7 +77,7 @@ def select(names: list[str]) -> list[Row]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="ci/recall/run", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="as i16 or r3, or injected or real")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="as i16, or injected, small, real")
     parser.add_argument("--quick", action="store_true", help="run only each row's own probe")
     parser.add_argument("--list", action="store_true", help="list the rows, and run nothing")
     parser.add_argument("--out", type=Path, default=ROOT / ".warmcheck/recall", metavar="DIR")

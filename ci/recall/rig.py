@@ -35,6 +35,7 @@ class Rig:
         self.vllm_path = folder / "vllm-path"
         self.shared: served.SharedServer | None = None
         self.stored: dict[tuple[str, str], Path] = {}
+        self.compared: dict[tuple[str, str], dict[str, Any]] = {}
 
     def __enter__(self) -> Rig:
         shutil.rmtree(self.folder / "cases", ignore_errors=True)
@@ -57,6 +58,8 @@ class Rig:
             self.stop_sharing()
             old, new = (str(self.run_of_release(engine)) for engine in row.engines)
             return self.report(row.name, "compare", old, new)
+        if (row.fault, probes) in self.compared:
+            return self.compared[row.fault, probes]
         if row.sides <= Sides.TIMED:
             self.start_sharing()
         elif self.shared:
@@ -68,7 +71,9 @@ class Rig:
         is_stored = row.sides in (Sides.SHARED, Sides.NEW_BOOTS)
         old = str(self.stored_run(HEALTHY, probes)) if is_stored else HEALTHY
         self.write_settings(probes)
-        return self.report(row.name, "compare", old, row.fault, "--probes", probes)
+        report = self.report(row.name, "compare", old, row.fault, "--probes", probes)
+        self.compared[row.fault, probes] = report
+        return report
 
     def probes_for(self, rows: list[Row]) -> str:
         return ",".join(sorted({row.probes for row in rows})) if self.is_quick else "all"

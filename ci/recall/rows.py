@@ -42,7 +42,7 @@ class Row:
     probes: str
     # A pattern for "SUBJECT NAME | WHY" of a claim. Without one, the comparison must be green.
     named_by: str | None
-    # The name of a class in proxy_faults.py, or of a fault in engine_faults.py.
+    # The name of a class in proxy_faults.py or small_faults.py, or of a fault in engine_faults.py.
     fault: str = HEALTHY
     sides: Sides = Sides.SHARED
     # A real fault has these engines in place of `fault`: the good one, and the bad one.
@@ -50,7 +50,7 @@ class Row:
 
     @property
     def kind(self) -> str:
-        return {"i": "injected", "r": "real"}.get(self.name[0], self.name)
+        return {"i": "injected", "s": "small", "r": "real"}.get(self.name[0], self.name)
 
     @property
     def fault_number(self) -> str:
@@ -60,6 +60,11 @@ class Row:
 def death(cause: str) -> str:
     """Whichever probe first meets such a fault kills the server, and the report must name it."""
     return rf"^probe \w+: the server survives \| .*{cause}"
+
+
+def small(name: str, title: str, named_by: str) -> Row:
+    probes = "prompt,stream,accepted,defaults,dialects,schema,refusals,logprobs"
+    return Row(name, title, CHAT, probes, f"^probe {named_by}", "SmallFaults")
 
 
 # fmt: off
@@ -121,6 +126,21 @@ ROWS = [
         "^probe cancel: .*whose clients have left", "NeverCancelled"),
     Row("i25", "Rerank scores are wrong in a batch, and right alone", RERANKER, "vectors",
         "^probe vectors: documents get other scores in a batch", "MixedScores"),
+
+    small("s1", "Completions ignore stop", "stream: a stop string does not cut.*completion"),
+    small("s2", "/v1/messages drops the system prompt", "dialects: the prompt tokens.*/messages"),
+    small("s3", "Streams ignore frequency_penalty", "accepted: `frequency_penalty` has no.*stream"),
+    small("s4", "Streams lose their logprobs", "logprobs: a chat has no logprob for each token"),
+    small("s5", "A seed of 0 is taken for none", "stream: the same seed gives another answer"),
+    small("s6", "max_tokens is capped at 128", "stream: .*long stream ends early"),
+    small("s7", "A JSON schema becomes any JSON", "schema: an answer does not obey a JSON schema"),
+    small("s8", "An error has no message", "refusals: the error for .*lost its message"),
+    small("s9", "top_p is 0.9 by default", "defaults: a `top_p`"),
+    small("s10", "Developer turns are dropped", "prompt: .*a developer role"),
+    small("s11", "Only the last 20 turns are kept", "prompt: .*a long history"),
+    small("s12", "/tokenize counts one too many", "prompt: the count from /tokenize"),
+    small("s13", "Usage counts one choice of several", "stream: the usage does not count every"),
+    small("s14", "A reply is escaped as HTML", "stream: odd characters do not arrive"),
 
     # A bug that a release fixed is compared backwards.
     Row("r1", "Logprobs of an id beyond the tokenizer end the output loop", PADDED, "logprobs",

@@ -69,7 +69,10 @@ impl CaseDraft {
             (wheel, image) => image.or(wheel.as_ref()).cloned(),
         };
         let replaced = ReplacedEngine { own, image, new_mounts: suite.mounts_of(name) };
-        self.dropped.add("its own image or command, packages and mounts", "the engine that you named replaces them");
+        self.dropped.add(
+            "its own image or command, packages and mounts",
+            "the engine that you named replaces them",
+        );
         self.drop_model_cache();
         self.note_lost_paths(&replaced);
         let model =

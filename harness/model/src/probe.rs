@@ -38,10 +38,10 @@ const fn probe(
 #[rustfmt::skip]
 pub const PROBES: [ProbeInfo; 21] = [
     probe(BASICS, 0, true, "always", "Which of chat, text, pictures, speech, vectors and scores does the model answer? Does it hear the sample clip?"),
-    probe("access", 1, true, "always", "Does each served name answer? Is a request without the API key refused?"),
-    probe("prompt", 2, true, "chat", "Do a dozen conversations become the same prompts?"),
+    probe("access", 1, true, "always", "Does each served name answer? Are browsers let in as before? Is a request without the API key refused?"),
+    probe("prompt", 2, true, "chat", "Do twenty conversations become the same prompts? Does /tokenize count as before?"),
     probe("stream", 4, true, "text", "Does a stream equal the plain reply? Do `max_tokens`, `n`, `stop`, `seed` and `usage` hold?"),
-    probe("accepted", 6, true, "text", "Are the requests that real clients send still accepted, and does each field keep its effect?"),
+    probe("accepted", 6, true, "text", "Are the requests that real clients send still accepted, and does each field keep its effect in a chat, a stream and a completion?"),
     probe("defaults", 2, true, "text", "Is a request without sampling fields sampled as before?"),
     probe("dialects", 2, true, "chat", "Do /v1/responses and /v1/messages answer as chat does, with the same events and fields?"),
     probe("schema", 4, true, "chat", "Does an answer obey a choice, a pattern and a JSON schema, alone and among free requests?"),
@@ -56,7 +56,7 @@ pub const PROBES: [ProbeInfo; 21] = [
     probe(SPEED_PROBE, 25, false, "always", "Is it as fast alone, with many requests at once, and beside a long prompt?"),
     probe("burst", 14, false, "always", "Do twice as many requests as fit in a batch all finish, each with its own answer, and leave no memory behind?"),
     probe("cancel", 2, false, "text", "Does the engine stop working on a request whose client has left?"),
-    probe("refusals", 2, false, "always", "Do bad requests get a 4xx, and leave the server working?"),
+    probe("refusals", 2, false, "always", "Do bad requests get a 4xx with a message, and leave the server working?"),
     probe("logprobs", 2, false, "text", "Are logprobs whole and finite, and do they spell the answer, even for the highest token id?"),
 ];
 

@@ -1,5 +1,7 @@
 //! The keys and types of a reply, and which changes to them can break a client.
 
+use std::collections::BTreeSet;
+
 use model::ReplyShape;
 use serde_json::Value;
 
@@ -61,6 +63,14 @@ fn add_within(shape: &mut ReplyShape, path: &mut String, json: &Value, levels: u
     path.truncate(length);
 }
 
+/// Returns the paths at which `json` has something other than null.
+pub fn filled_paths(json: &Value) -> BTreeSet<String> {
+    let mut shape = ReplyShape::new();
+    add(&mut shape, "", json);
+    shape.retain(|_, types| types.iter().any(|it| it != NULL));
+    shape.into_keys().filter(|path| !path.is_empty() && !path.ends_with("[]")).collect()
+}
+
 pub fn merge(shape: &mut ReplyShape, other: ReplyShape) {
     for (path, types) in other {
         shape.entry(path).or_default().extend(types);
@@ -77,12 +87,17 @@ fn holds_parent(shape: &ReplyShape, path: &str) -> bool {
     path == STREAM || shape.get(parent(path)).is_some_and(|types| types.contains(holder))
 }
 
+/// A completion has its likeliest tokens as keys, and noise replaces those. A chat has them in a list.
+fn is_a_token(path: &str) -> bool {
+    parent(path).ends_with("logprobs.top_logprobs[]")
+}
+
 /// Returns each path that a client of `old` may miss in `new`, with a line on it.
 /// An added key is no change. Unless both have
 /// `the_same_answers`, what depends on the answer is left out.
 pub fn losses(old: &ReplyShape, new: &ReplyShape, the_same_answers: bool) -> Vec<(String, String)> {
     let mut losses = Vec::new();
-    for (path, before) in old {
+    for (path, before) in old.iter().filter(|(path, _)| !is_a_token(path)) {
         let name = if path.is_empty() { "the whole reply" } else { path };
         let Some(after) = new.get(path) else {
             let mut keys = path.split('.').map(|key| key.trim_end_matches("[]"));
@@ -117,5 +132,24 @@ pub fn losses(old: &ReplyShape, new: &ReplyShape, the_same_answers: bool) -> Vec
 /// Returns the outermost keys that only `new` has.
 pub fn additions<'a>(old: &ReplyShape, new: &'a ReplyShape) -> Vec<&'a str> {
     let added = new.keys().filter(|path| !old.contains_key(*path) && holds_parent(old, path));
-    added.map(String::as_str).filter(|path| !path.ends_with("[]")).collect()
+    added.map(String::as_str).filter(|it| !it.ends_with("[]") && !is_a_token(it)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_completions_likeliest_tokens_are_no_fields() {
+        let [old, new, none] = [json!([{"So": -1.0}]), json!([{"However": -1.0}]), json!(null)]
+            .map(|top| {
+                let mut shape = ReplyShape::new();
+                add(&mut shape, "", &json!({"choices": [{"logprobs": {"top_logprobs": top}}]}));
+                shape
+            });
+        assert_eq!((losses(&old, &new, true), additions(&old, &new)), (vec![], vec![]));
+        assert_eq!(losses(&old, &none, true).len(), 1);
+    }
 }

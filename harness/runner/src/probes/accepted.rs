@@ -1,17 +1,22 @@
 //! What OLD accepts, NEW accepts, and a field that had an effect keeps it.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use model::RuleKind;
 use model::support::json::items;
 use serde_json::{Value, json};
 
+use super::form::Form;
 use super::material::{QUESTION, STORY, weather_tool};
 use super::prober::{Got, Prober};
 use super::target::{CHAT, COMPLETIONS, scored};
 use crate::checks::wire::call::Call;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
-    tokio::join!(fields(p), conversations(p), effects(p), narrowed_sampling(p), penalties(p));
+    let in_form =
+        async |form| tokio::join!(effects(p, form), narrowed_sampling(p, form), penalties(p, form));
+    tokio::join!(fields(p), join_all(p.forms().map(in_form)));
     declared_fields(p).await
 }
 
@@ -53,29 +58,8 @@ async fn fields(p: &Prober<'_>) {
     join_all(requests.map(send)).await;
 }
 
-async fn conversations(p: &Prober<'_>) {
-    let user = json!({"role": "user", "content": QUESTION});
-    let requests = [
-        ("a developer role", json!([{"role": "developer", "content": "Be brief."}, user])),
-        ("null content", json!([user, {"role": "assistant", "content": null}, user])),
-        ("empty content", json!([{"role": "user", "content": ""}])),
-        ("a named user", json!([{"role": "user", "name": "ann", "content": QUESTION}])),
-        ("two user turns in a row", json!([user, user])),
-        (
-            "a late system turn",
-            json!([user, {"role": "assistant", "content": "Paris."}, {"role": "system", "content": "Be brief."}, user]),
-        ),
-    ];
-    let send = async |(name, messages): (&str, Value)| {
-        p.send(&format!("a chat with {name}"), p.chat(messages, json!({"max_tokens": 1}))).await;
-    };
-    if p.can.chat {
-        join_all(requests.map(send)).await;
-    }
-}
-
 /// Each of these effects is certain, whatever the weights.
-async fn effects(p: &Prober<'_>) {
+async fn effects(p: &Prober<'_>, form: Form) {
     type Effect = fn(&Got) -> bool;
     let is_chosen: Effect = |got| ["zebra", "quartz"].contains(&got.text.trim());
     let is_stuck: Effect = |got| got.reply["choices"][0]["token_ids"] == json!([300, 300, 300]);
@@ -95,9 +79,6 @@ async fn effects(p: &Prober<'_>) {
         ("truncate_prompt_tokens", json!({"max_tokens": 1, "truncate_prompt_tokens": 4}), |got| {
             got.prompt_tokens() == 4
         }),
-        ("guided_choice", json!({"guided_choice": ["zebra", "quartz"]}), is_chosen),
-        ("guided_json", json!({"guided_json": {"enum": [[417]]}}), |got| got.text.contains("417")),
-        ("guided_regex", json!({"guided_regex": "zebra|quartz"}), is_chosen),
         ("allowed_token_ids", stuck(json!({"allowed_token_ids": [300]})), is_stuck),
         ("stop_token_ids", json!({"allowed_token_ids": [300], "stop_token_ids": [300]}), |got| {
             got.completion_tokens() == Some(1)
@@ -106,66 +87,82 @@ async fn effects(p: &Prober<'_>) {
     if !p.is_gentle {
         requests.push(("logit_bias", stuck(json!({"logit_bias": {"300": 100}})), is_stuck));
     }
+    if form == Form::Plain {
+        let is_417: Effect = |got| got.text.contains("417");
+        requests.extend([
+            ("guided_choice", json!({"guided_choice": ["zebra", "quartz"]}), is_chosen),
+            ("guided_json", json!({"guided_json": {"enum": [[417]]}}), is_417),
+            ("guided_regex", json!({"guided_regex": "zebra|quartz"}), is_chosen),
+        ]);
+    }
     // A completion has no such field, and would run on without a limit.
-    requests.retain(|(name, ..)| p.can.chat || *name != "max_completion_tokens");
+    let is_chat = p.can.chat && form != Form::Completion;
+    requests.retain(|(name, ..)| is_chat || *name != "max_completion_tokens");
     let send = async |(name, fields, has_effect): (&str, Value, Effect)| {
-        let got = p.send(&format!("a request with `{name}`"), p.write(QUESTION, fields)).await?;
+        let got = p
+            .send(&format!("a request with `{name}`{form}"), p.write_as(form, QUESTION, fields))
+            .await?;
         Some(p.rule(
             RuleKind::Accepted,
             &got,
             has_effect(&got),
-            &format!("`{name}` is accepted and has no effect: \"{got}\""),
+            &format!("`{name}` is accepted and has no effect{form}: \"{got}\""),
         ))
     };
     join_all(requests.into_iter().map(send)).await;
 }
 
 /// Each of these leaves only the likeliest token, so a hot request answers as a greedy one does.
-async fn narrowed_sampling(p: &Prober<'_>) -> Option<()> {
-    let greedy =
-        p.send("a greedy request", p.write(STORY, scored(json!({"max_tokens": 6})))).await?;
+async fn narrowed_sampling(p: &Prober<'_>, form: Form) -> Option<()> {
+    let call = p.write_as(form, STORY, scored(json!({"max_tokens": 6})));
+    let greedy = p.send(&format!("a greedy request{form}"), call).await?;
     let send = async |(name, value): (&str, Value)| {
         let fields = scored(json!({"max_tokens": 6, "temperature": 2, "seed": 1, name: value}));
-        let got = p.send(&format!("a request with `{name}`"), p.write(STORY, fields)).await?;
-        Some(p.same_answer(&greedy, &got, &format!("`{name}` does not narrow what is sampled")))
+        let call = p.write_as(form, STORY, fields);
+        let got = p.send(&format!("a request with `{name}`{form}"), call).await?;
+        let broken = format!("`{name}` does not narrow what is sampled{form}");
+        Some(p.same_answer(&greedy, &got, &broken))
     };
-    join_all([("top_k", json!(1)), ("top_p", json!(1e-6)), ("min_p", json!(1.0))].map(send)).await;
+    let narrowest = [
+        ("top_k", json!(1)),
+        ("top_p", json!(1e-6)),
+        ("min_p", json!(1.0)),
+        ("temperature", json!(0.01)),
+    ];
+    join_all(narrowest.map(send)).await;
     let word = greedy.text.split_whitespace().nth(1)?;
-    let call = p.write(STORY, json!({"max_tokens": 6, "bad_words": [word]}));
-    let lacks_it = |got: &Got| got.text != greedy.text;
     p.eventually(
         RuleKind::Ability,
-        "a request with `bad_words`",
-        call,
-        lacks_it,
-        "`bad_words` has no effect",
+        &format!("a request with `bad_words`{form}"),
+        p.write_as(form, STORY, json!({"max_tokens": 6, "bad_words": [word]})),
+        |got| got.text != greedy.text,
+        &format!("`bad_words` has no effect{form}"),
     )
     .await;
     Some(())
 }
 
 /// Each penalty is turned round, so that it rewards repeats. That changes the answer of any model.
-async fn penalties(p: &Prober<'_>) -> Option<()> {
+async fn penalties(p: &Prober<'_>, form: Form) -> Option<()> {
     let ask = |name: &str, value: f64| {
-        p.write(STORY, json!({"max_tokens": 20, "ignore_eos": true, name: value}))
+        p.write_as(form, STORY, json!({"max_tokens": 20, "ignore_eos": true, name: value}))
     };
-    let usual = p.send("a request without penalties", ask("top_p", 1.0)).await?;
-    let send = async |(name, value): (&str, f64)| {
-        let broken = format!("`{name}` has no effect");
-        p.eventually(
-            RuleKind::Ability,
-            &format!("a request with `{name}`"),
-            ask(name, value),
-            |got| got.text != usual.text,
-            &broken,
-        )
-        .await
+    let usual = p.send(&format!("a request without penalties{form}"), ask("top_p", 1.0)).await?;
+    let send = async |(field, reward): (&str, f64)| {
+        let name = format!("a request with `{field}`{form}");
+        let differs = |got: &Got| got.text != usual.text;
+        let broken = format!("`{field}` has no effect{form}");
+        let rewarded =
+            p.eventually(RuleKind::Ability, &name, ask(field, reward), differs, &broken).await?;
+        (form == Form::Plain).then_some(())?;
+        let words = |got: &Got| BTreeSet::from_iter(got.text.split_whitespace()).len();
+        let repeats_less = |got: &Got| 2 * words(got) > words(&rewarded);
+        let broken = format!("`{field}` rewards repeats");
+        p.eventually(RuleKind::Ability, &name, ask(field, 2.0), repeats_less, &broken).await
     };
-    join_all(
-        [("frequency_penalty", -2.0), ("presence_penalty", -2.0), ("repetition_penalty", 0.3)]
-            .map(send),
-    )
-    .await;
+    let rewards =
+        [("frequency_penalty", -2.0), ("presence_penalty", -2.0), ("repetition_penalty", 0.3)];
+    join_all(rewards.map(send)).await;
     Some(())
 }
 

@@ -1,4 +1,4 @@
-//! Each served name answers, and the API key is needed.
+//! Each served name answers, browsers are let in as before, and the API key is needed.
 
 use model::{Reading, RuleKind};
 
@@ -15,6 +15,12 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     );
     for name in aliases {
         p.send(&format!("a request for the model {name}"), for_model(first, name)).await;
+    }
+    p.note("the context length in /v1/models", None, Reading::Value(p.can.context.to_string()));
+    if let Some(is_allowed) = p.server.client.allows_browsers().await {
+        let what = "a page in a browser may no longer call the server (CORS)".to_owned();
+        let breaks = Reading::Breaks { kind: RuleKind::Accepted, what, cause: None };
+        p.note("a browser may call it", None, if is_allowed { Reading::Holds } else { breaks });
     }
     if p.server.client.api_key().is_some() {
         let call = Call { sends_api_key: false, ..first.clone() };

@@ -19,6 +19,10 @@ const MAX_AT_ONCE: usize = 512;
 /// Text gets this many whatever it costs. They fill a small batch, and show a fault of one answer in twenty.
 const MIN_TEXTS_AT_ONCE: usize = 40;
 const ROUNDS: usize = 3;
+/// With fewer in a round, a leak of 20 MB for each would stay within the leeway.
+const MIN_PICTURES: usize = 8;
+/// The first pictures in a batch take memory for good, so the first round has some too.
+const PICTURES_TO_WARM_UP: usize = 3;
 /// This many requests are also sent alone.
 const SENT_ALONE: usize = 8;
 /// After the first round, the server may keep this many MB more than OLD does.
@@ -32,7 +36,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         can.seconds_a_clip.max(can.cost(1, 60, 0))
     };
     let wanted = (2 * p.flag("--max-num-seqs", MAX_AT_ONCE)).min(MAX_AT_ONCE);
-    let time = p.seconds_left() * if can.see { 0.4 } else { 0.8 };
+    let time = p.seconds_left() * if can.see { 0.3 } else { 0.8 };
     let least = if can.writes() { MIN_TEXTS_AT_ONCE.min(wanted) } else { 0 }.max(4);
     let first = p.size(
         "requests in the first round",
@@ -43,15 +47,19 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         ((time / each - first as f64) as usize / (ROUNDS - 1)).clamp(2, first),
     );
     let fitting = (p.seconds_left() / 2.0 / can.seconds_a_picture) as usize / (ROUNDS - 1);
-    let pictures =
-        if can.see { p.size("new pictures in a later round", fitting.clamp(1, 16)) } else { 0 };
+    let pictures = if can.see {
+        p.size("new pictures in a later round", fitting.clamp(MIN_PICTURES, 2 * MIN_PICTURES))
+    } else {
+        0
+    };
     crate::checks::load::allow_connections(first, first).ok()?;
 
     let (mut sent, mut memory) = (0, None);
     for round in 0..ROUNDS {
         let numbers = sent..sent + if round == 0 { first } else { later + pictures };
+        let pictures = if round == 0 { pictures.min(PICTURES_TO_WARM_UP) } else { pictures };
         let send = async |number: usize| {
-            let has_picture = round > 0 && numbers.end - number <= pictures;
+            let has_picture = numbers.end - number <= pictures;
             let call = request(p, number, has_picture);
             let got = p.try_send(IN_A_BURST, &call).await;
             p.note_answered(IN_A_BURST, Some(&call), got.as_ref().err(), RuleKind::Exact);

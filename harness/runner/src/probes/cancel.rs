@@ -1,5 +1,7 @@
 //! The engine stops working on requests whose clients have left, long before they could have ended.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use model::{Reading, RuleKind};
 use serde_json::json;
@@ -8,33 +10,35 @@ use super::burst::queue_empties;
 use super::material::STORY;
 use super::prober::Prober;
 
-const REQUESTS: usize = 8;
+const STREAMS: usize = 8;
 const MAX_TOKENS: usize = 1000;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
-    queue_empties(p, 1.0).await?.then_some(())?;
     let tokens = MAX_TOKENS.min(p.can.context / 2);
-    let call = p.write(STORY, json!({"max_tokens": tokens, "ignore_eos": true, "stream": true}));
-    let begin = async |_| {
-        let mut reply =
-            p.server.client.post_json(&call.path, call.json_text()?.into()).await.ok()?;
-        reply.chunk().await.ok()?;
-        Some(reply)
-    };
-    // A request that waits for a place in the batch sends nothing yet.
-    drop(join_all((0..REQUESTS.min(p.flag("--max-num-seqs", REQUESTS))).map(begin)).await);
-
     let patience = (tokens as f64 * p.can.seconds_a_token / 3.0).min(10.0);
-    tokio::time::sleep(std::time::Duration::from_secs_f64(
-        (8.0 * p.can.seconds_a_token).min(patience / 4.0),
-    ))
-    .await;
-    let what = "the engine goes on with requests whose clients have left".to_owned();
-    let breaks = Reading::Breaks { kind: RuleKind::Exact, what, cause: None };
-    p.note(
-        "a dropped request ends",
-        Some(&call),
-        if queue_empties(p, patience).await? { Reading::Holds } else { breaks },
-    );
+    let a_few_tokens = Duration::from_secs_f64((8.0 * p.can.seconds_a_token).min(patience / 4.0));
+    for (what, stream) in [("streams", true), ("plain requests", false)] {
+        queue_empties(p, 1.0).await?.then_some(())?;
+        let call =
+            p.write(STORY, json!({"max_tokens": tokens, "ignore_eos": true, "stream": stream}));
+        let begin = async |_| {
+            let mut reply =
+                p.server.client.post_json(&call.path, call.json_text()?.into()).await.ok()?;
+            reply.chunk().await.ok()?;
+            Some(reply)
+        };
+        if stream {
+            // A request that waits for a place in the batch sends nothing yet.
+            drop(join_all((0..STREAMS.min(p.flag("--max-num-seqs", STREAMS))).map(begin)).await);
+        } else {
+            // A plain request sends nothing before its end.
+            drop(tokio::time::timeout(a_few_tokens, begin(0)).await);
+        }
+        tokio::time::sleep(a_few_tokens).await;
+        let broken = format!("the engine goes on with {what} whose clients have left");
+        let breaks = Reading::Breaks { kind: RuleKind::Exact, what: broken, cause: None };
+        let reading = if queue_empties(p, patience).await? { Reading::Holds } else { breaks };
+        p.note(&format!("dropped {what} end"), Some(&call), reading);
+    }
     Some(())
 }

@@ -40,5 +40,21 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         "the default is now greedy",
     )
     .await;
+    whole_distribution(p).await
+}
+
+/// A `top_p` of 0.95 changes one draw in twenty, so it takes a long answer to show.
+async fn whole_distribution(p: &Prober<'_>) -> Option<()> {
+    let mut fields = json!({"seed": 7, "temperature": 1.5, "max_tokens": 64, "ignore_eos": true});
+    let unset = p.send("a hot request", p.write(STORY, fields.clone())).await?;
+    (fields["top_p"], fields["top_k"], fields["min_p"]) = (1.into(), (-1).into(), 0.into());
+    p.eventually(
+        RuleKind::Ability,
+        "a hot request that rules out no token",
+        p.write(STORY, fields),
+        |got| got.reply["choices"] == unset.reply["choices"],
+        "a `top_p`, `top_k` or `min_p` now applies by default",
+    )
+    .await;
     Some(())
 }

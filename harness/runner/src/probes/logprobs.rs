@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use model::support::json::{items, text};
 use serde_json::{Value, json};
 
+use super::form::streamed;
 use super::material::QUESTION;
 use super::prober::{Got, Prober};
 use super::target::scored;
@@ -22,7 +23,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         if p.can.chat {
             p.send(&format!("a chat in {name} with logprobs"), p.chat(prompt, fields()))
                 .await
-                .inspect(|got| of_chat(p, got));
+                .inspect(|got| of_chat(p, got, 5));
         }
         if p.can.complete {
             let mut fields = fields();
@@ -35,7 +36,14 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
             .inspect(|got| of_completion(p, got));
         }
     };
-    join_all(PROMPTS.map(both)).await;
+    let in_a_stream = async {
+        let mut fields = streamed(fields());
+        fields["top_logprobs"] = 2.into();
+        p.can.chat.then_some(())?;
+        let got = p.send("a stream with logprobs", p.chat(QUESTION, fields)).await;
+        got.inspect(|got| of_chat(p, got, 2))
+    };
+    tokio::join!(join_all(PROMPTS.map(both)), in_a_stream);
 
     // A model's highest token id often lies beyond its tokenizer.
     let forced = |id: usize, fields: Value| {
@@ -64,7 +72,7 @@ fn is_sound(logprob: &Value) -> bool {
     logprob.as_f64().is_some_and(|it| it <= 1e-4)
 }
 
-fn of_chat(p: &Prober, got: &Got) {
+fn of_chat(p: &Prober, got: &Got, top: usize) {
     let entries: Vec<&Value> = items(&got.reply["choices"][0]["logprobs"]["content"]).collect();
     let (count, tokens) = (entries.len() as u64, got.completion_tokens().unwrap_or(0));
     p.exact(
@@ -80,8 +88,8 @@ fn of_chat(p: &Prober, got: &Got) {
     );
     p.exact(
         got,
-        entries.iter().all(|it| items(&it["top_logprobs"]).count() == 5),
-        "`top_logprobs` 5 does not give five for each token",
+        entries.iter().all(|it| items(&it["top_logprobs"]).count() == top),
+        &format!("`top_logprobs` {top} does not give that many for each token"),
     );
     let is_best = |entry: &&Value| {
         items(&entry["top_logprobs"])

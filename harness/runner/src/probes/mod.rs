@@ -13,6 +13,7 @@ mod cancel;
 mod defaults;
 mod dialects;
 mod fingerprint;
+mod form;
 mod logprobs;
 mod long;
 mod material;

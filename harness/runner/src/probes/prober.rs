@@ -15,6 +15,7 @@ use model::{
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+use super::form::with_chat_logprobs;
 use super::target::Target;
 use crate::backend::MemoryGauge;
 use crate::checks::wire::Received;
@@ -297,15 +298,22 @@ impl<'a> Prober<'a> {
         let answer = if got.call.path.contains("audio") {
             self.recorder().of_transcript(got, TextStyle::of(Some("en"), ""), None)
         } else {
-            self.recorder().of_text(got)
+            self.recorder().of_text(&with_chat_logprobs(got))
         };
         RecordedAnswer { streamed: got.received.reply.is_stream(), ..answer }
     }
 
     /// Keeps the whole reply, which must be like OLD's apart from numeric noise.
     pub fn record(&self, got: &Got) {
-        shape::merge(&mut self.notes().record.shape, got.received.shape.clone());
-        self.record_as(&got.name, got, self.recorded(got));
+        self.record_attempts(&[got]);
+    }
+
+    /// Keeps replies that should say the same, so that the logprobs of one can explain a near tie in another.
+    pub fn record_attempts(&self, attempts: &[&Got]) {
+        for got in attempts {
+            shape::merge(&mut self.notes().record.shape, got.received.shape.clone());
+            self.record_as(&attempts[0].name, got, self.recorded(got));
+        }
     }
 
     pub fn record_content(&self, name: &str, got: &Got, content: AnswerContent) {

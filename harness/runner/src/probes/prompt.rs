@@ -4,8 +4,11 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::material::{QUESTION, tool_turns, weather_tool};
+use super::form::streamed;
+use super::material::{QUESTION, prose, tool_turns, weather_tool};
 use super::prober::Prober;
+
+const ODD_TEXT: &str = "  def f():\n\treturn 'é 你好 🙂'  \n";
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
     let user = |content: &str| json!({"role": "user", "content": content});
@@ -16,25 +19,29 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     let thinking = |on| json!({"chat_template_kwargs": {"enable_thinking": on, "thinking": on}});
     let parts =
         json!([{"type": "text", "text": "First part."}, {"type": "text", "text": "Second part."}]);
-    let turns = (1..=6).flat_map(|it| {
+    let turns = (1..=20).flat_map(|it| {
         [user(&format!("Say {it}.")), json!({"role": "assistant", "content": it.to_string()})]
     });
     let system = json!({"role": "system", "content": "Answer in French."});
     let history: Value =
         [system.clone()].into_iter().chain(turns).chain([user(QUESTION)]).collect();
-    let streamed = json!({"stream": true, "stream_options": {"include_usage": true}});
+    let role =
+        |role: &str, content: &str| json!([{"role": role, "content": content}, user(QUESTION)]);
     let conversations = [
         ("one question", json!([user(QUESTION)]), json!({})),
         ("a system turn", json!([system, user(QUESTION)]), json!({})),
         ("a system turn and a long history", history.clone(), json!({})),
-        ("a system turn and a long history, streamed", history, streamed),
+        ("a system turn and a long history, streamed", history, streamed(json!({}))),
+        ("a long system turn", role("system", &prose(1, 30)), json!({})),
+        ("a developer role", role("developer", "Be brief."), json!({})),
+        ("two user turns in a row", role("user", "Hello."), json!({})),
+        ("a late system turn", after(system.clone()), json!({})),
+        ("null content", after(json!({"role": "assistant", "content": null})), json!({})),
+        ("empty content", json!([user("")]), json!({})),
+        ("a named user", json!([{"role": "user", "name": "ann", "content": QUESTION}]), json!({})),
         ("several turns", after(json!({"role": "assistant", "content": "5"})), json!({})),
         ("content in parts", json!([{"role": "user", "content": parts}]), json!({})),
-        (
-            "spaces and other scripts",
-            json!([user("  def f():\n\treturn 'é 你好 🙂'  \n")]),
-            json!({}),
-        ),
+        ("spaces and other scripts", json!([user(ODD_TEXT)]), json!({})),
         (
             "tools",
             json!([user(QUESTION)]),
@@ -63,6 +70,27 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         Some(())
     };
     join_all(conversations.map(ask)).await;
+    tokenizer(p).await
+}
+
+/// Clients count tokens with these routes, to fit a prompt into the context.
+async fn tokenizer(p: &Prober<'_>) -> Option<()> {
+    p.has_route("/tokenize").then_some(())?;
+    let mut tokens = Value::Null;
+    for (what, body) in [
+        ("a chat", json!({"messages": [{"role": "user", "content": ODD_TEXT}]})),
+        ("a text", json!({"prompt": ODD_TEXT})),
+    ] {
+        let got = p
+            .send(&format!("{what} sent to /tokenize"), p.post("/tokenize", body, json!({})))
+            .await?;
+        tokens = got.reply["tokens"].clone();
+        p.value(&got, &format!("the count from /tokenize for {what}"), &got.reply["count"]);
+        p.value(&got, &format!("the tokens from /tokenize for {what}"), &tokens);
+    }
+    let call = p.post("/detokenize", json!({"tokens": tokens}), json!({}));
+    let got = p.send("a request to /detokenize", call).await?;
+    p.value(&got, "the text from /detokenize", &got.reply["prompt"]);
     Some(())
 }
 

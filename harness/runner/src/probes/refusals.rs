@@ -1,12 +1,15 @@
 //! A bad request gets a 4xx, which tells its client that trying again will not help.
 
+use judge::answers::shape;
 use model::{Reading, RuleKind};
 use serde_json::json;
 
 use super::access::for_model;
+use super::form::streamed;
 use super::material::{QUESTION, about_pictures};
 use super::prober::Prober;
 use super::target::{CHAT, COMPLETIONS, post_text};
+use crate::checks::wire::call::Call;
 
 /// A longer context would take a request of megabytes to overflow.
 const MAX_CONTEXT: usize = 300_000;
@@ -28,6 +31,18 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
             .replace("123456789", "18446744073709551616");
         requests.extend([
             ("a negative temperature", p.write(QUESTION, json!({"temperature": -1}))),
+            (
+                "a negative temperature in a stream",
+                p.write(QUESTION, streamed(json!({"temperature": -1}))),
+            ),
+            // A server that takes this has put a limit of its own in its place.
+            (
+                "a max_tokens beyond the context",
+                p.write(
+                    QUESTION,
+                    json!({"max_tokens": 2 * can.context, "stop": [" ", "\n", "e", "1"]}),
+                ),
+            ),
             ("a negative max_tokens", p.write(QUESTION, json!({"max_tokens": -1}))),
             ("a malformed schema", p.write(QUESTION, json!({"response_format": schema}))),
             ("a `top_k` of 2 to the 64th", post_text(route, huge)),
@@ -58,6 +73,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
                     Some(&call),
                     Reading::Value(problem.summary),
                 );
+                error_fields(p, name, &call).await;
                 Reading::Holds
             }
             Err(problem) => breaks(
@@ -68,6 +84,17 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         };
         p.note(&format!("{name} is refused"), Some(&call), reading);
     }
+    Some(())
+}
+
+/// Clients read an error's fields, and show its message.
+async fn error_fields(p: &Prober<'_>, name: &str, call: &Call) -> Option<()> {
+    let reply = p.server.client.send(call).await.ok()?;
+    let mut fields = shape::filled_paths(&reply.body.parse().unwrap_or_default());
+    // vLLM names the parameter at fault only for some errors, and not for the same ones in each release.
+    fields.retain(|path| !path.ends_with("param"));
+    fields.extend((!reply.message().trim().is_empty()).then(|| "its message".to_owned()));
+    p.note(&format!("the error for {name}"), Some(call), Reading::Members(fields));
     Some(())
 }
 

@@ -6,17 +6,16 @@ use serde_json::{Value, json};
 use super::prober::{Got, Prober};
 
 const POEM: &str = "Write a poem about the sea.";
+const MOODS: [&str; 2] = ["calm", "wild"];
 
 type Fits = fn(&str) -> bool;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
-    let schema = json!({"type": "object", "properties": {"mood": {"enum": ["calm", "wild"]}}, "required": ["mood"], "additionalProperties": false});
+    let schema = json!({"type": "object", "properties": {"mood": {"enum": MOODS}}, "required": ["mood"], "additionalProperties": false});
     let by_schema =
         json!({"type": "json_schema", "json_schema": {"name": "poem", "schema": schema}});
     let is_mood: Fits = |text| {
-        ["calm", "wild"]
-            .iter()
-            .any(|mood| text.parse::<Value>().is_ok_and(|it| it == json!({"mood": mood})))
+        MOODS.iter().any(|mood| text.parse::<Value>().is_ok_and(|it| it == json!({"mood": mood})))
     };
     let constraints: [(&str, Value, Fits); 5] = [
         ("a choice", json!({"structured_outputs": {"choice": ["zebra", "quartz"]}}), |text| {
@@ -59,7 +58,9 @@ async fn ask(
     let got = p.send(&format!("a request with {name}"), p.chat(POEM, fields)).await?;
     let text = got.text.trim();
     // An answer that is cut off has shown only how it begins.
-    let has_begun_well = got.reached_token_limit() && (text.is_empty() || text.starts_with('{'));
+    let start: String = text.split_whitespace().collect();
+    let has_begun_well = got.reached_token_limit()
+        && MOODS.iter().any(|mood| json!({"mood": mood}).to_string().starts_with(&start));
     p.exact(
         &got,
         fits(text) || has_begun_well,

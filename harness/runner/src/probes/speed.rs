@@ -9,6 +9,7 @@ use std::time::Duration;
 use model::{LoadStep, Reading, RuleKind};
 use serde_json::json;
 
+use super::form::Form;
 use super::material::{CLIP, DOCUMENTS, STORY};
 use super::prober::{Got, Prober};
 use super::target::{CLASSIFY, RERANK};
@@ -20,10 +21,13 @@ const MAX_AT_ONCE: usize = 64;
 /// A round lasts about this long if the server is fast enough, so that one slow request does not decide it.
 const SECONDS_A_ROUND: f64 = 0.6;
 const OUTPUT_TOKENS: usize = 16;
+/// A shorter prompt is read too soon for a stall to show.
+const MIN_LONG_PROMPT: usize = 512;
 /// A loss of less than these is nothing that a user would notice.
 const FLOOR_A_REQUEST: f64 = 0.005;
 const FLOOR_A_TOKEN: f64 = 0.001;
 const FLOOR_A_PAUSE: f64 = 0.05;
+const FLOOR_A_SHORT_REPLY: f64 = 0.15;
 
 const ROUNDS: RangeInclusive<usize> = 3..=8;
 /// Further rounds would tell nothing new once the slowest is within this factor of the fastest.
@@ -63,6 +67,15 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     note(p, &name, &many, |it| Some(at_once as f64 / it.requests_per_second), FLOOR_A_REQUEST);
     can.writes().then_some(())?;
 
+    // The rounds above are streams of one route.
+    for form in p.forms().filter(|form| *form != Form::Streamed) {
+        let call = p.write_as(form, STORY, json!({"max_tokens": 1}));
+        let round = || p.send(UNDER_LOAD, call.clone());
+        let rounds = repeat(p, p.seconds_left(), round, Got::seconds).await?;
+        let name = format!("the time of a one-token reply that is not streamed{form}");
+        note(p, &name, &rounds, |it| Some(it.seconds()), FLOOR_A_SHORT_REPLY);
+    }
+
     beside_a_long_prompt(p, if can.see { 0.6 } else { 1.0 }).await?;
 
     if can.see && p.affords("requests with pictures", 4.0 * can.seconds_a_picture) {
@@ -77,8 +90,10 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
 async fn beside_a_long_prompt(p: &Prober<'_>, share: f64) -> Option<()> {
     let fitting = (p.seconds_left() / 8.0 / p.can.seconds_a_prompt_token) as usize;
     let wanted = (3 * p.flag("--max-num-batched-tokens", 2048)).max(4096);
-    let length =
-        p.size("tokens in a long prompt", fitting.clamp(256, wanted).min(p.can.context * 3 / 4));
+    let length = p.size(
+        "tokens in a long prompt",
+        fitting.clamp(MIN_LONG_PROMPT, wanted).min(p.can.context * 3 / 4),
+    );
     let long = start(p, text(p, length, 1, 0)).await?;
     let fields = json!({"max_tokens": OUTPUT_TOKENS, "ignore_eos": true, "stream": true});
     let round = || async {

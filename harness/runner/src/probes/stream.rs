@@ -1,5 +1,6 @@
 //! A stream equals the plain reply, and the counts and limits of a request hold.
 
+mod endings;
 mod sampling;
 
 use std::collections::BTreeSet;
@@ -9,7 +10,9 @@ use model::RuleKind;
 use model::support::json::{items, text};
 use serde_json::{Value, json};
 
+use self::endings::{lengths, long_answers, stops};
 use self::sampling::{seeds, variety};
+use super::form::{Form, streamed};
 use super::material::{QUESTION, STORY};
 use super::prober::{Got, Prober};
 use super::target::scored;
@@ -23,6 +26,7 @@ const PROMPTS: [(&str, &str); 3] = [
     ),
     ("other scripts", "Repeat exactly: café 你好 🙂 café 你好 🙂 café"),
 ];
+const SECONDS_A_DAY: u64 = 86_400;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
     let mut routes = vec![("", false)];
@@ -31,7 +35,18 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     let pairs = pairs.map(|((name, prompt), (how, is_completion))| {
         plain_and_streamed(p, format!("{name}{how}"), prompt, *is_completion)
     });
-    tokio::join!(join_all(pairs), variety(p), lengths(p), long_answers(p), stop(p), choices(p));
+    // The long answers start first, so that the others share their batches.
+    tokio::join!(
+        long_answers(p),
+        join_all(pairs),
+        join_all(p.forms().map(|form| odd_characters(p, form))),
+        join_all(p.forms().map(|form| choices(p, form))),
+        variety(p),
+        lengths(p),
+        stops(p),
+        two_prompts(p),
+        stream_without_usage(p),
+    );
     seeds(p).await
 }
 
@@ -44,15 +59,25 @@ async fn plain_and_streamed(
     let call =
         |fields| if is_completion { p.completion(prompt, fields) } else { p.write(prompt, fields) };
     let plain = p.send(&name, call(scored(json!({"max_tokens": 24})))).await?;
-    let fields =
-        json!({"max_tokens": 24, "stream": true, "stream_options": {"include_usage": true}});
+    let fields = streamed(json!({"max_tokens": 24}));
     let streamed = p.send(&format!("{name}, streamed"), call(fields)).await?;
     // Few clients ask for logprobs, and a server may answer the others by another path.
     let bare =
         p.send(&format!("{name}, without logprobs"), call(json!({"max_tokens": 24}))).await?;
-    for got in [&plain, &streamed, &bare] {
-        p.record(got);
-    }
+    p.record_attempts(&[&plain, &streamed, &bare]);
+    p.value(
+        &bare,
+        &format!("the content type of the reply to {name}"),
+        &bare.received.reply.content_type,
+    );
+    let age =
+        jiff::Timestamp::now().as_second().abs_diff(bare.reply["created"].as_i64().unwrap_or(0));
+    p.rule(
+        RuleKind::Accepted,
+        &bare,
+        age < SECONDS_A_DAY,
+        "a reply's `created` is not today's date",
+    );
     p.same_answer(&plain, &bare, "an answer changes when logprobs are asked for");
     p.exact(&plain, plain.reply["id"] != bare.reply["id"], "two replies have the same id");
     p.same_answer(&plain, &streamed, "a streamed answer differs from the plain one");
@@ -113,125 +138,53 @@ fn frames(p: &Prober, got: &Got, what: &str) {
     );
 }
 
-async fn lengths(p: &Prober<'_>) -> Option<()> {
-    let fields = json!({"max_tokens": 20, "ignore_eos": true, "stream": true, "stream_options": {"include_usage": true}});
-    let call = p.write(QUESTION, fields);
-    let comes_in_pieces = |got: &Got| got.received.reply.arrivals.len() > 2;
-    let got = p
-        .eventually(
-            RuleKind::Exact,
-            "a stream of 20 tokens",
-            call,
-            comes_in_pieces,
-            "a stream comes all at once, at its end",
-        )
-        .await?;
-    let (tokens, reason) =
-        (got.completion_tokens().unwrap_or(20), got.finish_reason.as_deref().unwrap_or("none"));
-    p.exact(
-        &got,
-        tokens == 20,
-        &format!("max_tokens is not met exactly, despite ignore_eos: {tokens} tokens of 20"),
-    );
-    p.exact(
-        &got,
-        reason == "length",
-        &format!("an answer that max_tokens cuts has another finish_reason than length: {reason}"),
-    );
+/// A pattern makes any model write what is easily escaped, trimmed or split between two tokens.
+async fn odd_characters(p: &Prober<'_>, form: Form) -> Option<()> {
+    const TEXT: &str = "é你🙂<b>&\"\n  x";
+    let fields =
+        json!({"structured_outputs": {"regex": TEXT.replace('\n', "\\n")}, "max_tokens": 24});
+    let name = format!("a request for odd characters{form}");
+    let got = p.send(&name, p.write_as(form, QUESTION, fields)).await?;
+    let broken = format!("odd characters do not arrive as they were written{form}: {:?}", got.text);
+    p.rule(RuleKind::Ability, &got, got.text == TEXT, &broken);
     Some(())
 }
 
-/// No hidden limit ends an answer early, whether or not the request has a limit of its own.
-async fn long_answers(p: &Prober<'_>) -> Option<()> {
-    let fitting = (p.seconds_left() / 2.0 / p.can.seconds_a_token) as usize;
-    let tokens = p.size("tokens in a long answer", fitting.clamp(32, 300).min(p.can.context / 2));
-    // Any text soon has one of these, so an answer without a limit still ends.
-    let open = json!({"max_tokens": null, "min_tokens": tokens, "stop": [" ", "\n", "e", "1"]});
-    let (limited, open) = tokio::join!(
-        p.send(
-            "a request for a long answer",
-            p.write(STORY, json!({"max_tokens": tokens, "ignore_eos": true}))
-        ),
-        async {
-            if p.can.chat {
-                p.send("a chat without `max_tokens`", p.chat(STORY, open)).await
-            } else {
-                None
-            }
-        },
-    );
-    for got in limited.iter().chain(&open) {
-        let written = got.completion_tokens()?;
-        let broken = format!("the answer to {} ends early: {written} tokens of {tokens}", got.name);
-        p.exact(got, written >= tokens as u64, &broken);
-    }
+async fn choices(p: &Prober<'_>, form: Form) -> Option<()> {
+    let fields = json!({"n": 3, "temperature": 2, "top_k": 1000, "top_p": 1, "max_tokens": 4, "ignore_eos": true});
+    let got =
+        p.send(&format!("a request with n = 3{form}"), p.write_as(form, STORY, fields)).await?;
+    let choices = || items(&got.reply["choices"]);
+    let indexes: Vec<_> = choices().filter_map(|it| it["index"].as_u64()).collect();
+    let broken = format!("n = 3 does not give three choices{form}: their indexes are {indexes:?}");
+    p.exact(&got, indexes == [0, 1, 2], &broken).then_some(())?;
+    let have_ended = choices().all(|it| it["finish_reason"] == "length");
+    p.exact(&got, have_ended, &format!("not every choice has its finish_reason{form}"));
+    let have_text = got.further_choices().any(|it| !it.text.is_empty());
+    p.rule(RuleKind::Ability, &got, have_text, &format!("only the first choice has a text{form}"));
+    let counted = got.completion_tokens()?;
+    let broken = format!("the usage does not count every choice{form}: {counted} tokens of 12");
+    p.exact(&got, counted == 12, &broken);
     Some(())
 }
 
-/// The stop string comes from the model's own answer, so any model runs into it.
-async fn stop(p: &Prober<'_>) -> Option<()> {
-    let whole = p.send("a story", p.write(STORY, json!({"max_tokens": 16}))).await?;
-    let word = whole.text.split_whitespace().skip(2).find(|word| word.len() > 2)?;
-    let before = whole.text[..whole.text.find(word)?].trim_end();
-    let is_cut = |got: &Got| {
-        // After a near tie the answer goes another way, and need not stop there.
-        let has_strayed = !whole.text.starts_with(&got.text);
-        let has_stopped =
-            got.text.trim_end() == before && got.finish_reason.as_deref() == Some("stop");
-        !got.text.contains(word) && (has_stopped || has_strayed)
-    };
-    let forms = [
-        ("a stop string", json!(word)),
-        ("the second of two stop strings", json!(["<never>", word])),
-    ];
-    for (what, stop) in forms {
-        let ask = async |how: &str, stream: bool| {
-            let call = p.write(STORY, json!({"max_tokens": 16, "stop": stop, "stream": stream}));
-            let broken = format!("{what} does not cut {how} at its place");
-            p.eventually(RuleKind::Exact, &format!("{how} with {what}"), call, is_cut, &broken)
-                .await
-        };
-        tokio::join!(ask("an answer", false), ask("a streamed answer", true));
-    }
+async fn two_prompts(p: &Prober<'_>) -> Option<()> {
+    p.can.complete.then_some(())?;
+    let prompts = ["one, two, three, four,", "The capital of Italy is"];
+    let call = p.completion(json!(prompts), json!({"max_tokens": 2, "echo": true}));
+    let got = p.send("two prompts in one completion", call).await?;
+    let is_in_order =
+        (0..2).all(|at| text(&got.reply["choices"][at]["text"]).contains(prompts[at]));
+    p.exact(&got, is_in_order, "two prompts in one completion are not each echoed in their order");
     Some(())
 }
 
-async fn choices(p: &Prober<'_>) -> Option<()> {
-    for (how, stream) in [("a reply", false), ("a stream", true)] {
-        let fields = json!({"n": 3, "temperature": 2, "top_k": 1000, "top_p": 1, "max_tokens": 6, "stream": stream});
-        let got = p.send(&format!("{how} with n = 3"), p.write(STORY, fields)).await?;
-        let indexes: Vec<_> =
-            items(&got.reply["choices"]).filter_map(|it| it["index"].as_u64()).collect();
-        p.exact(
-            &got,
-            indexes == [0, 1, 2],
-            &format!("n = 3 does not give {how} three choices: their indexes are {indexes:?}"),
-        );
-        if stream {
-            let all_have_choices =
-                got.received.reply.frames().iter().all(|it| it["choices"][0].is_object());
-            p.exact(
-                &got,
-                all_have_choices,
-                "a stream that did not ask for its usage has a frame without choices",
-            );
-        }
-    }
-    if p.can.complete {
-        let prompts = ["one, two, three, four,", "The capital of Italy is"];
-        let got = p
-            .send(
-                "two prompts in one completion",
-                p.completion(json!(prompts), json!({"max_tokens": 2, "echo": true})),
-            )
-            .await?;
-        let is_in_order =
-            (0..2).all(|at| text(&got.reply["choices"][at]["text"]).contains(prompts[at]));
-        p.exact(
-            &got,
-            is_in_order,
-            "two prompts in one completion are not each echoed in their order",
-        );
-    }
+async fn stream_without_usage(p: &Prober<'_>) -> Option<()> {
+    let call = p.write(STORY, json!({"max_tokens": 2, "stream": true}));
+    let got = p.send("a stream without its usage", call).await?;
+    let all_have_choices =
+        got.received.reply.frames().iter().all(|it| it["choices"][0].is_object());
+    let broken = "a stream that did not ask for its usage has a frame without choices";
+    p.exact(&got, all_have_choices, broken);
     Some(())
 }

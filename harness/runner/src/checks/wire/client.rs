@@ -10,7 +10,7 @@ use judge::rules::{Problem, Timing};
 use model::support::text;
 use nix::errno::Errno;
 use reqwest::RequestBuilder;
-use reqwest::header::CONTENT_TYPE;
+use reqwest::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_TYPE, ORIGIN};
 use reqwest::multipart::{Form, Part};
 use suite::Headers;
 
@@ -128,6 +128,13 @@ impl Client {
         let worked = call.runs_the_model() && reply.status.is_success();
         reply.timing = Timing { audio_seconds, ..self.timing(started, worked) };
         Ok(reply)
+    }
+
+    /// Returns whether a page from another origin may read the server's replies, if the server answers.
+    pub async fn allows_browsers(&self) -> Option<bool> {
+        let request = self.request(&Call::get("/v1/models")).header(ORIGIN, "https://example.com");
+        let reply = request.timeout(self.timeout).send().await.ok()?;
+        Some(reply.headers().contains_key(ACCESS_CONTROL_ALLOW_ORIGIN))
     }
 
     /// Sends a request that got no answer once more, only to give the engine work.

@@ -3,35 +3,31 @@
 use model::RuleKind;
 use serde_json::json;
 
+use crate::probes::form::Form;
 use crate::probes::material::STORY;
 use crate::probes::prober::{Got, Prober};
 
 /// Batching can change what a seed draws, so these go alone.
 pub async fn seeds(p: &Prober<'_>) -> Option<()> {
-    let sample = |seed: u32| {
-        p.write(
-            STORY,
-            json!({"seed": seed, "temperature": 2, "top_k": 1000, "top_p": 1, "max_tokens": 8}),
-        )
-    };
-    let first = p.send("a request with a seed", sample(1)).await?;
-    let is_same = |got: &Got| got.to_string() == first.to_string();
-    p.eventually(
-        RuleKind::Exact,
-        &first.name,
-        sample(1),
-        is_same,
-        "the same seed gives another answer",
-    )
-    .await;
-    p.eventually(
-        RuleKind::Exact,
-        &first.name,
-        sample(2),
-        |got| !is_same(got),
-        "at temperature 2, another seed gives the same answer",
-    )
-    .await;
+    for form in p.forms() {
+        let name = format!("a request with a seed{form}");
+        let sample = |seed: u32, temperature: f64| {
+            let fields = json!({"seed": seed, "temperature": temperature, "top_k": 1000, "top_p": 1, "max_tokens": 8});
+            p.write_as(form, STORY, fields)
+        };
+        // Code that asks whether there is a seed easily takes 0 for none.
+        let first = p.send(&name, sample(0, 2.0)).await?;
+        let is_same = |got: &Got| got.to_string() == first.to_string();
+        let broken = format!("the same seed gives another answer{form}");
+        p.eventually(RuleKind::Exact, &name, sample(0, 2.0), is_same, &broken).await;
+        if form == Form::Plain {
+            let differs = |got: &Got| !is_same(got);
+            let broken = "at temperature 2, another seed gives the same answer";
+            p.eventually(RuleKind::Exact, &name, sample(2, 2.0), differs, broken).await;
+            let broken = "temperature 2 is sampled as temperature 1 is";
+            p.eventually(RuleKind::Ability, &name, sample(0, 1.0), differs, broken).await;
+        }
+    }
     Some(())
 }
 

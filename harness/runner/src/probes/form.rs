@@ -1,0 +1,64 @@
+//! The ways in which a client asks for text. A server has other code for each, so a field can be lost in one alone.
+
+use judge::rules::Answer;
+use serde_json::{Value, json};
+
+use super::target::Target;
+use crate::checks::wire::call::Call;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Plain,
+    Streamed,
+    /// A completion, of a model that also chats.
+    Completion,
+}
+
+/// The words follow the name of a request or a rule.
+impl std::fmt::Display for Form {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Plain => "",
+            Self::Streamed => ", in a stream",
+            Self::Completion => ", in a completion",
+        })
+    }
+}
+
+impl Target<'_> {
+    pub fn forms(&self) -> impl Iterator<Item = Form> + use<> {
+        let has_both = self.can.chat && self.can.complete;
+        [Form::Plain, Form::Streamed].into_iter().chain(has_both.then_some(Form::Completion))
+    }
+
+    pub fn write_as(&self, form: Form, prompt: &str, fields: Value) -> Call {
+        match form {
+            Form::Plain => self.write(prompt, fields),
+            Form::Streamed => self.write(prompt, streamed(fields)),
+            Form::Completion => self.completion(prompt, fields),
+        }
+    }
+}
+
+/// Returns `fields` with a request for a stream that ends with its usage.
+pub fn streamed(mut fields: Value) -> Value {
+    fields["stream"] = true.into();
+    fields["stream_options"] = json!({"include_usage": true});
+    fields
+}
+
+/// Gives a completion's logprobs the form of a chat's, in which the judge looks for near ties.
+pub fn with_chat_logprobs(answer: &Answer) -> Answer {
+    let (mut answer, given) = (answer.clone(), &answer.reply["choices"][0]["logprobs"]);
+    let entry = |(at, token)| {
+        let mut top = Vec::from_iter(given["top_logprobs"][at].as_object().into_iter().flatten());
+        top.sort_by(|a, b| b.1.as_f64().unwrap_or(0.0).total_cmp(&a.1.as_f64().unwrap_or(0.0)));
+        let top: Value = top.iter().map(|it| json!({"token": it.0, "logprob": it.1})).collect();
+        json!({"token": token, "logprob": given["token_logprobs"][at], "top_logprobs": top})
+    };
+    if let Some(tokens) = given["tokens"].as_array() {
+        let content: Value = tokens.iter().enumerate().map(entry).collect();
+        answer.reply["choices"][0]["logprobs"] = json!({"content": content});
+    }
+    answer
+}
