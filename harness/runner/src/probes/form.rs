@@ -32,10 +32,12 @@ impl Target<'_> {
     }
 
     pub fn write_as(&self, form: Form, prompt: &str, fields: Value) -> Call {
-        match form {
-            Form::Plain => self.write(prompt, fields),
-            Form::Streamed => self.write(prompt, streamed(fields)),
-            Form::Completion => self.completion(prompt, fields),
+        let fields = if form == Form::Streamed { streamed(fields) } else { fields };
+        if self.can.chat && form != Form::Completion {
+            self.chat(prompt, fields)
+        } else {
+            // Without a template, a model may say nothing after a finished sentence.
+            self.completion(format!("{prompt}\n\nIt is said that"), fields)
         }
     }
 }

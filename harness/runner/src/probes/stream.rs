@@ -29,11 +29,9 @@ const PROMPTS: [(&str, &str); 3] = [
 const SECONDS_A_DAY: u64 = 86_400;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
-    let mut routes = vec![("", false)];
-    routes.extend((p.can.chat && p.can.complete).then_some((", as a completion", true)));
-    let pairs = PROMPTS.iter().flat_map(|prompt| routes.iter().map(move |route| (prompt, route)));
-    let pairs = pairs.map(|((name, prompt), (how, is_completion))| {
-        plain_and_streamed(p, format!("{name}{how}"), prompt, *is_completion)
+    let routes = || p.forms().filter(|form| *form != Form::Streamed);
+    let pairs = PROMPTS.iter().flat_map(|(name, prompt)| {
+        routes().map(move |form| plain_and_streamed(p, format!("{name}{form}"), prompt, form))
     });
     // The long answers start first, so that the others share their batches.
     tokio::join!(
@@ -50,14 +48,8 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     seeds(p).await
 }
 
-async fn plain_and_streamed(
-    p: &Prober<'_>,
-    name: String,
-    prompt: &str,
-    is_completion: bool,
-) -> Option<()> {
-    let call =
-        |fields| if is_completion { p.completion(prompt, fields) } else { p.write(prompt, fields) };
+async fn plain_and_streamed(p: &Prober<'_>, name: String, prompt: &str, form: Form) -> Option<()> {
+    let call = |fields| p.write_as(form, prompt, fields);
     let plain = p.send(&name, call(scored(json!({"max_tokens": 24})))).await?;
     let fields = streamed(json!({"max_tokens": 24}));
     let streamed = p.send(&format!("{name}, streamed"), call(fields)).await?;
@@ -104,7 +96,11 @@ async fn plain_and_streamed(
             "a stream's usage differs from the plain reply's",
         );
     }
-    frames(p, &streamed, if is_completion { "a completion's stream" } else { "a stream" });
+    frames(
+        p,
+        &streamed,
+        if form == Form::Completion { "a completion's stream" } else { "a stream" },
+    );
     Some(())
 }
 
