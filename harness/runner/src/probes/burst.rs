@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use model::support::json::{items, text};
 use model::{Reading, RuleKind};
 use serde_json::json;
 
@@ -137,9 +136,7 @@ fn is_its_own(p: &Prober, number: usize, got: &Got, sent: usize) {
         foreign.is_none(),
         &format!("in a burst, an answer holds another request's text: \"{got}\""),
     );
-    let spelt: String = items(&got.reply["choices"][0]["logprobs"]["content"])
-        .map(|it| text(&it["token"]))
-        .collect();
+    let spelt = got.spelt();
     let letters = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "");
     let is_spelt = spelt.is_empty() || letters(&spelt).contains(&letters(&got.text));
     p.exact(

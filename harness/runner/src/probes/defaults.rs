@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::material::STORY;
 use super::prober::{Got, Prober};
+use crate::checks::wire::call::Call;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
     let sample = |mut fields: Value| {
@@ -19,7 +20,6 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     p.send("a story", p.write(STORY, json!({"max_tokens": 1}))).await?;
     let unset =
         p.send("a request without sampling fields", sample(json!({"temperature": null}))).await?;
-    let is_same = |got: &Got| got.reply["choices"] == unset.reply["choices"];
     let neutral = json!({"temperature": null, "repetition_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0});
     for (name, fields, broken) in [
         (
@@ -29,14 +29,14 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         ),
         ("a request without penalties", neutral, "a penalty now applies by default"),
     ] {
-        p.eventually(RuleKind::Ability, name, sample(fields), is_same, broken).await;
+        draws_alike(p, &unset, name, sample(fields), broken).await;
     }
     let greedy = sample(json!({"temperature": 0}));
     p.eventually(
         RuleKind::Ability,
         "a greedy request",
         greedy,
-        |got| !is_same(got),
+        |got| !is_same(got, &unset),
         "the default is now greedy",
     )
     .await;
@@ -48,13 +48,31 @@ async fn whole_distribution(p: &Prober<'_>) -> Option<()> {
     let mut fields = json!({"seed": 7, "temperature": 1.5, "max_tokens": 64, "ignore_eos": true});
     let unset = p.send("a hot request", p.write(STORY, fields.clone())).await?;
     (fields["top_p"], fields["top_k"], fields["min_p"]) = (1.into(), (-1).into(), 0.into());
-    p.eventually(
-        RuleKind::Ability,
-        "a hot request that rules out no token",
-        p.write(STORY, fields),
-        |got| got.reply["choices"] == unset.reply["choices"],
-        "a `top_p`, `top_k` or `min_p` now applies by default",
-    )
-    .await;
+    let broken = "a `top_p`, `top_k` or `min_p` now applies by default";
+    let name = "a hot request that rules out no token";
+    draws_alike(p, &unset, name, p.write(STORY, fields), broken).await
+}
+
+/// Notes the rule that `call` gets the answer of `unset`.
+async fn draws_alike(
+    p: &Prober<'_>,
+    unset: &Got,
+    name: &str,
+    call: Call,
+    broken: &str,
+) -> Option<()> {
+    let explicit = p.send(name, call).await?;
+    let holds = is_same(unset, &explicit);
+    if !holds && p.holds_on_old(broken) {
+        // On a busy server one seed draws differently each time, which says nothing of its defaults.
+        for got in [unset, &explicit] {
+            is_same(got, &p.send(&got.name, got.call.clone()).await?).then_some(())?;
+        }
+    }
+    p.rule(RuleKind::Ability, &explicit, holds, &format!("{broken}: \"{explicit}\""));
     Some(())
+}
+
+fn is_same(a: &Got, b: &Got) -> bool {
+    a.reply["choices"] == b.reply["choices"]
 }

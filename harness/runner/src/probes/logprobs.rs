@@ -1,7 +1,7 @@
 //! Logprobs are whole and finite, and spell the answer. All of this holds for any weights.
 
 use futures_util::future::join_all;
-use model::support::json::{items, text};
+use model::support::json::items;
 use serde_json::{Value, json};
 
 use super::form::streamed;
@@ -101,9 +101,8 @@ fn of_chat(p: &Prober, got: &Got, top: usize) {
         .flat_map(|it| items(&it["bytes"]))
         .filter_map(|it| it.as_u64()?.try_into().ok())
         .collect();
-    let tokens: String = entries.iter().map(|it| text(&it["token"])).collect();
     for (what, spelt) in
-        [("bytes", String::from_utf8_lossy(&bytes).into_owned()), ("tokens", tokens)]
+        [("bytes", String::from_utf8_lossy(&bytes).into_owned()), ("tokens", got.spelt())]
     {
         let is_spelt = spelt.contains(got.text.trim().trim_end_matches('\u{fffd}'));
         p.exact(

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use judge::answers::{Recorder, inconsistencies, merge_attempts, shape};
 use judge::rules::{Answer, Problem, TextStyle};
 use model::support::hash;
+use model::support::json::{items, text};
 use model::support::text::one_line;
 use model::{
     AnswerContent, CheckAnswers, MachineFault, ProbeResult, ProbeRule, ProbeRun, Reading,
@@ -77,6 +78,12 @@ impl std::fmt::Display for Got {
 impl Got {
     pub fn seconds(&self) -> f64 {
         self.received.reply.timing.seconds
+    }
+
+    /// Returns the tokens in a chat's logprobs, joined.
+    pub fn spelt(&self) -> String {
+        let entries = items(&self.reply["choices"][0]["logprobs"]["content"]);
+        entries.map(|it| text(&it["token"])).collect()
     }
 
     pub fn prompt_tokens(&self) -> u64 {
@@ -257,11 +264,7 @@ impl<'a> Prober<'a> {
     ) -> Option<Got> {
         let mut got = self.send(name, call.clone()).await?;
         // What OLD could not do is not worth a second try.
-        let is_hopeless = kind == RuleKind::Ability
-            && self
-                .earlier
-                .and_then(|old| old.rule(broken))
-                .is_none_or(|it| it.reading != Reading::Holds);
+        let is_hopeless = kind == RuleKind::Ability && !self.holds_on_old(broken);
         for _ in 1..TRIES {
             if !holds(&got) && !is_hopeless {
                 got = self.send(name, call.clone()).await?;
@@ -269,6 +272,10 @@ impl<'a> Prober<'a> {
         }
         self.rule(kind, &got, holds(&got), &format!("{broken}: \"{got}\""));
         Some(got)
+    }
+
+    pub fn holds_on_old(&self, rule: &str) -> bool {
+        self.earlier.and_then(|old| old.rule(rule)).is_some_and(|it| it.reading == Reading::Holds)
     }
 
     /// Notes a value that must equal OLD's.

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use futures_util::future::join_all;
 use model::RuleKind;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::probes::form::{Form, streamed};
 use crate::probes::material::{QUESTION, STORY};
@@ -13,6 +13,8 @@ use crate::probes::target::scored;
 
 /// Hidden limits are round numbers, such as 128 and 256.
 const TOKENS_IN_A_LONG_ANSWER: RangeInclusive<usize> = 130..=300;
+/// A stop string or a parser may take this many spaces from an answer.
+const SPACES_TRIMMED: usize = 5;
 
 pub async fn lengths(p: &Prober<'_>) -> Option<()> {
     let fields = streamed(json!({"max_tokens": 20, "ignore_eos": true}));
@@ -48,20 +50,22 @@ pub async fn long_answers(p: &Prober<'_>) -> Option<()> {
     let fitting = (p.seconds_left() / 2.0 / p.can.seconds_a_token) as usize;
     let tokens =
         p.size("tokens in a long answer", fitting.clamp(least, most).min(p.can.context / 2));
-    let limited = streamed(scored(json!({"max_tokens": tokens, "ignore_eos": true})));
+    let limited = streamed(json!({"max_tokens": tokens, "ignore_eos": true}));
     // Any text soon has one of these, so an answer without a limit still ends.
-    let open =
-        scored(json!({"max_tokens": null, "min_tokens": tokens, "stop": [" ", "\n", "e", "1"]}));
-    let mut requests = vec![("a request for a long stream", p.write(STORY, limited))];
-    requests.extend(p.can.chat.then(|| ("a chat without `max_tokens`", p.chat(STORY, open))));
-    let ask = async |(name, call)| {
-        let got = p.send(name, call).await?;
-        // OLD's answer shows a text that is cut while its usage is right.
-        p.record(&got);
+    let open = json!({"max_tokens": null, "min_tokens": tokens, "stop": [" ", "\n", "e", "1"]});
+    let ask = async |(name, fields): (&str, Value)| {
+        let got = p.send(name, p.write(STORY, scored(fields))).await?;
+        let broken = format!("the answer to {name} lacks text that its tokens spell");
+        // Special tokens are spelt and not shown, so only spaces are counted. Thinking is shown elsewhere.
+        let spaces = |text: &str| text.matches(' ').count();
+        let is_whole = p.can.reason || spaces(&got.text) + SPACES_TRIMMED >= spaces(&got.spelt());
+        p.rule(RuleKind::Ability, &got, is_whole, &broken);
         let written = got.completion_tokens()?;
         let broken = format!("the answer to {name} ends early: {written} tokens of {tokens}");
         Some(p.exact(&got, written >= tokens as u64, &broken))
     };
+    let mut requests = vec![("a request for a long stream", limited)];
+    requests.extend(p.can.chat.then_some(("a chat without `max_tokens`", open)));
     join_all(requests.into_iter().map(ask)).await;
     Some(())
 }

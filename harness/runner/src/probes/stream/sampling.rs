@@ -1,11 +1,16 @@
 //! A seed repeats an answer, and a request without one is sampled afresh.
 
+use std::collections::BTreeSet;
+
 use model::RuleKind;
 use serde_json::json;
 
+use crate::checks::wire::call::Call;
 use crate::probes::form::Form;
 use crate::probes::material::STORY;
 use crate::probes::prober::{Got, Prober};
+
+const MAX_DRAWS: usize = 4;
 
 /// Batching can change what a seed draws, so these go alone.
 pub async fn seeds(p: &Prober<'_>) -> Option<()> {
@@ -16,12 +21,9 @@ pub async fn seeds(p: &Prober<'_>) -> Option<()> {
             p.write_as(form, STORY, fields)
         };
         // Code that asks whether there is a seed easily takes 0 for none.
-        let first = p.send(&name, sample(0, 2.0)).await?;
-        let is_same = |got: &Got| got.to_string() == first.to_string();
-        let broken = format!("the same seed gives another answer{form}");
-        p.eventually(RuleKind::Exact, &name, sample(0, 2.0), is_same, &broken).await;
+        let first = repeats(p, &name, sample(0, 2.0), form).await?;
         if form == Form::Plain {
-            let differs = |got: &Got| !is_same(got);
+            let differs = |got: &Got| got.to_string() != first.to_string();
             let broken = "at temperature 2, another seed gives the same answer";
             p.eventually(RuleKind::Exact, &name, sample(2, 2.0), differs, broken).await;
             let broken = "temperature 2 is sampled as temperature 1 is";
@@ -29,6 +31,20 @@ pub async fn seeds(p: &Prober<'_>) -> Option<()> {
         }
     }
     Some(())
+}
+
+/// Other people's requests can change a draw too, so it is enough that two of a few answers agree.
+async fn repeats(p: &Prober<'_>, name: &str, call: Call, form: Form) -> Option<Got> {
+    let mut answers = BTreeSet::new();
+    loop {
+        let got = p.send(name, call.clone()).await?;
+        let is_repeated = !answers.insert(got.to_string());
+        if is_repeated || answers.len() == MAX_DRAWS {
+            let broken = format!("the same seed gives another answer{form}: \"{got}\"");
+            p.exact(&got, is_repeated, &broken);
+            return Some(got);
+        }
+    }
 }
 
 /// Requests without a seed are sampled afresh. Chance may repeat an answer, so each gets a few tries.
