@@ -36,7 +36,8 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     };
     let wanted = (2 * p.flag("--max-num-seqs", MAX_AT_ONCE)).min(MAX_AT_ONCE);
     let time = p.seconds_left() * if can.see { 0.3 } else { 0.8 };
-    let least = if can.writes() { MIN_TEXTS_AT_ONCE.min(wanted) } else { 0 }.max(4);
+    // Where time is short, a model that sees spends it on pictures.
+    let least = if can.writes() && !can.see { MIN_TEXTS_AT_ONCE.min(wanted) } else { 0 }.max(4);
     let first = p.size(
         "requests in the first round",
         ((time * 0.6 / each) as usize).clamp(least, wanted.max(least)),
