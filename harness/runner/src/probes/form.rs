@@ -64,3 +64,20 @@ pub fn with_chat_logprobs(answer: &Answer) -> Answer {
     }
     answer
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_completions_logprobs_take_a_chats_form_with_the_likeliest_first() {
+        let top = json!([{"b": -0.7, "a": -0.6}]);
+        let logprobs = json!({"tokens": ["a"], "token_logprobs": [-0.6], "top_logprobs": top});
+        let answer = Answer::of_reply(json!({"choices": [{"text": "a", "logprobs": logprobs}]}));
+        let top = json!([{"token": "a", "logprob": -0.6}, {"token": "b", "logprob": -0.7}]);
+        assert_eq!(
+            with_chat_logprobs(&answer).reply["choices"][0]["logprobs"]["content"],
+            json!([{"token": "a", "logprob": -0.6, "top_logprobs": top}])
+        );
+    }
+}
