@@ -35,9 +35,16 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         can.seconds_a_clip.max(can.cost(1, 60, 0))
     };
     let wanted = (2 * p.flag("--max-num-seqs", MAX_AT_ONCE)).min(MAX_AT_ONCE);
-    let time = p.seconds_left() * if can.see { 0.3 } else { 0.8 };
     // Where time is short, a model that sees spends it on pictures.
-    let least = if can.writes() && !can.see { MIN_TEXTS_AT_ONCE.min(wanted) } else { 0 }.max(4);
+    let (time, least) = if can.see {
+        let for_pictures = (2 * MIN_PICTURES + PICTURES_TO_WARM_UP) as f64 * can.seconds_a_picture;
+        ((p.seconds_left() - for_pictures).clamp(0.0, 0.4 * p.seconds_left()), MIN_PICTURES)
+    } else {
+        (
+            0.8 * p.seconds_left(),
+            if can.writes() { MIN_TEXTS_AT_ONCE.min(wanted) } else { 0 }.max(4),
+        )
+    };
     let first = p.size(
         "requests in the first round",
         ((time * 0.6 / each) as usize).clamp(least, wanted.max(least)),
