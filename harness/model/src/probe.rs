@@ -200,6 +200,15 @@ pub enum Reading {
 }
 
 impl Reading {
+    /// `broken` says in one sentence what is wrong if the rule does not hold.
+    pub fn of(kind: RuleKind, holds: bool, broken: impl Into<String>) -> Self {
+        if holds { Self::Holds } else { Self::broken(kind, broken) }
+    }
+
+    pub fn broken(kind: RuleKind, what: impl Into<String>) -> Self {
+        Self::Breaks { kind, what: what.into(), cause: None }
+    }
+
     pub fn is_broken(&self) -> bool {
         matches!(self, Self::Breaks { .. })
     }

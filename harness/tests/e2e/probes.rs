@@ -60,6 +60,16 @@ fn a_fault_of_old_on_one_route_does_not_excuse_new_on_another() {
 }
 
 #[test]
+fn a_server_that_is_set_to_refuse_logprobs_is_probed_without_them() {
+    let project = probing();
+    project.case("a", "timeouts.settle = 0\nargs = ['--max-logprobs', '0']");
+    let old = "FAULT=refuses-logprobs";
+    project.engines(&[("old", old), ("new", &format!("{old},stream-drops-word"))]);
+    let ran = project.warmcheck("compare old new --probes stream,logprobs").exits(1);
+    ran.leads_with("a streamed answer differs");
+}
+
+#[test]
 fn a_probe_that_kills_the_server_is_named_and_the_rest_go_on() {
     let project = probing();
     let healthy = format!("{CHAT};REQUEST_SECONDS=0.02");

@@ -72,10 +72,8 @@ pub fn unused<'a>(
     cases: impl IntoIterator<Item = &'a CaseComparison>,
     approvals: &[Approval],
 ) -> Vec<String> {
-    let mut judged = HashMap::<&str, Vec<_>>::new();
-    for case in cases.into_iter().filter(|it| it.verdict != Verdict::NotJudged) {
-        judged.entry(&case.name).or_default().push(case);
-    }
+    let judged = cases.into_iter().filter(|it| it.verdict != Verdict::NotJudged);
+    let judged = HashMap::<_, _>::from_iter(grouped(judged.map(|it| (it.name.as_str(), it))));
     let mut lines = Vec::new();
     for Approval { scope: approved_scope, claims, .. } in approvals {
         let ApprovalScope { case: name, old, new, .. } = approved_scope;

@@ -76,8 +76,11 @@ pub fn probe_claims(control: &Control, new: &[Boot]) -> Vec<Claim> {
             found.extend(warning_claims(control.warnings, after).into_iter().map(whole));
         }
         let is_red = found[before..].iter().any(|it| it.claim.is_a_change());
-        if !is_red && after.end == ProbeEnd::Finished {
-            found.extend(old.first().and_then(|old| rules::unread(old, after)).map(whole));
+        if let Some(earlier) = old.first()
+            && !is_red
+            && after.end == ProbeEnd::Finished
+        {
+            found.extend(rules::unread(earlier, after).map(whole));
         }
         found.extend(ending_claims(old.first().copied(), after, is_red).into_iter().map(whole));
     }

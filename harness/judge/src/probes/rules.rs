@@ -58,19 +58,23 @@ pub fn shows_more(old: &ProbeResult, new: &ProbeResult) -> bool {
     })
 }
 
-/// Returns a claim on the rules that OLD has a reading of and NEW does not, if there are any.
-pub fn unread(old: &ProbeResult, new: &ProbeResult) -> Option<Claim> {
-    let lacks = |side: &ProbeResult, rule: &ProbeRule| side.rule(&rule.name).is_none();
-    let is_measured =
-        |rule: &&ProbeRule| !matches!(rule.reading, Reading::Holds | Reading::Breaks { .. });
-    let lost = || old.rules.iter().filter(is_measured).filter(|rule| lacks(new, rule));
-    lost().next()?;
+/// Returns claims on the rules that OLD has a reading of and NEW does not.
+pub fn unread(old: &ProbeResult, new: &ProbeResult) -> impl Iterator<Item = Claim> {
+    fn only_in(side: &ProbeResult, other: &ProbeResult, kind: fn(&Reading) -> bool) -> String {
+        let of_kind = side.rules.iter().filter(|rule| kind(&rule.reading));
+        let lost = of_kind.filter(|rule| other.rule(&rule.name).is_none());
+        listed(BTreeSet::from_iter(lost.map(|rule| rule.name.clone())), 4)
+    }
+    let is_measured = |it: &Reading| !matches!(it, Reading::Holds | Reading::Breaks { .. });
     // On another day or with another budget, NEW has readings of other requests in their place.
-    let has_others = new.rules.iter().filter(is_measured).any(|rule| lacks(old, rule));
-    let names = listed(lost().map(|rule| rule.name.clone()), 4);
-    let why = "only OLD has a reading".to_owned();
-    let owed = !has_others && old.sizes == new.sizes;
-    Some(Claim { owed, ..claim(&new.name, &names, Outcome::NotChecked, why) })
+    let is_owed = only_in(new, old, is_measured).is_empty() && old.sizes == new.sizes;
+    let measured = (only_in(old, new, is_measured), is_owed);
+    // Some rules need a word or a draw from the model's own answer, which chance may withhold.
+    let held = (only_in(old, new, |it| *it == Reading::Holds), false);
+    [measured, held].into_iter().filter(|(names, _)| !names.is_empty()).map(|(names, owed)| {
+        let why = "only OLD has a reading".to_owned();
+        Claim { owed, ..claim(&new.name, &names, Outcome::NotChecked, why) }
+    })
 }
 
 /// Returns `None` if there is nothing to say beyond the probe's own claim.

@@ -183,6 +183,15 @@ fn a_reading_that_only_old_has_is_owed_unless_other_requests_took_its_place() {
 }
 
 #[test]
+fn a_rule_that_was_put_only_to_old_is_listed_as_not_checked() {
+    let mut old = holds();
+    old.result.rules.push(ProbeRule::new("a stop string", Reading::Holds));
+    let compared = compare(old, holds());
+    let listed = compared.claims.iter().find(|it| it.name == "stream: a stop string").unwrap();
+    assert_eq!((compared.conclusion, listed.outcome), (Safe, Outcome::NotChecked));
+}
+
+#[test]
 fn the_cost_that_an_approval_bounds_is_the_rise_and_not_the_level() {
     let loss = |value| probe("fingerprint", Reading::Cost { value, leeway: 0.1 });
     assert_eq!(compare(loss(3.0), loss(3.25)).claims[0].cost, Some(0.25));

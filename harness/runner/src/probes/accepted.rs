@@ -96,8 +96,7 @@ async fn effects(p: &Prober<'_>, form: Form) {
         ]);
     }
     // A completion has no such field, and would run on without a limit.
-    let is_chat = p.can.chat && form != Form::Completion;
-    requests.retain(|(name, ..)| is_chat || *name != "max_completion_tokens");
+    requests.retain(|(name, ..)| p.is_chat(form) || *name != "max_completion_tokens");
     let send = async |(name, fields, has_effect): (&str, Value, Effect)| {
         let got = p
             .send(&format!("a request with `{name}`{form}"), p.write_as(form, QUESTION, fields))

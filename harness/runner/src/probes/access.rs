@@ -17,25 +17,21 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         p.send(&format!("a request for the model {name}"), for_model(first, name)).await;
     }
     p.note("the context length in /v1/models", None, Reading::Value(p.can.context.to_string()));
-    if let Some(is_allowed) = p.server.client.allows_browsers().await {
-        let what = "a page in a browser may no longer call the server (CORS)".to_owned();
-        let breaks = Reading::Breaks { kind: RuleKind::Accepted, what, cause: None };
-        p.note("a browser may call it", None, if is_allowed { Reading::Holds } else { breaks });
-    }
+    let broken = "a page in a browser may no longer call the server (CORS)";
+    let reading = Reading::of(RuleKind::Accepted, p.server.client.allows_browsers().await, broken);
+    p.note("a browser may call it", None, reading);
     if p.server.client.api_key().is_some() {
         let call = Call { sends_api_key: false, ..first.clone() };
-        let what = "a request without the API key is not refused with HTTP 401";
-        let status = p.server.client.send(&call).await.ok()?.status.as_u16();
-        let breaks = Reading::Breaks {
-            kind: RuleKind::Exact,
-            what: format!("{what}: HTTP {status}"),
-            cause: None,
+        let rule = "a request without the API key is not refused with HTTP 401";
+        let (is_refused, reply) = match p.server.client.send(&call).await {
+            Ok(reply) => (
+                [401, 403].contains(&reply.status.as_u16()),
+                format!("HTTP {}", reply.status.as_u16()),
+            ),
+            Err(problem) => (false, problem.summary),
         };
-        p.note(
-            what,
-            Some(&call),
-            if [401, 403].contains(&status) { Reading::Holds } else { breaks },
-        );
+        let reading = Reading::of(RuleKind::Exact, is_refused, format!("{rule}: {reply}"));
+        p.note(rule, Some(&call), reading);
     }
     Some(())
 }

@@ -20,7 +20,8 @@ const CHAT_WITH_CLIP: &str = "a chat with the sample clip";
 const ANSWERS: &str = "the model answers";
 
 pub async fn run(p: &Prober<'_>) -> Abilities {
-    let mut can = Abilities { context: 2048, ..Abilities::default() };
+    let mut can =
+        Abilities { context: 2048, give_logprobs: p.offers_logprobs(), ..Abilities::default() };
     read_models(p, &mut can).await;
     let is_first_request = p.server.client.first_request().is_none();
     let mut answered: Vec<Got> = Vec::new();
@@ -96,9 +97,8 @@ pub async fn run(p: &Prober<'_>) -> Abilities {
     }
     if answered.is_empty() && !has_answered {
         let what =
-            "the model answers no chat, completion, clip, embedding, reranking or classification"
-                .to_owned();
-        p.note(ANSWERS, None, Reading::Breaks { kind: RuleKind::Essential, what, cause: None });
+            "the model answers no chat, completion, clip, embedding, reranking or classification";
+        p.note(ANSWERS, None, Reading::broken(RuleKind::Essential, what));
         return can;
     }
     p.note(ANSWERS, None, Reading::Holds);

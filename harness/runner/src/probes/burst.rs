@@ -98,12 +98,8 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         );
     }
     let is_empty = queue_empties(p, 2.0).await?;
-    let breaks = Reading::Breaks {
-        kind: RuleKind::Exact,
-        what: "requests stay in the engine after all were answered".to_owned(),
-        cause: None,
-    };
-    p.note("the queue empties", None, if is_empty { Reading::Holds } else { breaks });
+    let broken = "requests stay in the engine after all were answered";
+    p.note("the queue empties", None, Reading::of(RuleKind::Exact, is_empty, broken));
     Some(())
 }
 
@@ -175,7 +171,7 @@ async fn matches_alone(p: &Prober<'_>, in_burst: &Got) -> Option<()> {
                 .as_f64()
                 .or(got.reply["data"][0]["probs"][0].as_f64())
         };
-        let (usual, other) = score(&alone).zip(score(in_burst))?;
+        let (usual, other) = (score(&alone)?, score(in_burst).unwrap_or(f64::NAN));
         p.rule(
             RuleKind::Numeric,
             in_burst,

@@ -36,8 +36,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         }
         tokio::time::sleep(a_few_tokens).await;
         let broken = format!("the engine goes on with {what} whose clients have left");
-        let breaks = Reading::Breaks { kind: RuleKind::Exact, what: broken, cause: None };
-        let reading = if queue_empties(p, patience).await? { Reading::Holds } else { breaks };
+        let reading = Reading::of(RuleKind::Exact, queue_empties(p, patience).await?, broken);
         p.note(&format!("dropped {what} end"), Some(&call), reading);
     }
     Some(())

@@ -31,9 +31,17 @@ impl Target<'_> {
         [Form::Plain, Form::Streamed].into_iter().chain(has_both.then_some(Form::Completion))
     }
 
+    pub fn unstreamed_forms(&self) -> impl Iterator<Item = Form> + use<> {
+        self.forms().filter(|form| *form != Form::Streamed)
+    }
+
+    pub fn is_chat(&self, form: Form) -> bool {
+        self.can.chat && form != Form::Completion
+    }
+
     pub fn write_as(&self, form: Form, prompt: &str, fields: Value) -> Call {
         let fields = if form == Form::Streamed { streamed(fields) } else { fields };
-        if self.can.chat && form != Form::Completion {
+        if self.is_chat(form) {
             self.chat(prompt, fields)
         } else {
             // Without a template, a model may say nothing after a finished sentence.

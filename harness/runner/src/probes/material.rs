@@ -11,6 +11,8 @@ pub const CLIP: &[u8] = include_bytes!("../../../../audio-samples/austen-0880.wa
 pub const CLIP_TEXT: &str = include_str!("../../../../audio-samples/austen-0880.txt");
 pub const CLIP_RATE: usize = 16_000;
 pub const QUESTION: &str = "What is the capital of France?";
+/// Any text soon has one of these stop strings, so an answer without a limit still ends.
+pub const EARLY_STOPS: [&str; 4] = [" ", "\n", "e", "1"];
 /// Models answer this at length, and are unsure of each word.
 pub const STORY: &str = "Tell me a long, strange story about a lighthouse keeper.";
 pub const DOCUMENTS: [&str; 6] = [

@@ -37,7 +37,8 @@ pub use target::{Abilities, Target};
 pub fn applies(probe: &str, can: &Abilities) -> bool {
     match probe {
         "prompt" | "dialects" | "schema" | "tools" => can.chat,
-        "stream" | "accepted" | "defaults" | "fingerprint" | "cancel" | "logprobs" => can.writes(),
+        "stream" | "accepted" | "defaults" | "fingerprint" | "cancel" => can.writes(),
+        "logprobs" => can.writes() && can.give_logprobs,
         "reasoning" => can.chat && can.reason,
         "adapters" => can.writes() && !can.adapters.is_empty(),
         "vectors" => can.embed || can.rerank || can.classify,

@@ -19,8 +19,8 @@ use tokio::sync::Semaphore;
 use super::form::with_chat_logprobs;
 use super::target::Target;
 use crate::backend::MemoryGauge;
-use crate::checks::wire::Received;
 use crate::checks::wire::call::{Body, Call, JsonPart};
+use crate::checks::wire::{Received, Reply};
 use crate::support::clock::Stopwatch;
 
 const MAX_IN_FLIGHT: usize = 16;
@@ -147,13 +147,23 @@ impl<'a> Prober<'a> {
 
     /// Sends `call` at once, however many are in flight, and notes no rule.
     pub async fn try_send(&self, name: &str, call: &Call) -> Result<Got, Problem> {
+        self.try_send_and_see(name, call, |_| ()).await
+    }
+
+    /// Also shows the reply to `see`, even if it is an error.
+    pub async fn try_send_and_see(
+        &self,
+        name: &str,
+        call: &Call,
+        see: impl FnOnce(&Reply),
+    ) -> Result<Got, Problem> {
         let number = {
             let notes = &mut *self.notes();
             notes.sent += 1;
             notes.suspects.insert(notes.sent, (name.to_owned(), call.clone()));
             notes.sent
         };
-        let sent = self.server.client.send(call).await.and_then(|reply| {
+        let sent = self.server.client.send(call).await.inspect(see).and_then(|reply| {
             let ends_with_done = call.path.ends_with("completions") || call.path.contains("audio");
             if reply.is_stream() { reply.read_stream(ends_with_done) } else { reply.read_json() }
         });
@@ -243,8 +253,9 @@ impl<'a> Prober<'a> {
     /// sentence names the rule too, up to its first colon.
     pub fn rule(&self, kind: RuleKind, got: &Got, holds: bool, broken: &str) -> bool {
         let name = broken.split(':').next().unwrap_or(broken);
-        let breaks = || Reading::Breaks { kind, what: self.brief(broken), cause: None };
-        let rule = ProbeRule::new(name, if holds { Reading::Holds } else { breaks() });
+        let reading =
+            if holds { Reading::Holds } else { Reading::broken(kind, self.brief(broken)) };
+        let rule = ProbeRule::new(name, reading);
         self.keep(ProbeRule { request: Some(got.name.clone()), ..rule }, Some(&got.call));
         holds
     }

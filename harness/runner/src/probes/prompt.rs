@@ -25,16 +25,16 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     let system = json!({"role": "system", "content": "Answer in French."});
     let history: Value =
         [system.clone()].into_iter().chain(turns).chain([user(QUESTION)]).collect();
-    let role =
+    let before_the_question =
         |role: &str, content: &str| json!([{"role": role, "content": content}, user(QUESTION)]);
     let conversations = [
         ("one question", json!([user(QUESTION)]), json!({})),
         ("a system turn", json!([system, user(QUESTION)]), json!({})),
         ("a system turn and a long history", history.clone(), json!({})),
         ("a system turn and a long history, streamed", history, streamed(json!({}))),
-        ("a long system turn", role("system", &prose(1, 30)), json!({})),
-        ("a developer role", role("developer", "Be brief."), json!({})),
-        ("two user turns in a row", role("user", "Hello."), json!({})),
+        ("a long system turn", before_the_question("system", &prose(1, 30)), json!({})),
+        ("a developer role", before_the_question("developer", "Be brief."), json!({})),
+        ("two user turns in a row", before_the_question("user", "Hello."), json!({})),
         ("a late system turn", after(system.clone()), json!({})),
         ("null content", after(json!({"role": "assistant", "content": null})), json!({})),
         ("empty content", json!([user("")]), json!({})),

@@ -1,15 +1,17 @@
 //! A bad request gets a 4xx, which tells its client that trying again will not help.
 
+use std::collections::BTreeSet;
+
 use judge::answers::shape;
 use model::{Reading, RuleKind};
 use serde_json::json;
 
 use super::access::for_model;
 use super::form::streamed;
-use super::material::{QUESTION, about_pictures};
+use super::material::{EARLY_STOPS, QUESTION, about_pictures};
 use super::prober::Prober;
 use super::target::{CHAT, COMPLETIONS, post_text};
-use crate::checks::wire::call::Call;
+use crate::checks::wire::Reply;
 
 /// A longer context would take a request of megabytes to overflow.
 const MAX_CONTEXT: usize = 300_000;
@@ -38,10 +40,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
             // A server that takes this has put a limit of its own in its place.
             (
                 "a max_tokens beyond the context",
-                p.write(
-                    QUESTION,
-                    json!({"max_tokens": 2 * can.context, "stop": [" ", "\n", "e", "1"]}),
-                ),
+                p.write(QUESTION, json!({"max_tokens": 2 * can.context, "stop": EARLY_STOPS})),
             ),
             ("a negative max_tokens", p.write(QUESTION, json!({"max_tokens": -1}))),
             ("a malformed schema", p.write(QUESTION, json!({"response_format": schema}))),
@@ -66,21 +65,24 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         ));
     }
     for (name, call) in requests {
-        let reading = match p.try_send(name, &call).await {
+        let mut fields = BTreeSet::new();
+        let reading = match p.try_send_and_see(name, &call, |it| fields = error_fields(it)).await {
             Err(problem) if problem.refused => {
                 p.note(
                     &format!("the status for {name}"),
                     Some(&call),
                     Reading::Value(problem.summary),
                 );
-                error_fields(p, name, &call).await;
+                p.note(&format!("the error for {name}"), Some(&call), Reading::Members(fields));
                 Reading::Holds
             }
-            Err(problem) => breaks(
+            Err(problem) => Reading::broken(
                 RuleKind::Exact,
                 format!("{name} gets no 4xx, but {}", p.brief(&problem.describe(false))),
             ),
-            Ok(_) => breaks(RuleKind::Accepted, format!("{name} is answered, and not refused")),
+            Ok(_) => {
+                Reading::broken(RuleKind::Accepted, format!("{name} is answered, and not refused"))
+            }
         };
         p.note(&format!("{name} is refused"), Some(&call), reading);
     }
@@ -88,16 +90,10 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
 }
 
 /// Clients read an error's fields, and show its message.
-async fn error_fields(p: &Prober<'_>, name: &str, call: &Call) -> Option<()> {
-    let reply = p.server.client.send(call).await.ok()?;
+fn error_fields(reply: &Reply) -> BTreeSet<String> {
     let mut fields = shape::filled_paths(&reply.body.parse().unwrap_or_default());
     // vLLM names the parameter at fault only for some errors, and not for the same ones in each release.
     fields.retain(|path| !path.ends_with("param"));
     fields.extend((!reply.message().trim().is_empty()).then(|| "its message".to_owned()));
-    p.note(&format!("the error for {name}"), Some(call), Reading::Members(fields));
-    Some(())
-}
-
-fn breaks(kind: RuleKind, what: String) -> Reading {
-    Reading::Breaks { kind, what, cause: None }
+    fields
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use model::{LoadStep, Reading, RuleKind};
 use serde_json::json;
 
-use super::form::Form;
 use super::material::{CLIP, DOCUMENTS, STORY};
 use super::prober::{Got, Prober};
 use super::target::{CLASSIFY, RERANK};
@@ -35,9 +34,12 @@ const STEADY: f64 = 1.05;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
     let can = p.can;
-    let cost = |requests: usize| match can.writes() {
-        true => can.cost(requests, 48, OUTPUT_TOKENS),
-        false => can.seconds_a_clip.max(can.cost(1, 256, 0)) * requests as f64,
+    let cost = |requests: usize| {
+        if can.writes() {
+            can.cost(requests, 48, OUTPUT_TOKENS)
+        } else {
+            can.seconds_a_clip.max(can.cost(1, 256, 0)) * requests as f64
+        }
     };
     let turns =
         |name, requests| p.size(name, ((SECONDS_A_ROUND / cost(requests)) as usize).clamp(1, 50));
@@ -68,7 +70,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     can.writes().then_some(())?;
 
     // The rounds above are streams of one route.
-    for form in p.forms().filter(|form| *form != Form::Streamed) {
+    for form in p.unstreamed_forms() {
         let call = p.write_as(form, STORY, json!({"max_tokens": 1}));
         let round = || p.send(UNDER_LOAD, call.clone());
         let rounds = repeat(p, p.seconds_left(), round, Got::seconds).await?;

@@ -10,7 +10,7 @@ use model::RuleKind;
 use model::support::json::{items, text};
 use serde_json::{Value, json};
 
-use self::endings::{lengths, long_answers, stops};
+use self::endings::{long_answers, max_tokens, stops};
 use self::sampling::{seeds, variety};
 use super::form::{Form, streamed};
 use super::material::{QUESTION, STORY};
@@ -29,9 +29,9 @@ const PROMPTS: [(&str, &str); 3] = [
 const SECONDS_A_DAY: u64 = 86_400;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
-    let routes = || p.forms().filter(|form| *form != Form::Streamed);
     let pairs = PROMPTS.iter().flat_map(|(name, prompt)| {
-        routes().map(move |form| plain_and_streamed(p, format!("{name}{form}"), prompt, form))
+        p.unstreamed_forms()
+            .map(move |form| plain_and_streamed(p, format!("{name}{form}"), prompt, form))
     });
     // The long answers start first, so that the others share their batches.
     tokio::join!(
@@ -40,7 +40,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         join_all(p.forms().map(|form| odd_characters(p, form))),
         join_all(p.forms().map(|form| choices(p, form))),
         variety(p),
-        lengths(p),
+        max_tokens(p),
         stops(p),
         two_prompts(p),
         stream_without_usage(p),
@@ -158,7 +158,7 @@ async fn choices(p: &Prober<'_>, form: Form) -> Option<()> {
     p.exact(&got, have_ended, &format!("not every choice has its finish_reason{form}"));
     let have_text = got.further_choices().any(|it| !it.text.is_empty());
     p.rule(RuleKind::Ability, &got, have_text, &format!("only the first choice has a text{form}"));
-    let counted = got.completion_tokens()?;
+    let counted = got.completion_tokens().unwrap_or(0);
     let broken = format!("the usage does not count every choice{form}: {counted} tokens of 12");
     p.exact(&got, counted == 12, &broken);
     Some(())

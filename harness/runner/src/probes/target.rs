@@ -15,6 +15,7 @@ pub const EMBEDDINGS: &str = "/v1/embeddings";
 pub const RERANK: &str = "/v1/rerank";
 pub const CLASSIFY: &str = "/classify";
 pub const TRANSCRIPTIONS: &str = "/v1/audio/transcriptions";
+const TOP_LOGPROBS: usize = 5;
 
 pub struct Target<'a> {
     pub server: &'a Connection,
@@ -33,6 +34,7 @@ pub struct Target<'a> {
 pub struct Abilities {
     pub chat: bool,
     pub complete: bool,
+    pub give_logprobs: bool,
     pub see: bool,
     pub reason: bool,
     pub embed: bool,
@@ -116,9 +118,13 @@ impl Target<'_> {
         if self.can.chat { self.chat(prompt, fields) } else { self.completion(prompt, fields) }
     }
 
-    /// With some tokenizers, one request for logprobs stops vLLM 0.35.0.
+    pub fn offers_logprobs(&self) -> bool {
+        self.flag("--max-logprobs", TOP_LOGPROBS) >= TOP_LOGPROBS
+    }
+
+    /// With some tokenizers, one request for logprobs stops vLLM 0.35.0. And a refusal would end a probe.
     fn without_risk(&self, fields: Value) -> Value {
-        if self.is_gentle {
+        if self.is_gentle || !self.offers_logprobs() {
             model::support::json::without(&fields, &["logprobs", "top_logprobs"])
         } else {
             fields
@@ -175,9 +181,9 @@ pub fn post_text(route: &str, body: String) -> Call {
     Call::post(route, Body::Json(vec![JsonPart::Text(body)]))
 }
 
-/// Returns `fields` with a request for the top five logprobs, which show near ties.
+/// Returns `fields` with a request for the top logprobs, which show near ties.
 pub fn scored(mut fields: Value) -> Value {
     fields["logprobs"] = true.into();
-    fields["top_logprobs"] = 5.into();
+    fields["top_logprobs"] = TOP_LOGPROBS.into();
     fields
 }

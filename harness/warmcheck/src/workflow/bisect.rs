@@ -190,7 +190,7 @@ impl Bisect<'_> {
         let mode = Mode::Compare {
             tolerances: *self.tolerances,
             other_answers,
-            new_side: usize::from(build == 0),
+            boots_old: build == 0,
             unprobed: Default::default(),
         };
         let batch = Batch { mode, ..self.batch.clone() };

@@ -88,14 +88,13 @@ pub async fn compare_with_stored(
     let own = folder.path.join(own_name);
     let is_control = earlier.engine.as_ref().map_or(is_own_engine, |stored| *stored == engine);
     let side = Side { cases, engine: Some(engine), folder: RunFolder::open(Some(own.clone()))? };
-    let stored_side = usize::from(stored_is_new);
     let mut seen = HashSet::new();
     let main_boots = earlier.cases.iter().filter(|it| seen.insert(&it.name));
     let unprobed = main_boots.filter(|it| it.probes.is_empty()).map(|it| it.name.clone()).collect();
     let mode = Mode::Compare {
         tolerances: standards.tolerances,
         other_answers,
-        new_side: stored_side,
+        boots_old: stored_is_new,
         unprobed,
     };
     let paths = if stored_is_new { [own, stored.to_owned()] } else { [stored.to_owned(), own] };
@@ -103,7 +102,7 @@ pub async fn compare_with_stored(
     let preview = Preview {
         standards: standards.clone(),
         folders: paths.clone(),
-        stored: Some((stored_side, by_case.into_iter().collect())),
+        stored: Some((usize::from(stored_is_new), by_case.into_iter().collect())),
     };
     let batch = Batch { mode, preview: Some(Arc::new(preview)), ..batch };
     let [booted] = run_batch(executor, &batch, [side]).await?;

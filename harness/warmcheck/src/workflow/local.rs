@@ -118,8 +118,8 @@ impl Observer for Recorder<'_> {
     }
 
     fn side_name(&self, side: usize) -> Option<&'static str> {
-        let Mode::Compare { new_side, .. } = self.mode else { return None };
-        Some(if side == *new_side { "NEW" } else { "OLD" })
+        let Mode::Compare { boots_old, .. } = self.mode else { return None };
+        Some(if side == 0 && *boots_old { "OLD" } else { "NEW" })
     }
 
     fn tolerances(&self) -> Tolerances {

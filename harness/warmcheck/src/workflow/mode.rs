@@ -26,8 +26,8 @@ pub enum Mode {
         tolerances: Tolerances,
         /// The file of each case's answers, if the other side has run already.
         other_answers: BTreeMap<String, PathBuf>,
-        /// The index of NEW among the sides that boot. It is 0 if OLD has run already.
-        new_side: usize,
+        /// False if OLD has run already, so that the first side to boot is NEW.
+        boots_old: bool,
         /// These cases get no probes, since the stored side has none to compare them with.
         unprobed: BTreeSet<String>,
     },
@@ -38,7 +38,7 @@ impl Mode {
         Self::Compare {
             tolerances,
             other_answers: BTreeMap::new(),
-            new_side: 1,
+            boots_old: true,
             unprobed: BTreeSet::new(),
         }
     }

@@ -130,11 +130,12 @@ impl Client {
         Ok(reply)
     }
 
-    /// Returns whether a page from another origin may read the server's replies, if the server answers.
-    pub async fn allows_browsers(&self) -> Option<bool> {
+    /// Returns whether a page from another origin may read the server's replies.
+    pub async fn allows_browsers(&self) -> bool {
         let request = self.request(&Call::get("/v1/models")).header(ORIGIN, "https://example.com");
-        let reply = request.timeout(self.timeout).send().await.ok()?;
-        Some(reply.headers().contains_key(ACCESS_CONTROL_ALLOW_ORIGIN))
+        request.timeout(self.timeout).send().await.is_ok_and(|reply| {
+            reply.status().is_success() && reply.headers().contains_key(ACCESS_CONTROL_ALLOW_ORIGIN)
+        })
     }
 
     /// Sends a request that got no answer once more, only to give the engine work.

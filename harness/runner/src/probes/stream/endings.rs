@@ -7,7 +7,7 @@ use model::RuleKind;
 use serde_json::{Value, json};
 
 use crate::probes::form::{Form, streamed};
-use crate::probes::material::{QUESTION, STORY};
+use crate::probes::material::{EARLY_STOPS, QUESTION, STORY};
 use crate::probes::prober::{Got, Prober};
 use crate::probes::target::scored;
 
@@ -16,7 +16,7 @@ const TOKENS_IN_A_LONG_ANSWER: RangeInclusive<usize> = 130..=300;
 /// A stop string or a parser may take this many spaces from an answer.
 const SPACES_TRIMMED: usize = 5;
 
-pub async fn lengths(p: &Prober<'_>) -> Option<()> {
+pub async fn max_tokens(p: &Prober<'_>) -> Option<()> {
     let fields = streamed(json!({"max_tokens": 20, "ignore_eos": true}));
     let call = p.write(QUESTION, fields);
     let comes_in_pieces = |got: &Got| got.received.reply.arrivals.len() > 2;
@@ -51,8 +51,7 @@ pub async fn long_answers(p: &Prober<'_>) -> Option<()> {
     let tokens =
         p.size("tokens in a long answer", fitting.clamp(least, most).min(p.can.context / 2));
     let limited = streamed(json!({"max_tokens": tokens, "ignore_eos": true}));
-    // Any text soon has one of these, so an answer without a limit still ends.
-    let open = json!({"max_tokens": null, "min_tokens": tokens, "stop": [" ", "\n", "e", "1"]});
+    let open = json!({"max_tokens": null, "min_tokens": tokens, "stop": EARLY_STOPS});
     let ask = async |(name, fields): (&str, Value)| {
         let got = p.send(name, p.write(STORY, scored(fields))).await?;
         let broken = format!("the answer to {name} lacks text that its tokens spell");
@@ -60,7 +59,7 @@ pub async fn long_answers(p: &Prober<'_>) -> Option<()> {
         let spaces = |text: &str| text.matches(' ').count();
         let is_whole = p.can.reason || spaces(&got.text) + SPACES_TRIMMED >= spaces(&got.spelt());
         p.rule(RuleKind::Ability, &got, is_whole, &broken);
-        let written = got.completion_tokens()?;
+        let written = got.completion_tokens().unwrap_or(0);
         let broken = format!("the answer to {name} ends early: {written} tokens of {tokens}");
         Some(p.exact(&got, written >= tokens as u64, &broken))
     };
