@@ -69,10 +69,11 @@ pub const IGNORED_FIGURES: &[(&str, &str)] = &[
 
 /// Returns true if one of `names` is the end of `path`, or of a path that `path` lies inside.
 pub fn is_named(path: &str, mut names: impl Iterator<Item = impl AsRef<str>>) -> bool {
-    let path = format!(".{path}.");
+    let after_dots = path.match_indices('.').map(|(at, _)| &path[at + 1..]);
+    let tails = Vec::from_iter(after_dots.chain([path]));
     names.any(|name| {
-        path.match_indices(name.as_ref())
-            .any(|(at, name)| path[..at].ends_with('.') && path[at + name.len()..].starts_with('.'))
+        let mut rests = tails.iter().filter_map(|tail| tail.strip_prefix(name.as_ref()));
+        rests.any(|rest| rest.is_empty() || rest.starts_with('.'))
     })
 }
 

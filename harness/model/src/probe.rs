@@ -48,7 +48,7 @@ pub const PROBES: [ProbeInfo; 21] = [
     probe("tools", 6, true, "chat", "Do `none`, `auto`, `required` and a named tool work, streamed and not?"),
     probe("reasoning", 6, true, "a reasoning parser", "Is thinking split from the answer? Do its switch and its budget work?"),
     probe("vectors", 4, true, "vectors or scores", "Does an input get the same result alone, in a batch, in base64 and when it is truncated?"),
-    probe("pictures", 20, true, "pictures", "Are pictures of several shapes seen as before, and counted as the same tokens?"),
+    probe("pictures", 20, true, "pictures", "Are pictures of several shapes seen as before, and counted as the same tokens? Does each leave memory behind?"),
     probe("audio", 40, true, "speech", "Are other formats and long clips heard as the plain clip is? Do timestamps rise?"),
     probe("adapters", 3, true, "LoRA adapters", "Does each adapter still change the model's answer, alone and in a batch?"),
     probe("long", 12, false, "text or vectors", "Is a long input still read to its start? Does the prefix cache serve it again, with the same answer?"),

@@ -224,6 +224,19 @@ fn a_row_of_a_batch_file_is_sent_with_its_question_whole() {
 }
 
 #[test]
+fn a_long_check_keeps_its_connection_and_gets_new_ones_if_that_is_closed_without_notice() {
+    let project = Project::new();
+    let prompts = Vec::from_iter((0..40).map(|number| format!("Question {number}")));
+    let check = format!("[[chat]]\nprompts = {prompts:?}\nconcurrency = 1");
+    let fault =
+        "env.STAND_IN_FAULT = 'drops-requests'\nenv.STAND_IN_REQUEST_LOG = 'a request came'";
+    project.case("a", &format!("{fault}\n{check}"));
+    project.run("--no-locked").exits(0);
+    // Each prompt is sent twice, and only the seventh request of the first connection a third time.
+    assert_eq!(project.read("out/cases/a/server.log").matches("a request came").count(), 81);
+}
+
+#[test]
 fn many_prompts_are_one_check_with_a_share_that_must_stay() {
     let project = Project::new();
     let rows: String = (1..=20)

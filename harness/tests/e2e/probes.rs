@@ -60,13 +60,13 @@ fn a_fault_of_old_on_one_route_does_not_excuse_new_on_another() {
 }
 
 #[test]
-fn a_server_that_is_set_to_refuse_logprobs_is_probed_without_them() {
+fn a_server_that_refuses_logprobs_is_probed_without_them() {
     let project = probing();
-    project.case("a", "timeouts.settle = 0\nargs = ['--max-logprobs', '0']");
     let old = "FAULT=refuses-logprobs";
     project.engines(&[("old", old), ("new", &format!("{old},stream-drops-word"))]);
-    let ran = project.warmcheck("compare old new --probes stream,logprobs").exits(1);
+    let ran = project.warmcheck("compare old new --probes stream,logprobs --out out").exits(1);
     ran.leads_with("a streamed answer differs");
+    project.warmcheck("compare out/old out/old --out again").exits(0);
 }
 
 #[test]

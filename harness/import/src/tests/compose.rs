@@ -1,4 +1,4 @@
-//! Several compose files as one. Each expectation was checked against `docker compose config` 5.5.1.
+//! Compose files. Each expectation on merging them was checked against `docker compose config` 5.5.1.
 
 use super::{imported, texts};
 
@@ -87,4 +87,55 @@ fn an_override_file_may_be_empty_but_not_broken() {
     let error =
         format!("{:#}", texts("/in/compose.yaml", &with("services:\n  a: [\n")).unwrap_err());
     assert!(error.contains("compose.override.yaml") && error.contains("line 2"), "{error}");
+}
+
+#[test]
+fn compose_services() {
+    let input = r#"
+version: "3.8"
+services:
+  web: { image: "ui:${NEVER_SET}", command: "--url http://vllm:8000", build: nowhere }
+  unused: { image: vllm/vllm-openai }
+  router: { image: lmcache/vllm-router, command: --port 1 }
+  folded:
+    image: vllm/vllm-openai:${TAG}
+    runtime: nvidia
+    env_file: [{ path: more.env }]
+    environment: { A: 0.50, B: null, NVIDIA_VISIBLE_DEVICES: "0,1" }
+    command: >
+      --model ${MODEL} \
+      --template '$${x} y'
+  child:
+    extends: { file: base/base.yaml, service: base }
+    gpus: [{ count: 2 }]
+    command: [--model, o/m, --gpu-memory-utilization, 0.90]
+  shell:
+    build: { context: app, args: [V=2] }
+    environment: [M=o/s]
+    entrypoint: [/bin/bash, -c]
+    command:
+      - |
+        cd /app
+        python3 -m vllm.entrypoints.openai.api_server \
+          --model $$M
+"#;
+    let given = [
+        ("MODEL", "o/from-shell"),
+        ("/in/.env", "TAG=v1\nMODEL=o/from-file\nB=b"),
+        ("/in/more.env", "A=1\nC=c"),
+        (
+            "/in/base/base.yaml",
+            "services: {base: {image: private/llm, volumes: [{type: bind, source: w, target: /w, read_only: true}, 'v:/v', /tmp]}}",
+        ),
+        (
+            "/in/app/Dockerfile",
+            "ARG V=1\nFROM vllm/vllm-openai:v${V}\nENV E=e\nRUN apt-get update \\\n # why\n && apt-get install -y sox && rm -rf /var/lib/apt/lists/*",
+        ),
+    ];
+    let expected = [
+        "model: o/from-shell, args: --template|${x} y, env: A=0.50|B=b|C=c, image: vllm/vllm-openai:v1, gpus: 2",
+        "model: o/m, args: --gpu-memory-utilization|0.90, image: private/llm, mounts: /in/base/w:/w:ro v:/v, gpus: 2",
+        "model: o/s, env: E=e|M=o/s, image: vllm/vllm-openai:v2, apt: sox, workdir: /app, gpus: 1",
+    ];
+    assert_eq!(imported(input, &given), expected);
 }

@@ -1,4 +1,4 @@
-//! The here-documents of a Dockerfile.
+//! Dockerfiles, and their here-documents.
 
 use super::{imported, texts};
 
@@ -54,4 +54,20 @@ fn a_mistake_after_a_here_document_has_its_own_line() {
     assert!(error.to_string().starts_with("line 5:"), "{error}");
     let error = texts(&dockerfile("RUN cat > /t << END\nx\nEND "), &[]).unwrap_err();
     assert!(error.to_string().starts_with("line 4: END ends"), "{error}");
+}
+
+#[test]
+fn a_dockerfile_that_does_more_than_install_is_kept() {
+    let dockerfile = "FROM vllm/vllm-openai:v1\nCOPY p /p\nCMD [\"--model\", \"o/m\"]";
+    let case = &texts("services: {a: {build: .}}", &[("/in/Dockerfile", dockerfile)]).unwrap()[0];
+    assert!(
+        case.contains("model = \"o/m\"") && case.contains("dockerfile = \"/in/Dockerfile\""),
+        "{case}"
+    );
+}
+
+#[test]
+fn one_arg_instruction_may_declare_several_names() {
+    let dockerfile = "ARG OTHER TAG=v2\nFROM vllm/vllm-openai:$TAG\nCMD [\"m\"]";
+    assert!(imported(dockerfile, &[])[0].contains("vllm/vllm-openai:v2"));
 }

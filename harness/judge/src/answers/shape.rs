@@ -44,8 +44,9 @@ fn add_within(shape: &mut ReplyShape, path: &mut String, json: &Value, levels: u
         _ if levels == 0 => {}
         Value::Array(items) => {
             path.push_str("[]");
-            for item in items {
-                add_within(shape, path, item, levels - 1);
+            // Logprobs are long lists of like items, and one of a run says all there is.
+            for run in items.chunk_by(is_alike) {
+                add_within(shape, path, &run[0], levels - 1);
             }
         }
         Value::Object(fields) => {
@@ -61,6 +62,20 @@ fn add_within(shape: &mut ReplyShape, path: &mut String, json: &Value, levels: u
         _ => {}
     }
     path.truncate(length);
+}
+
+/// Returns true if the two are sure to have the same shape.
+fn is_alike(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Array(a), Value::Array(b)) => {
+            let like_the_first = |first| a.iter().skip(1).chain(b).all(|it| is_alike(first, it));
+            a.is_empty() == b.is_empty() && a.first().is_none_or(like_the_first)
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && is_alike(a.1, b.1))
+        }
+        _ => std::mem::discriminant(a) == std::mem::discriminant(b),
+    }
 }
 
 /// Returns the paths at which `json` has something other than null.
@@ -140,6 +155,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_list_has_the_shape_of_all_its_items() {
+        let items = json!([{"a": []}, {"a": [1]}, {"a": [1, "x"]}, {"a": [null]}, {"b": [1]}, 1, [[]], [[2]]]);
+        let items = items.as_array().unwrap();
+        for (first, second) in items.iter().flat_map(|a| items.iter().map(move |b| (a, b))) {
+            let [mut together, mut apart] = [ReplyShape::new(), ReplyShape::new()];
+            add(&mut together, "", &json!([first, second]));
+            add(&mut apart, "", &json!([first]));
+            add(&mut apart, "", &json!([second]));
+            assert_eq!(together, apart, "{first} and {second}");
+        }
+    }
 
     #[test]
     fn a_completions_likeliest_tokens_are_no_fields() {

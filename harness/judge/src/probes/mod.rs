@@ -77,10 +77,11 @@ pub fn probe_claims(control: &Control, new: &[Boot]) -> Vec<Claim> {
         }
         let is_red = found[before..].iter().any(|it| it.claim.is_a_change());
         if let Some(earlier) = old.first()
-            && !is_red
             && after.end == ProbeEnd::Finished
         {
-            found.extend(rules::unread(earlier, after).map(whole));
+            // Beside a change these are only listed, so that an approval of that change is enough.
+            let unread = rules::unread(earlier, after);
+            found.extend(unread.map(|it| whole(Claim { owed: it.owed && !is_red, ..it })));
         }
         found.extend(ending_claims(old.first().copied(), after, is_red).into_iter().map(whole));
     }

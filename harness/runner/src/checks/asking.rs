@@ -16,7 +16,7 @@ use model::{CaseAnswers, CheckResult, Claim, Subject};
 use super::attempts::Attempts;
 use super::kind::{Ask, CheckKind, Effect, Sampling};
 use super::prepared::PreparedCheck;
-use super::wire::{Connection, Received, scoring};
+use super::wire::{Connection, KeptConnections, Received, scoring};
 use crate::support::clock::Stopwatch;
 
 /// Without logprobs to fetch, only this many items are sent a second time.
@@ -26,6 +26,8 @@ const ITEMS_SENT_ALONE: usize = 4;
 /// At most this many answers that differ for an unknown reason are asked for again, each this often.
 const MAX_DOUBTS: usize = 20;
 const TIMES_ASKED_AGAIN: usize = 2;
+/// A check with more items than this reuses its connections, since opening each would take a fifth of its CPU time.
+const MAX_ITEMS_ON_NEW_CONNECTIONS: usize = 32;
 
 pub struct Asking<'a> {
     attempts: Attempts<'a>,
@@ -40,6 +42,7 @@ pub struct Asking<'a> {
     /// The message with which it refused anything else, as it was meant or allowed to.
     other_refusal: Option<String>,
     doubts: Doubts,
+    _connections: Option<KeptConnections>,
 }
 
 /// What the judge makes of the attempts so far.
@@ -59,7 +62,9 @@ impl<'a> Asking<'a> {
     ) -> Self {
         let (attempts, started) = (Attempts::new(server, check, kind), Stopwatch::start());
         let (timings, has_stopped, logprobs_refusal, other_refusal, doubts) = Default::default();
+        let is_long = attempts.outline.items > MAX_ITEMS_ON_NEW_CONNECTIONS;
         Self {
+            _connections: is_long.then(|| server.client.keep_connections()).flatten(),
             attempts,
             earlier,
             wer,

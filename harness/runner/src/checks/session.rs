@@ -67,16 +67,13 @@ impl Session {
         })
     }
 
-    /// Runs `watch` while the engine has the work that it left unanswered.
+    /// Runs `watch` while the engine has the work that it left unanswered. Returns `None` if it answers now.
     ///
     /// vLLM drops a request whose client has left, so an engine that is merely slow would stand still.
-    pub async fn with_unanswered_work<T>(&self, watch: impl Future<Output = T>) -> T {
+    pub async fn with_unanswered_work<T>(&self, watch: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
-            output = watch => output,
-            never = async {
-                self.server.client.repeat_unanswered().await;
-                std::future::pending().await
-            } => never,
+            output = watch => Some(output),
+            true = self.server.client.repeat_unanswered() => None,
         }
     }
 

@@ -178,11 +178,13 @@ impl CaseChecks {
             if may_log_an_error {
                 server.read_log_until_quiet(AFTER_AN_ERROR).await;
                 let verified = Box::pin(async {
-                    if may_be_frozen {
-                        session.with_unanswered_work(server.verify_alive(true)).await
-                    } else {
-                        server.verify_alive(false).await
+                    if may_be_frozen
+                        && let Some(verdict) =
+                            session.with_unanswered_work(server.verify_alive(true)).await
+                    {
+                        return verdict;
                     }
+                    server.verify_alive(false).await
                 });
                 executor
                     .interrupt

@@ -19,6 +19,8 @@ use crate::support::clock;
 
 /// A server that probes have killed is booted again this often.
 pub const MAX_NEW_BOOTS: usize = 2;
+/// Only this much of the budget is shared out, since a probe can only estimate its time.
+const PLANNED_SHARE: f64 = 0.92;
 /// A probe is stopped after this many times its share, or its time on OLD, and a while more.
 const OVERRUN: (f64, f64) = (3.0, 60.0);
 
@@ -81,7 +83,8 @@ impl Probing {
             executor.progress(&case.name)(Activity::Checking(format!("the {} probe", probe.name)));
             let later: u32 =
                 self.waiting.iter().filter(|it| left_out(it).is_none()).map(|it| it.weight).sum();
-            let share = (budget as f64 - self.seconds()).max(0.0) * f64::from(probe.weight)
+            let share = (PLANNED_SHARE * budget as f64 - self.seconds()).max(0.0)
+                * f64::from(probe.weight)
                 / f64::from(probe.weight + later).max(1.0);
             let earlier = to_check
                 .earlier_answers

@@ -3,7 +3,7 @@
 use model::{Reading, RuleKind};
 
 use super::prober::Prober;
-use crate::checks::wire::call::{Body, Call, JsonPart};
+use crate::checks::wire::call::{Body, Call};
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
     let first = p.can.first_call.as_ref()?;
@@ -17,38 +17,40 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         p.send(&format!("a request for the model {name}"), for_model(first, name)).await;
     }
     p.note("the context length in /v1/models", None, Reading::Value(p.can.context.to_string()));
-    let broken = "a page in a browser may no longer call the server (CORS)";
-    let reading = Reading::of(RuleKind::Accepted, p.server.client.allows_browsers().await, broken);
-    p.note("a browser may call it", None, reading);
+    let allowed = p.server.client.allows_browsers().await;
+    p.note_answered(
+        "a request from a page in a browser",
+        None,
+        allowed.as_ref().err(),
+        RuleKind::Exact,
+    );
+    if let Ok(is_allowed) = allowed {
+        let broken = "a page in a browser may no longer call the server (CORS)";
+        p.note("a browser may call it", None, Reading::of(RuleKind::Accepted, is_allowed, broken));
+    }
     if p.server.client.api_key().is_some() {
         let call = Call { sends_api_key: false, ..first.clone() };
-        let rule = "a request without the API key is not refused with HTTP 401";
-        let (is_refused, reply) = match p.server.client.send(&call).await {
-            Ok(reply) => (
-                [401, 403].contains(&reply.status.as_u16()),
-                format!("HTTP {}", reply.status.as_u16()),
-            ),
-            Err(problem) => (false, problem.summary),
-        };
-        let reading = Reading::of(RuleKind::Exact, is_refused, format!("{rule}: {reply}"));
-        p.note(rule, Some(&call), reading);
+        let status = p.server.client.send(&call).await.ok().map(|reply| reply.status);
+        let broken = "a request without the API key is answered";
+        let is_kept_out = !status.is_some_and(|it| it.is_success());
+        p.note(broken, Some(&call), Reading::of(RuleKind::Exact, is_kept_out, broken));
+        if is_kept_out {
+            let status = status.map_or("no reply".to_owned(), |it| format!("HTTP {}", it.as_u16()));
+            p.note(
+                "the status for a request without the API key",
+                Some(&call),
+                Reading::Value(status),
+            );
+        }
     }
     Some(())
 }
 
 /// Returns `call` with another name for its model.
 pub fn for_model(call: &Call, name: &str) -> Call {
-    let mut call = call.clone();
-    match &mut call.body {
-        Body::Form { fields, .. } => fields[0].1 = name.to_owned(),
-        Body::Json(parts) => {
-            if let [JsonPart::Text(text)] = &mut parts[..] {
-                let mut body: serde_json::Value = text.parse().unwrap_or_default();
-                body["model"] = name.into();
-                *text = body.to_string();
-            }
-        }
-        Body::None => {}
+    let mut call = call.with_json(|body| body["model"] = name.into());
+    if let Body::Form { fields, .. } = &mut call.body {
+        fields[0].1 = name.to_owned();
     }
     call
 }

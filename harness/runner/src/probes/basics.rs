@@ -20,8 +20,7 @@ const CHAT_WITH_CLIP: &str = "a chat with the sample clip";
 const ANSWERS: &str = "the model answers";
 
 pub async fn run(p: &Prober<'_>) -> Abilities {
-    let mut can =
-        Abilities { context: 2048, give_logprobs: p.offers_logprobs(), ..Abilities::default() };
+    let mut can = Abilities { context: 2048, ..Abilities::default() };
     read_models(p, &mut can).await;
     let is_first_request = p.server.client.first_request().is_none();
     let mut answered: Vec<Got> = Vec::new();

@@ -15,13 +15,14 @@ use crate::support::metrics::{RUNNING, WAITING};
 
 const IN_A_BURST: &str = "a request in a burst";
 const MAX_AT_ONCE: usize = 512;
-/// Text gets this many whatever it costs. They fill a small batch, and show a fault of one answer in twenty.
+/// A model that only writes gets this many, however slow it is. They fill a small batch, and show a fault
+/// of one answer in twenty.
 const MIN_TEXTS_AT_ONCE: usize = 40;
+/// A model that also sees gets this many, since its pictures cost so much.
+const MIN_TEXTS_BESIDE_PICTURES: usize = 8;
 const ROUNDS: usize = 3;
 /// With fewer in a round, a leak of 20 MB for each would stay within the leeway.
 const MIN_PICTURES: usize = 8;
-/// The first pictures in a batch take memory for good, so the first round has some too.
-const PICTURES_TO_WARM_UP: usize = 3;
 /// This many requests are also sent alone.
 const SENT_ALONE: usize = 8;
 /// After the first round, the server may keep this many MB more than OLD does.
@@ -35,36 +36,34 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         can.seconds_a_clip.max(can.cost(1, 60, 0))
     };
     let wanted = (2 * p.flag("--max-num-seqs", MAX_AT_ONCE)).min(MAX_AT_ONCE);
-    // Where time is short, a model that sees spends it on pictures.
-    let (time, least) = if can.see {
-        let for_pictures = (2 * MIN_PICTURES + PICTURES_TO_WARM_UP) as f64 * can.seconds_a_picture;
-        ((p.seconds_left() - for_pictures).clamp(0.0, 0.4 * p.seconds_left()), MIN_PICTURES)
-    } else {
-        (
-            0.8 * p.seconds_left(),
-            if can.writes() { MIN_TEXTS_AT_ONCE.min(wanted) } else { 0 }.max(4),
-        )
+    let pictures = if can.see { pictures_in_a_round(p) } else { 0 };
+    let time =
+        0.8 * (p.seconds_left() - (ROUNDS * pictures) as f64 * can.seconds_a_picture).max(0.0);
+    let least = match (can.writes(), can.see) {
+        (true, false) => MIN_TEXTS_AT_ONCE,
+        (true, true) => MIN_TEXTS_BESIDE_PICTURES,
+        (false, _) => 0,
     };
+    let least = least.min(wanted).max(4);
     let first = p.size(
         "requests in the first round",
         ((time * 0.6 / each) as usize).clamp(least, wanted.max(least)),
+    );
+    p.size(
+        "enough requests at once to fill a batch",
+        usize::from(2 * (first + pictures) >= wanted),
     );
     let later = p.size(
         "requests in a later round",
         ((time / each - first as f64) as usize / (ROUNDS - 1)).clamp(2, first),
     );
-    let fitting = (p.seconds_left() / 2.0 / can.seconds_a_picture) as usize / (ROUNDS - 1);
-    let pictures = if can.see {
-        p.size("new pictures in a later round", fitting.clamp(MIN_PICTURES, 2 * MIN_PICTURES))
-    } else {
-        0
-    };
-    crate::checks::load::allow_connections(first, first).ok()?;
+    crate::checks::load::allow_connections(first + pictures, first + pictures).ok()?;
 
     let (mut sent, mut memory) = (0, None);
     for round in 0..ROUNDS {
-        let numbers = sent..sent + if round == 0 { first } else { later + pictures };
-        let pictures = if round == 0 { pictures.min(PICTURES_TO_WARM_UP) } else { pictures };
+        // Even a short budget has room for one picture among the texts.
+        let pictures = pictures.max(usize::from(can.see && round == 0));
+        let numbers = sent..sent + pictures + if round == 0 { first } else { later };
         let send = async |number: usize| {
             let has_picture = numbers.end - number <= pictures;
             let call = request(p, number, has_picture);
@@ -92,7 +91,10 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     if let Some((before, after)) = memory.zip(p.memory().await) {
         let value = after.saturating_sub(before) as f64 / 1e6;
         p.note(
-            &format!("the MB of memory that {} more requests leave behind", sent - first),
+            &format!(
+                "the MB of memory that {} more requests leave behind",
+                (ROUNDS - 1) * (later + pictures)
+            ),
             None,
             Reading::Cost { value, leeway: LEEWAY_IN_MEMORY + value },
         );
@@ -101,6 +103,17 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
     let broken = "requests stay in the engine after all were answered";
     p.note("the queue empties", None, Reading::of(RuleKind::Exact, is_empty, broken));
     Some(())
+}
+
+/// Every round has as many, because the first batch of a size takes memory for good.
+fn pictures_in_a_round(p: &Prober) -> usize {
+    let fitting = (0.8 * p.seconds_left() / p.can.seconds_a_picture) as usize / ROUNDS;
+    let pictures = if fitting < MIN_PICTURES {
+        0
+    } else {
+        (fitting / 2).clamp(MIN_PICTURES, 2 * MIN_PICTURES)
+    };
+    p.size("new pictures in each round", pictures)
 }
 
 /// Requests differ in length, and every fourth is plain, streamed, sampled or constrained.

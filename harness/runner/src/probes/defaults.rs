@@ -45,12 +45,21 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
 
 /// A `top_p` of 0.95 changes one draw in twenty, so it takes a long answer to show.
 async fn whole_distribution(p: &Prober<'_>) -> Option<()> {
+    const UNSET: &str = "a hot request";
+    const EXPLICIT: &str = "a hot request that rules out no token";
     let mut fields = json!({"seed": 7, "temperature": 1.5, "max_tokens": 64, "ignore_eos": true});
-    let unset = p.send("a hot request", p.write(STORY, fields.clone())).await?;
+    let unset = p.write(STORY, fields.clone());
     (fields["top_p"], fields["top_k"], fields["min_p"]) = (1.into(), (-1).into(), 0.into());
+    let explicit = p.write(STORY, fields);
     let broken = "a `top_p`, `top_k` or `min_p` now applies by default";
-    let name = "a hot request that rules out no token";
-    draws_alike(p, &unset, name, p.write(STORY, fields), broken).await
+    // Together they take half the time. A batch can change a draw, so a difference is tested alone.
+    let (a, b) = tokio::join!(p.send(UNSET, unset.clone()), p.send(EXPLICIT, explicit.clone()));
+    let (a, b) = a.zip(b)?;
+    if is_same(&a, &b) {
+        p.rule(RuleKind::Ability, &b, true, broken);
+        return Some(());
+    }
+    draws_alike(p, &p.send(UNSET, unset).await?, EXPLICIT, explicit, broken).await
 }
 
 /// Notes the rule that `call` gets the answer of `unset`.

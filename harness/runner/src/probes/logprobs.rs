@@ -23,7 +23,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         if p.can.chat {
             p.send(&format!("a chat in {name} with logprobs"), p.chat(prompt, fields()))
                 .await
-                .inspect(|got| of_chat(p, got, 5));
+                .inspect(|got| of_chat(p, got));
         }
         if p.can.complete {
             let mut fields = fields();
@@ -41,7 +41,7 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
         fields["top_logprobs"] = 2.into();
         p.can.chat.then_some(())?;
         let got = p.send("a stream with logprobs", p.chat(QUESTION, fields)).await;
-        got.inspect(|got| of_chat(p, got, 2))
+        got.inspect(|got| of_chat(p, got))
     };
     tokio::join!(join_all(PROMPTS.map(both)), in_a_stream);
 
@@ -72,7 +72,8 @@ fn is_sound(logprob: &Value) -> bool {
     logprob.as_f64().is_some_and(|it| it <= 1e-4)
 }
 
-fn of_chat(p: &Prober, got: &Got, top: usize) {
+fn of_chat(p: &Prober, got: &Got) {
+    let Some(top) = got.top_logprobs() else { return };
     let entries: Vec<&Value> = items(&got.reply["choices"][0]["logprobs"]["content"]).collect();
     let (count, tokens) = (entries.len() as u64, got.completion_tokens().unwrap_or(0));
     p.exact(
@@ -88,8 +89,8 @@ fn of_chat(p: &Prober, got: &Got, top: usize) {
     );
     p.exact(
         got,
-        entries.iter().all(|it| items(&it["top_logprobs"]).count() == top),
-        &format!("`top_logprobs` {top} does not give that many for each token"),
+        entries.iter().all(|it| items(&it["top_logprobs"]).count() as u64 == top),
+        &format!("`top_logprobs` does not give that many for each token: {top} were asked for"),
     );
     let is_best = |entry: &&Value| {
         items(&entry["top_logprobs"])
@@ -117,6 +118,9 @@ fn of_chat(p: &Prober, got: &Got, top: usize) {
 }
 
 fn of_completion(p: &Prober, got: &Got) {
+    if got.top_logprobs().is_none() {
+        return;
+    }
     let logprobs = &got.reply["choices"][0]["logprobs"];
     let (count, tokens) = (
         items(&logprobs["tokens"]).count(),

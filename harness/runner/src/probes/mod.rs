@@ -37,8 +37,7 @@ pub use target::{Abilities, Target};
 pub fn applies(probe: &str, can: &Abilities) -> bool {
     match probe {
         "prompt" | "dialects" | "schema" | "tools" => can.chat,
-        "stream" | "accepted" | "defaults" | "fingerprint" | "cancel" => can.writes(),
-        "logprobs" => can.writes() && can.give_logprobs,
+        "stream" | "accepted" | "defaults" | "fingerprint" | "cancel" | "logprobs" => can.writes(),
         "reasoning" => can.chat && can.reason,
         "adapters" => can.writes() && !can.adapters.is_empty(),
         "vectors" => can.embed || can.rerank || can.classify,

@@ -1,5 +1,6 @@
 //! Pictures are seen as on OLD: the same tokens, and the same logprobs for the first words.
 
+use model::Reading;
 use serde_json::{Value, json};
 
 use super::material::{BLUE, RED, WHITE, about_pictures, disc, fresh_picture, picture};
@@ -8,6 +9,9 @@ use super::target::scored;
 
 const WHERE: &str = "In which corner is the circle? Answer with two words.";
 const COLOR: &str = "What color is the circle in the first picture? Answer with one word.";
+const MIN_PICTURES_FOR_GROWTH: usize = 4;
+/// A small picture may leave this many MB more than on OLD. That is room for a copy in another cache.
+const LEEWAY_A_PICTURE: f64 = 10.0;
 
 pub async fn run(p: &Prober<'_>) -> Option<()> {
     // A word changes if a picture is mirrored or turned, which no question about colour would show.
@@ -55,11 +59,28 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
             json!([{"role": "user", "content": [video, {"type": "text", "text": "Which way does the circle move?"}]}]),
         ),
     ];
+    let mut growth = Vec::new();
     for (name, cost, messages) in conversations {
         if p.affords(name, cost * p.can.seconds_a_picture) {
+            let before = p.memory().await;
             look(p, name, messages).await;
+            if cost == 1.0
+                && let Some((before, after)) = before.zip(p.memory().await)
+            {
+                growth.push((after as f64 - before as f64) / 1e6);
+            }
         }
     }
+    note_growth(p, growth)
+}
+
+/// A leak grows with every picture. A healthy server's memory jumps now and then, so the lower quartile counts.
+fn note_growth(p: &Prober, mut megabytes: Vec<f64>) -> Option<()> {
+    (megabytes.len() >= MIN_PICTURES_FOR_GROWTH).then_some(())?;
+    megabytes.sort_by(f64::total_cmp);
+    let value = megabytes[megabytes.len() / 4].max(0.0);
+    let reading = Reading::Cost { value, leeway: LEEWAY_A_PICTURE + value };
+    p.note("the MB of memory that each new picture leaves behind", None, reading);
     Some(())
 }
 

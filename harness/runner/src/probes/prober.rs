@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::form::with_chat_logprobs;
-use super::target::Target;
+use super::target::{Target, with_fewer_logprobs};
 use crate::backend::MemoryGauge;
 use crate::checks::wire::call::{Body, Call, JsonPart};
 use crate::checks::wire::{Received, Reply};
@@ -86,6 +86,13 @@ impl Got {
         entries.map(|it| text(&it["token"])).collect()
     }
 
+    /// Returns how many logprobs the request asked for at each token.
+    pub fn top_logprobs(&self) -> Option<u64> {
+        let body: Value =
+            self.call.json_text().filter(|it| it.contains("logprobs"))?.parse().ok()?;
+        ["top_logprobs", "logprobs", "prompt_logprobs"].iter().find_map(|name| body[name].as_u64())
+    }
+
     pub fn prompt_tokens(&self) -> u64 {
         self.reply["usage"]["prompt_tokens"].as_u64().unwrap_or(0)
     }
@@ -145,12 +152,25 @@ impl<'a> Prober<'a> {
         self.memory.lock().await.as_mut()?.bytes().await
     }
 
-    /// Sends `call` at once, however many are in flight, and notes no rule.
+    /// Sends `call` at once, however many are in flight. The only rule that it notes is on logprobs: a
+    /// server that refuses those is asked for fewer, so that the probe can go on.
     pub async fn try_send(&self, name: &str, call: &Call) -> Result<Got, Problem> {
-        self.try_send_and_see(name, call, |_| ()).await
+        const SCORED: &str = "a request for logprobs";
+        let sent = self.try_send_and_see(name, call, |_| ()).await;
+        if let Err(refusal @ Problem { refused: true, .. }) = &sent {
+            for fewer in with_fewer_logprobs(call) {
+                if let Ok(got) = self.try_send_and_see(name, &fewer, |_| ()).await {
+                    self.note_answered(SCORED, Some(call), Some(refusal), RuleKind::Exact);
+                    return Ok(got);
+                }
+            }
+        } else if sent.as_ref().is_ok_and(|got| got.top_logprobs().is_some()) {
+            self.note(SCORED, None, Reading::Holds);
+        }
+        sent
     }
 
-    /// Also shows the reply to `see`, even if it is an error.
+    /// Sends `call` as it is, and shows the reply to `see`, even if it is an error.
     pub async fn try_send_and_see(
         &self,
         name: &str,
@@ -262,6 +282,13 @@ impl<'a> Prober<'a> {
 
     pub fn exact(&self, got: &Got, holds: bool, broken: &str) -> bool {
         self.rule(RuleKind::Exact, got, holds, broken)
+    }
+
+    /// Returns the tokens that the server says it wrote, and notes the rule that it says so.
+    pub fn tokens_written(&self, got: &Got) -> Option<u64> {
+        let broken = format!("a reply does not count its tokens: the one to {}", got.name);
+        self.exact(got, got.completion_tokens().is_some(), &broken);
+        got.completion_tokens()
     }
 
     /// Sends `call` until `holds` is true of its answer, a few times at most, and notes that as a rule.

@@ -158,7 +158,7 @@ async fn choices(p: &Prober<'_>, form: Form) -> Option<()> {
     p.exact(&got, have_ended, &format!("not every choice has its finish_reason{form}"));
     let have_text = got.further_choices().any(|it| !it.text.is_empty());
     p.rule(RuleKind::Ability, &got, have_text, &format!("only the first choice has a text{form}"));
-    let counted = got.completion_tokens().unwrap_or(0);
+    let counted = p.tokens_written(&got)?;
     let broken = format!("the usage does not count every choice{form}: {counted} tokens of 12");
     p.exact(&got, counted == 12, &broken);
     Some(())

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use model::support::json::without;
 use serde_json::{Value, json};
 use suite::ServeArgs;
 
@@ -15,7 +16,6 @@ pub const EMBEDDINGS: &str = "/v1/embeddings";
 pub const RERANK: &str = "/v1/rerank";
 pub const CLASSIFY: &str = "/classify";
 pub const TRANSCRIPTIONS: &str = "/v1/audio/transcriptions";
-const TOP_LOGPROBS: usize = 5;
 
 pub struct Target<'a> {
     pub server: &'a Connection,
@@ -34,7 +34,6 @@ pub struct Target<'a> {
 pub struct Abilities {
     pub chat: bool,
     pub complete: bool,
-    pub give_logprobs: bool,
     pub see: bool,
     pub reason: bool,
     pub embed: bool,
@@ -118,17 +117,9 @@ impl Target<'_> {
         if self.can.chat { self.chat(prompt, fields) } else { self.completion(prompt, fields) }
     }
 
-    pub fn offers_logprobs(&self) -> bool {
-        self.flag("--max-logprobs", TOP_LOGPROBS) >= TOP_LOGPROBS
-    }
-
-    /// With some tokenizers, one request for logprobs stops vLLM 0.35.0. And a refusal would end a probe.
+    /// With some tokenizers, one request for logprobs stops vLLM 0.35.0.
     fn without_risk(&self, fields: Value) -> Value {
-        if self.is_gentle || !self.offers_logprobs() {
-            model::support::json::without(&fields, &["logprobs", "top_logprobs"])
-        } else {
-            fields
-        }
+        if self.is_gentle { without(&fields, &["logprobs", "top_logprobs"]) } else { fields }
     }
 
     pub fn embed(&self, input: impl Into<Value>, fields: Value) -> Call {
@@ -181,9 +172,28 @@ pub fn post_text(route: &str, body: String) -> Call {
     Call::post(route, Body::Json(vec![JsonPart::Text(body)]))
 }
 
-/// Returns `fields` with a request for the top logprobs, which show near ties.
+/// Returns `fields` with a request for the top five logprobs, which show near ties.
 pub fn scored(mut fields: Value) -> Value {
     fields["logprobs"] = true.into();
-    fields["top_logprobs"] = TOP_LOGPROBS.into();
+    fields["top_logprobs"] = 5.into();
     fields
+}
+
+/// Returns what to send if `call` is refused for its logprobs: two, which still show a near tie, then
+/// only the chosen token's, then none.
+pub fn with_fewer_logprobs(call: &Call) -> Vec<Call> {
+    const COUNTS: [&str; 3] = ["top_logprobs", "logprobs", "prompt_logprobs"];
+    let at_most = |limit: u64| {
+        call.with_json(|body| {
+            for name in COUNTS {
+                if let Some(count) = body[name].as_u64() {
+                    body[name] = count.min(limit).into();
+                }
+            }
+        })
+    };
+    let none = call.with_json(|body| *body = without(body, &COUNTS[..2]));
+    let mut calls = vec![call.with_json(|_| ()), at_most(2), at_most(0), none];
+    calls.dedup_by(|a, b| a.json_text() == b.json_text());
+    calls.split_off(1)
 }

@@ -62,6 +62,14 @@ impl Call {
         if let [JsonPart::Text(json)] = &parts[..] { Some(json) } else { None }
     }
 
+    /// Returns a copy whose body is changed by `edit`, if that is a JSON object with no file in it.
+    pub fn with_json(&self, edit: impl FnOnce(&mut Value)) -> Self {
+        let body = self.json_text().and_then(|text| text.parse().ok()).filter(Value::is_object);
+        let Some(mut body) = body else { return self.clone() };
+        edit(&mut body);
+        Self { body: Body::Json(vec![JsonPart::Text(body.to_string())]), ..self.clone() }
+    }
+
     /// Returns true if the request makes the model work, which `/version` and `/tokenize` do not.
     pub fn runs_the_model(&self) -> bool {
         const ROUTES: [&str; 11] = [

@@ -1,7 +1,7 @@
 //! Sends calls, within limits of time and size, and times them.
 
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -27,6 +27,8 @@ const MAX_VARIED_CLIP_BYTES: usize = 20 << 20;
 
 pub struct Client {
     http: reqwest::Client,
+    /// It is used in place of `http` while a [`KeptConnections`] lives.
+    kept: Mutex<Weak<reqwest::Client>>,
     pub(super) base_url: String,
     pub(super) api_key: Option<String>,
     pub headers: Headers,
@@ -34,6 +36,11 @@ pub struct Client {
     first_request: OnceLock<Timing>,
     /// The first request for the model that got no answer.
     unanswered: OnceLock<Call>,
+}
+
+/// Dropping this closes the connections.
+pub struct KeptConnections {
+    _http: Arc<reqwest::Client>,
 }
 
 impl Client {
@@ -46,8 +53,8 @@ impl Client {
         let base_url = http::root_url(base_url).to_owned();
         let http =
             http::server_client(&base_url, &headers).context("cannot make an HTTP client")?;
-        let (first_request, unanswered) = Default::default();
-        Ok(Self { http, base_url, api_key, headers, timeout, first_request, unanswered })
+        let (kept, first_request, unanswered) = Default::default();
+        Ok(Self { http, kept, base_url, api_key, headers, timeout, first_request, unanswered })
     }
 
     /// Returns a client for the same server that keeps its connections until it is dropped.
@@ -57,6 +64,7 @@ impl Client {
         let (base_url, api_key) = (self.base_url.clone(), self.api_key());
         Ok(Self {
             http,
+            kept: Mutex::default(),
             base_url,
             api_key,
             headers: self.headers.clone(),
@@ -64,6 +72,17 @@ impl Client {
             first_request: OnceLock::new(),
             unanswered: OnceLock::new(),
         })
+    }
+
+    /// Makes this client reuse its connections for as long as the result lives.
+    pub fn keep_connections(&self) -> Option<KeptConnections> {
+        let http = Arc::new(http::load_client(&self.base_url, &self.headers).ok()?);
+        *self.kept() = Arc::downgrade(&http);
+        Some(KeptConnections { _http: http })
+    }
+
+    fn kept(&self) -> MutexGuard<'_, Weak<reqwest::Client>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn base_url(&self) -> &str {
@@ -93,9 +112,8 @@ impl Client {
             .get_or_init(|| Timing { seconds: took.as_secs_f64(), ..Timing::default() });
     }
 
-    fn request(&self, call: &Call) -> RequestBuilder {
-        let request =
-            self.http.request(call.method.clone(), format!("{}{}", self.base_url, call.path));
+    fn request(&self, http: &reqwest::Client, call: &Call) -> RequestBuilder {
+        let request = http.request(call.method.clone(), format!("{}{}", self.base_url, call.path));
         match self.api_key.as_ref().filter(|_| call.sends_api_key) {
             Some(key) => request.bearer_auth(key),
             None => request,
@@ -108,41 +126,63 @@ impl Client {
         route: &str,
         json: Vec<u8>,
     ) -> Result<reqwest::Response, Problem> {
-        let request = self.request(&Call::post(route, Body::None));
+        let request = self.request(&self.http, &Call::post(route, Body::None));
         request.header(CONTENT_TYPE, "application/json").body(json).send().await.map_err(no_answer)
     }
 
     pub async fn send(&self, call: &Call) -> Result<Reply, Problem> {
-        let (request, body) = (self.request(call), call.body.clone());
+        let (kept, mut is_dropped) = (self.kept().upgrade(), false);
+        let mut sent =
+            self.send_on(kept.as_deref().unwrap_or(&self.http), call, &mut is_dropped).await;
+        if kept.is_some() && is_dropped {
+            // A gateway may close a connection without notice. From now on each request gets a new one.
+            *self.kept() = Weak::new();
+            sent = self.send_on(&self.http, call, &mut is_dropped).await;
+        }
+        sent.inspect_err(|problem| {
+            if problem.unanswered && call.runs_the_model() {
+                self.unanswered.get_or_init(|| call.clone());
+            }
+        })
+    }
+
+    /// Sets `is_dropped` if the connection fails before a reply begins.
+    async fn send_on(
+        &self,
+        http: &reqwest::Client,
+        call: &Call,
+        is_dropped: &mut bool,
+    ) -> Result<Reply, Problem> {
+        let (request, body) = (self.request(http, call), call.body.clone());
         let (request, audio_seconds) = if body.has_files() {
             off_thread(move || attach(request, body)).await?
         } else {
             attach(request, body).map_err(machine_fault)?
         };
         let started = Stopwatch::start();
-        let mut reply = self.in_time(receive(request, started)).await.inspect_err(|problem| {
-            if problem.unanswered && call.runs_the_model() {
-                self.unanswered.get_or_init(|| call.clone());
-            }
-        })?;
+        let exchange = async {
+            let response = request.send().await.inspect_err(|_| *is_dropped = true);
+            receive(response.map_err(no_answer)?, started).await
+        };
+        let mut reply = self.in_time(exchange).await?;
         let worked = call.runs_the_model() && reply.status.is_success();
         reply.timing = Timing { audio_seconds, ..self.timing(started, worked) };
         Ok(reply)
     }
 
     /// Returns whether a page from another origin may read the server's replies.
-    pub async fn allows_browsers(&self) -> bool {
-        let request = self.request(&Call::get("/v1/models")).header(ORIGIN, "https://example.com");
-        request.timeout(self.timeout).send().await.is_ok_and(|reply| {
-            reply.status().is_success() && reply.headers().contains_key(ACCESS_CONTROL_ALLOW_ORIGIN)
-        })
+    pub async fn allows_browsers(&self) -> Result<bool, Problem> {
+        let request = self.request(&self.http, &Call::get("/v1/models"));
+        let request = request.header(ORIGIN, "https://example.com").timeout(self.timeout);
+        let response = request.send().await.map_err(no_answer)?;
+        let is_allowed = response.headers().contains_key(ACCESS_CONTROL_ALLOW_ORIGIN);
+        receive(response, Stopwatch::start()).await?.check_success().map(|_| is_allowed)
     }
 
-    /// Sends a request that got no answer once more, only to give the engine work.
-    pub async fn repeat_unanswered(&self) {
-        if let Some(call) = self.unanswered.get() {
-            let _ = self.send(call).await;
-        }
+    /// Sends a request that got no answer once more. Returns true if it is answered now.
+    pub async fn repeat_unanswered(&self) -> bool {
+        let Some(call) = self.unanswered.get() else { return false };
+        self.send(call).await.is_ok_and(|reply| reply.check_success().is_ok())
     }
 
     pub async fn in_time<T>(
@@ -222,8 +262,7 @@ fn varied_wav(clip: &Path) -> Option<(Vec<u8>, f64)> {
     Some((wav, sound.seconds()))
 }
 
-async fn receive(request: RequestBuilder, started: Stopwatch) -> Result<Reply, Problem> {
-    let mut response = request.send().await.map_err(no_answer)?;
+async fn receive(mut response: reqwest::Response, started: Stopwatch) -> Result<Reply, Problem> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     let content_type = kind.unwrap_or_default().to_owned();
     let (mut body, mut arrivals) = (Vec::new(), Vec::new());

@@ -11,7 +11,8 @@ pub mod scoring;
 pub mod shell;
 
 pub use client::{
-    Client, MAX_REPLY_BYTES, connection_problem, machine_fault, no_answer, too_large,
+    Client, KeptConnections, MAX_REPLY_BYTES, connection_problem, machine_fault, no_answer,
+    too_large,
 };
 pub use connection::{Connection, served_model};
 pub use reply::{Received, Reply};

@@ -59,7 +59,7 @@ pub async fn long_answers(p: &Prober<'_>) -> Option<()> {
         let spaces = |text: &str| text.matches(' ').count();
         let is_whole = p.can.reason || spaces(&got.text) + SPACES_TRIMMED >= spaces(&got.spelt());
         p.rule(RuleKind::Ability, &got, is_whole, &broken);
-        let written = got.completion_tokens().unwrap_or(0);
+        let written = p.tokens_written(&got)?;
         let broken = format!("the answer to {name} ends early: {written} tokens of {tokens}");
         Some(p.exact(&got, written >= tokens as u64, &broken))
     };

@@ -17,7 +17,7 @@ pub async fn seeds(p: &Prober<'_>) -> Option<()> {
     for form in p.forms() {
         let name = format!("a request with a seed{form}");
         let sample = |seed: u32, temperature: f64| {
-            let fields = json!({"seed": seed, "temperature": temperature, "top_k": 1000, "top_p": 1, "max_tokens": 8});
+            let fields = json!({"seed": seed, "temperature": temperature, "top_k": 1000, "top_p": 1, "max_tokens": 6});
             p.write_as(form, STORY, fields)
         };
         // Code that asks whether there is a seed easily takes 0 for none.
