@@ -1,6 +1,6 @@
 //! Containers that are started with `docker run`.
 
-use super::{imported, texts};
+use super::imported;
 
 #[test]
 fn containers_started_by_hand() {

@@ -193,7 +193,7 @@ fn a_command_that_wraps_vllm_serve_is_kept() {
     for other in
         ["trtllm-serve o/m --tensor_parallel_size 2", "ollama serve", "echo serve --enforce-eager"]
     {
-        assert!(texts(other, &[]).unwrap_err().is::<super::NoServer>(), "{other}");
+        assert!(texts(other, &[]).unwrap_err().is::<crate::NoServer>(), "{other}");
     }
 }
 
