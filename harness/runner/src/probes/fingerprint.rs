@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use model::support::json::{Packed, items};
 use model::{AnswerContent, Reading, RecordedAnswer, TextAnswer};
 use serde_json::{Value, json};
+use statrs::statistics::Statistics;
 
 use super::material::{code, copy_task};
 use super::prober::Prober;
@@ -14,12 +15,12 @@ use crate::checks::wire::scoring::scored_prompt;
 use crate::support::metrics::{ACCEPTED_DRAFTS, DRAFTS};
 
 const PASSAGES: &str = include_str!("data/passages.txt");
-/// Prompt logprobs take memory for a whole vocabulary at each token, so a batch has only this many passages.
-const PASSAGES_AT_ONCE: usize = 4;
+/// With fewer, chance would often hide a model that has become a little worse.
+const MIN_PASSAGES: usize = 4;
 /// The mean loss on a token may rise by this much. Quantising to eight bits costs a fraction of it.
 const LEEWAY_IN_LOSS: f64 = 0.04;
-/// This is three deviations of one token's loss on a very noisy GPU. It averages out over many tokens.
-const NOISE_IN_LOSS: f64 = 1.5;
+/// On noisy hardware it may rise by this many standard errors, if that is more.
+const STANDARD_ERRORS: f64 = 3.0;
 const TASKS: std::ops::RangeInclusive<usize> = 24..=200;
 const TOKENS_A_TASK: usize = 24;
 
@@ -44,8 +45,8 @@ pub async fn run(p: &Prober<'_>) -> Option<()> {
 
 async fn passages(p: &Prober<'_>) -> Option<()> {
     let all: Vec<&str> = PASSAGES.split("\n----\n").collect();
-    let fitting = (p.seconds_left() / 3.0 / p.can.cost(2, 256, 0)) as usize;
-    let passages = &all[..p.size("passages", fitting.clamp(2, all.len()))];
+    let fitting = (p.seconds_left() / 3.0 / p.can.cost(1, 384, 0)) as usize;
+    let passages = &all[..p.size("passages", fitting.clamp(MIN_PASSAGES, all.len()))];
     let score = async |(number, passage): (usize, &&str)| {
         let cut: String = passage.chars().take(p.can.context).collect();
         let name = format!("passage {}", number + 1);
@@ -84,10 +85,12 @@ async fn passages(p: &Prober<'_>) -> Option<()> {
     for passage in passages.iter().enumerate() {
         losses.extend(score(passage).await?.iter().map(|token| -token.1));
     }
-    // Alone and in a batch, these show how far rounding moves the scores on this hardware.
-    join_all(passages.iter().enumerate().take(PASSAGES_AT_ONCE).map(score)).await;
-    let value = losses.iter().sum::<f64>() / losses.len() as f64;
-    let leeway = LEEWAY_IN_LOSS.max(NOISE_IN_LOSS / (losses.len() as f64).sqrt());
+    // Half of them are sent again, together. That shows how far rounding moves a score on this hardware.
+    let again = join_all(passages.iter().enumerate().take(passages.len() / 2).map(score)).await;
+    let again = again.into_iter().map_while(|it| it).flatten();
+    let noise = again.zip(&losses).map(|(token, alone)| token.1 + alone).quadratic_mean();
+    let value = losses.iter().mean();
+    let leeway = LEEWAY_IN_LOSS.max(STANDARD_ERRORS * noise / (losses.len() as f64).sqrt());
     p.note(
         &format!("the mean loss on {} fixed passages", passages.len()),
         None,
