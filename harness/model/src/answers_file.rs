@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -36,7 +37,7 @@ enum Line<'a> {
     End(bool),
 }
 
-pub fn render(record: &CaseAnswers) -> Result<Vec<u8>> {
+pub fn write(record: &CaseAnswers, out: &mut impl Write) -> io::Result<()> {
     let mut lines = vec![Line::WarmcheckAnswers(VERSION)];
     lines.extend(record.warnings.clone().map(Line::Warnings));
     lines.extend(record.drafts.map(Line::Drafts));
@@ -47,12 +48,16 @@ pub fn render(record: &CaseAnswers) -> Result<Vec<u8>> {
         lines.extend(probe.recorded.iter().flat_map(|check| lines_of(check)));
     }
     lines.push(Line::End(true));
-    let mut text = Vec::new();
     for line in lines {
-        serde_json::to_writer(&mut text, &line)?;
-        text.push(b'\n');
+        serde_json::to_writer(&mut *out, &line)?;
+        out.write_all(b"\n")?;
     }
-    Ok(text)
+    Ok(())
+}
+
+pub fn render(record: &CaseAnswers) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    write(record, &mut text).map(|()| text)
 }
 
 fn lines_of(check: &CheckAnswers) -> Vec<Line<'_>> {

@@ -1,5 +1,6 @@
 //! `contains`, `not_contains` and `matches`.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use regex::Regex;
@@ -44,7 +45,7 @@ impl Pattern {
 
 impl Phrases {
     pub fn judge(&self, answer: &str) -> Result<(), Problem> {
-        let folded = fold(answer);
+        let folded = LazyCell::new(|| fold(answer));
         let held = |phrase: &&String| holds(&folded, &fold(phrase));
         let problem = |summary: &str, subject: String| {
             Problem::wrong_answer(summary).quoting(format!("{subject} \"{}\"", answer.trim()))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Mutex;
@@ -18,12 +18,26 @@ const SUFFIX: &str = ".tmp";
 /// Linux follows no more links than this either.
 const MAX_LINKS: usize = 40;
 
+pub type Output = BufWriter<NamedTempFile>;
+
 /// A command sweeps each folder once, or writing many files there would take quadratic time.
 static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// Replaces `path` in one step, making its folder if needed.
 pub fn write_atomically(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    write(path, content.as_ref(), 0o666, |file| replace(file, path))
+    stream_atomically(path, bytes(content))
+}
+
+/// Replaces `path` in one step with what `fill` writes, which need not fit in memory.
+pub fn stream_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut Output) -> io::Result<()>,
+) -> Result<()> {
+    write(path, fill, 0o666, |file| replace(file, path))
+}
+
+fn bytes(content: impl AsRef<[u8]>) -> impl FnOnce(&mut Output) -> io::Result<()> {
+    move |out| out.write_all(content.as_ref())
 }
 
 /// Replaces a text file that the user keeps, in one step, and syncs it to the disk. Its mode, owner,
@@ -38,7 +52,7 @@ pub fn write_durably(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     // A file that is missing or unreadable has no style to keep.
     let _ = File::open(&path).and_then(|file| file.take(1 << 16).read_to_end(&mut old_start));
     let content = text::saved_like(&old_start, content.as_ref());
-    write(&path, &content, old.as_ref().map_or(0o666, |old| old.mode() & 0o777), |file| {
+    write(&path, bytes(content), old.as_ref().map_or(0o666, |old| old.mode() & 0o777), |file| {
         if let Some(old) = &old {
             // Only root may give a file away, and some file systems have no owners or modes.
             let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()))
@@ -52,7 +66,7 @@ pub fn write_durably(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 
 /// Replaces `path` in one step with an executable file.
 pub fn write_executable(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    write(path, content.as_ref(), 0o777, |file| replace(file, path))
+    write(path, bytes(content), 0o777, |file| replace(file, path))
 }
 
 /// Writes `path` unless it exists, and says whether it did.
@@ -60,7 +74,7 @@ pub fn write_new(path: &Path, content: impl AsRef<[u8]>) -> Result<bool> {
     if path.symlink_metadata().is_ok() {
         return Ok(false);
     }
-    write(path, content.as_ref(), 0o666, |file| match file.persist_noclobber(path) {
+    write(path, bytes(content), 0o666, |file| match file.persist_noclobber(path) {
         Ok(_) => Ok(true),
         Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Err(failure) => Err(failure.error),
@@ -70,7 +84,7 @@ pub fn write_new(path: &Path, content: impl AsRef<[u8]>) -> Result<bool> {
 /// Writes a file beside `path`, which `put_in_place` then moves there.
 fn write<T>(
     path: &Path,
-    content: &[u8],
+    fill: impl FnOnce(&mut Output) -> io::Result<()>,
     mode: u32,
     put_in_place: impl FnOnce(NamedTempFile) -> io::Result<T>,
 ) -> Result<T> {
@@ -83,13 +97,14 @@ fn write<T>(
         let mut builder = tempfile::Builder::new();
         builder.prefix(PREFIX).suffix(SUFFIX).permissions(Permissions::from_mode(mode));
         loop {
-            let mut file = builder.tempfile_in(folder)?;
+            let file = builder.tempfile_in(folder)?;
             // Where files cannot be locked, none is ever taken for abandoned.
             let _ = file.as_file().lock();
             // Another writer may have removed it in the moment before it was locked.
             if file.path().try_exists()? {
-                file.as_file_mut().write_all(content)?;
-                return put_in_place(file);
+                let mut out = BufWriter::with_capacity(1 << 16, file);
+                fill(&mut out)?;
+                return put_in_place(out.into_inner()?);
             }
         }
     };

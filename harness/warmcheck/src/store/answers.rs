@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use model::answers_file::{parse, render};
-use model::support::files::{stays_inside, write_atomically};
+use model::answers_file::{parse, write};
+use model::support::files::{stays_inside, stream_atomically};
 use model::support::text::read_text;
 use model::{CaseAnswers, CaseResult, case_files};
 
@@ -22,7 +22,7 @@ pub fn load(file: &Path) -> Result<CaseAnswers> {
 }
 
 pub fn save(file: &Path, answers: &CaseAnswers) -> Result<()> {
-    write_atomically(file, render(answers)?)
+    stream_atomically(file, |out| write(answers, out))
 }
 
 /// Returns the file of a stored result's answers. A folder that leads outside the run counts as none.
