@@ -6,8 +6,7 @@ import sys
 
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    # The tests start it a thousand times, so it loads no TLS, and collects none of its modules.
-    sys.modules["ssl"] = None  # type: ignore[assignment]
+    # The tests start it a thousand times, so it collects none of its modules.
     gc.disable()
     from stand_in import main
 

@@ -6,8 +6,6 @@ import os
 import re
 import sys
 import time
-import traceback
-from pathlib import Path
 
 from .settings import RECORDED_VERSION, Settings, variable
 
@@ -39,6 +37,8 @@ def log(level: str, source: str, message: str) -> None:
 
 
 def traceback_of(error: Exception) -> str:
+    import traceback  # Few starts need it.
+
     try:
         raise error
     except type(error):
@@ -47,7 +47,8 @@ def traceback_of(error: Exception) -> str:
 
 def boot_lines(settings: Settings) -> list[str]:
     """The recorded boot, as if it were this process's."""
-    text = Path(__file__).with_name("boot.log").read_bytes().decode()
+    with open(os.path.join(os.path.dirname(__file__), "boot.log"), "rb") as file:
+        text = file.read().decode()
     text = re.sub(r"APIServer pid=\d+", f"APIServer pid={os.getpid()}", text)
     text = re.sub(r"\d\d-\d\d \d\d:\d\d:\d\d", time.strftime("%m-%d %H:%M:%S"), text)
     text = re.sub(r"http://127\.0\.0\.1:\d+", f"http://{settings.host}:{settings.port}", text)

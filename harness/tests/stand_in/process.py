@@ -5,10 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import signal
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 from . import logs
 from .server import Server
@@ -36,7 +34,8 @@ def main() -> None:
 
 def start_child() -> int:
     # It ends by itself in the end, so that a failed test leaves nothing behind for good.
-    return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid
+    command = [sys.executable, "-c", "import time; time.sleep(600)"]
+    return os.posix_spawn(sys.executable, command, os.environ)
 
 
 def record_life(child: int | None) -> None:
@@ -83,10 +82,12 @@ def load_model() -> None:
 def build_kernel(duration: float) -> None:
     said = "flashinfer.jit: Building JIT module fused_moe; this can take several minutes."
     logs.write(f"2027-01-02 03:04:05,678 - INFO - core.py:638 - {said}")
-    folder = Path(os.environ.get("FLASHINFER_WORKSPACE_BASE", Path.home()), ".cache/flashinfer")
-    folder.mkdir(parents=True, exist_ok=True)
+    home = os.environ.get("FLASHINFER_WORKSPACE_BASE", os.path.expanduser("~"))
+    folder = f"{home}/.cache/flashinfer"
+    os.makedirs(folder, exist_ok=True)
     for step in range(PROGRESS_STEPS):
-        (folder / f"{step}.o").write_text("code")
+        with open(f"{folder}/{step}.o", "w") as file:
+            file.write("code")
         time.sleep(duration / PROGRESS_STEPS)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import io
 import json
 import struct
@@ -17,6 +16,8 @@ TEXT, CLOSE = 1, 8
 
 
 def accept_key(key: str) -> str:
+    import hashlib  # Few starts need it, and it loads OpenSSL.
+
     digest = hashlib.sha1(f"{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode()).digest()
     return base64.b64encode(digest).decode()
 

@@ -9,12 +9,11 @@ import threading
 import time
 import zlib
 from collections.abc import Sequence
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from . import logs, model, realtime
 from .engine import DEAD, Engine
+from .exchange import Exchange
 from .model import Refusal
 from .settings import RECORDED_VERSION, Settings, has_fault, listed, record, seconds, variable
 
@@ -41,46 +40,39 @@ class Server(socketserver.ThreadingTCPServer):
         self.posted: list[str] = []
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(Exchange):
     server: Server
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
     posts_on_connection = 0
 
-    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        client = ":".join(map(str, self.client_address))
-        status = HTTPStatus(int(code))
-        logs.from_server(
-            f'INFO:     {client} - "{self.requestline}" {status.value} {status.phrase}'
-        )
-
-    def handle(self) -> None:
-        try:
-            super().handle()
-        except ConnectionError:
+    def respond(self, method: str) -> None:
+        if method == "GET":
+            self.get()
+        elif method == "POST":
+            self.post()
+        else:
             self.close_connection = True
+            self.reply(405, {"detail": "Method Not Allowed"})
 
     def reply(self, status: int, body: Any) -> None:
         is_text = isinstance(body, str)
         data = (body if is_text else json.dumps(body, ensure_ascii=False)).encode()
         old, _, new = variable("RENAME").encode().partition(b"=>")
         data = data.replace(old, new) if old else data
-        self.send_response(status)
-        self.send_header("Content-Type", "text/plain" if is_text else "application/json")
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
+        content_type = "text/plain" if is_text else "application/json"
+        self.send_head(status, {"Content-Type": content_type, "Content-Length": len(data)})
         self.wfile.write(data)
 
     def is_admitted(self) -> bool:
         key = self.server.settings.api_key
-        lacks_key = key and self.headers["Authorization"] != f"Bearer {key}"
+        lacks_key = key and self.headers.get("authorization") != f"Bearer {key}"
         name, _, value = variable("HEADER").partition(": ")
-        if (lacks_key and self.path.startswith("/v1")) or (name and self.headers[name] != value):
+        lacks_header = name and self.headers.get(name.lower()) != value
+        if (lacks_key and self.path.startswith("/v1")) or lacks_header:
             self.reply(401, {"error": "Unauthorized"})
             return False
         return True
 
-    def do_GET(self) -> None:
+    def get(self) -> None:
         settings, engine = self.server.settings, self.server.engine
         context = int(variable("CONTEXT", "448"))
         entry = {"id": settings.served_name, "root": settings.model, "max_model_len": context}
@@ -117,10 +109,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(404, {"detail": "Not Found"})
 
     def start_stream(self, content_type: str) -> None:
-        self.send_response(200)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Connection", "close")
-        self.end_headers()
+        self.send_head(200, {"Content-Type": content_type, "Connection": "close"})
 
     def drip(self, body: bytes, pause: float) -> None:
         self.start_stream("text/plain")
@@ -135,18 +124,15 @@ class Handler(BaseHTTPRequestHandler):
         if has_fault("no-realtime"):
             self.reply(403, "")
             return
-        self.send_response(101)
-        self.send_header("Upgrade", "websocket")
-        self.send_header("Connection", "Upgrade")
-        key = realtime.accept_key(self.headers["Sec-WebSocket-Key"])
-        self.send_header("Sec-WebSocket-Accept", key)
-        self.end_headers()
-        self.close_connection = True
+        key = realtime.accept_key(self.headers["sec-websocket-key"])
+        self.send_head(
+            101, {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Accept": key}
+        )
         connection = realtime.Connection(self.rfile, self.wfile)
         connection.serve(self.server.engine, self.server.settings.served_name)
 
-    def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+    def post(self) -> None:
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
         if has_fault("closes-log"):
             logs.discard_from_now_on()
         logs.write(variable("REQUEST_LOG"))
@@ -165,7 +151,8 @@ class Handler(BaseHTTPRequestHandler):
             if self.path not in (listed("SERVES") or [self.path]):
                 self.reply(404, {"detail": "Not Found"})
             elif self.path in SPEECH_ROUTES:
-                self.speech(self.checked(form(self.headers.get_boundary() or "", body)))
+                boundary = self.headers.get("content-type", "").partition("boundary=")[2]
+                self.speech(self.checked(form(boundary, body)))
             elif self.path == CHAT_ROUTE:
                 self.chat(self.checked(json.loads(body)))
             elif self.path == "/v1/completions":
