@@ -1,6 +1,8 @@
 //! Judges the speed probe's times. Its rounds show the noise within a boot, and a time that looks
 //! worse is measured on further boots.
 
+use std::f64::consts::LN_2;
+
 use model::{Claim, Figure, Outcome, ProbeResult, Reading, SPEED_PROBE, Tolerances};
 use statrs::statistics::Statistics;
 
@@ -10,6 +12,9 @@ use crate::rules::median;
 
 /// A loss must be this many standard errors to be beyond noise.
 const STANDARD_ERRORS: f64 = 2.0;
+/// Boots differ about as much as single rounds do, and three boots may agree by chance. So a loss
+/// must also be this many standard errors as OLD's rounds predict them.
+const PREDICTED_ERRORS: f64 = 3.0;
 /// Two nights differ more than two boots in a row, so `run` has this many times the tolerance.
 const TOLERANCES_A_NIGHT: f64 = 3.0;
 
@@ -59,10 +64,8 @@ impl SpeedJudge {
             let [before, after] =
                 [&times.old, &times.new].map(|boots| Figure::LatencyP50.show(typical(boots)));
             let values = format!("{}: {before} -> {after}", times.name);
-            let (loss, visible) = (
-                100.0 * times.loss().exp_m1(),
-                100.0 * times.visible_loss(self.tolerance(tolerances)).exp_m1(),
-            );
+            let [loss, visible] =
+                [times.loss(), self.visible_loss(times, tolerances)].map(|it| 100.0 * it.exp_m1());
             let (outcome, why) = match self.judge(times, tolerances) {
                 Finding::NoLoss => {
                     (Outcome::Same, format!("{values}; a loss of {visible:.0}% would have shown"))
@@ -86,15 +89,25 @@ impl SpeedJudge {
         times(old, new).iter().map(of_times).collect()
     }
 
-    fn tolerance(self, tolerances: &Tolerances) -> f64 {
-        (tolerances.speed * if self == Self::Compare { 1.0 } else { TOLERANCES_A_NIGHT }).ln_1p()
+    fn tolerance(self, times: &Times, tolerances: &Tolerances) -> f64 {
+        let share = tolerances.speed * if self == Self::Compare { 1.0 } else { TOLERANCES_A_NIGHT };
+        share.max(times.floor / typical(&times.old)).ln_1p()
+    }
+
+    /// Returns the smallest loss that counts.
+    fn visible_loss(self, times: &Times, tolerances: &Tolerances) -> f64 {
+        let boots = if self == Self::Compare { BOOTS_NEEDED } else { 1 };
+        let predicted = PREDICTED_ERRORS * times.scatter() * (2.0 / boots as f64).sqrt();
+        // A prediction never excuses half the speed.
+        let noise = predicted.min(LN_2).max(STANDARD_ERRORS * times.error());
+        noise.max(self.tolerance(times, tolerances))
     }
 
     fn judge(self, times: &Times, tolerances: &Tolerances) -> Finding {
         let (loss, error) = (times.loss(), STANDARD_ERRORS * times.error());
-        let tolerance = self.tolerance(tolerances).max((times.floor / typical(&times.old)).ln_1p());
-        let looks_worse = loss > tolerance && loss > error;
-        let could_hide_a_halving = loss + error > std::f64::consts::LN_2.max(tolerance);
+        let tolerance = self.tolerance(times, tolerances);
+        let looks_worse = loss > self.visible_loss(times, tolerances);
+        let could_hide_a_halving = loss + error > LN_2.max(tolerance);
         let may_boot_again = match self {
             Self::Compare => times.new.len() < BOOTS_NEEDED,
             Self::FirstBoot => looks_worse,
@@ -170,9 +183,15 @@ impl Times<'_> {
         (variance(&self.old) + variance(&self.new)).sqrt()
     }
 
-    fn visible_loss(&self, tolerance: f64) -> f64 {
-        (STANDARD_ERRORS * self.error())
-            .max(tolerance)
-            .max((self.floor / typical(&self.old)).ln_1p())
+    /// Returns the median gap between two rounds of one boot, which is near their standard deviation.
+    /// Only OLD's count, so that an erratic NEW does not excuse itself.
+    fn scatter(&self) -> f64 {
+        let mut gaps = Vec::new();
+        for rounds in &self.old {
+            for (at, round) in rounds.iter().enumerate() {
+                gaps.extend(rounds[..at].iter().map(|earlier| (round / earlier).ln().abs()));
+            }
+        }
+        median(gaps.into_iter()).unwrap_or(0.0)
     }
 }

@@ -255,6 +255,17 @@ fn timed(seconds: f64, spread: f64) -> ProbeRun {
     probe(SPEED_PROBE, Reading::Times { rounds, floor: 0.01 })
 }
 
+/// Returns the conclusion, and the boots that each side had. `sides` gives OLD's and NEW's next one.
+fn boot_until_sure(sides: impl Fn(usize) -> [ProbeRun; 2]) -> (Conclusion, usize) {
+    let (mut old, mut new, tolerances) = (Vec::new(), Vec::new(), Tolerances::default());
+    while new.is_empty() || doubt(&old, &new, &tolerances).is_some() {
+        let [before, after] = sides(new.len()).map(boot);
+        old.push(before);
+        new.push(after);
+    }
+    (compare_case(&old, &new, &tolerances).conclusion, new.len())
+}
+
 #[test]
 fn a_loss_of_speed_must_be_beyond_the_tolerance_the_noise_and_the_floor_on_every_boot() {
     for (name, before, after, spread, expected) in [
@@ -268,23 +279,35 @@ fn a_loss_of_speed_must_be_beyond_the_tolerance_the_noise_and_the_floor_on_every
         ("one boot that is hardly slower", 1.0, [1.2, 1.2, 1.04], 1.01, (Safe, 3)),
         ("each boot over half the tolerance", 1.0, [1.2, 1.2, 1.06], 1.01, (NotSafe, 3)),
         ("far within the noise", 1.0, [1.2; 3], 1.2, (Safe, 1)),
-        ("just within the noise", 1.0, [1.25; 3], 1.2, (Safe, 3)),
-        ("just beyond the noise", 1.0, [1.3; 3], 1.2, (NotSafe, 3)),
+        ("just within the noise", 1.0, [1.25; 3], 1.1, (Safe, 3)),
+        ("just beyond the noise", 1.0, [1.28; 3], 1.1, (NotSafe, 3)),
+        ("half the speed, in much noise", 1.0, [2.1; 3], 1.4, (NotSafe, 3)),
         ("noise that further boots settle", 1.0, [1.0; 3], 1.4, (Safe, 2)),
         ("noise that could hide a halving", 1.0, [1.0; 3], 1.7, (Review, 3)),
         ("boots that could hide a halving", 1.0, [4.0, 1.0, 1.0], 1.01, (Review, 3)),
     ] {
-        let (mut old, mut new, tolerances) = (Vec::new(), Vec::new(), Tolerances::default());
-        while new.is_empty() || doubt(&old, &new, &tolerances).is_some() {
-            old.push(boot(timed(before, spread)));
-            new.push(boot(timed(after[new.len()], spread)));
-        }
-        assert_eq!(
-            (compare_case(&old, &new, &tolerances).conclusion, new.len()),
-            expected,
-            "{name}"
-        );
+        let found = boot_until_sure(|at| [timed(before, spread), timed(after[at], spread)]);
+        assert_eq!(found, expected, "{name}");
     }
+}
+
+/// These are the milliseconds to the first token of one vLLM 0.36.0 on a CPU, as OLD and as NEW.
+#[test]
+fn boots_that_agree_by_chance_show_no_loss_within_the_scatter_of_olds_rounds() {
+    let old: [&[u32]; 3] = [
+        &[148, 217, 200, 155, 156],
+        &[248, 220, 191, 175, 217, 192, 196, 209],
+        &[225, 184, 179, 160, 148, 149, 222, 223],
+    ];
+    let new: [&[u32]; 3] = [&[187, 237, 237], &[240, 243, 217], &[230, 213, 234]];
+    let times = |rounds: &[u32], factor: f64| {
+        let rounds = rounds.iter().map(|it| f64::from(*it) / 1000.0 * factor).collect();
+        probe(SPEED_PROBE, Reading::Times { rounds, floor: 0.005 })
+    };
+    let slowed = |factor| boot_until_sure(|at| [times(old[at], 1.0), times(new[at], factor)]).0;
+    assert_eq!([slowed(1.0), slowed(1.25)], [Safe, NotSafe]);
+    let erratic = boot_until_sure(|_| [timed(1.0, 1.01), timed(1.3, 1.2)]);
+    assert_eq!(erratic.0, NotSafe);
 }
 
 #[test]
@@ -313,6 +336,8 @@ fn a_night_has_three_times_the_tolerance_and_confirms_a_loss_on_a_second_boot() 
         (judged.result.status, judged.slow_figure.is_some())
     };
     assert_eq!([night(1.29, &baseline), night(1.31, &baseline)], [(Passed, false), (Passed, true)]);
+    let noisy = accepted(&[timed(1.0, 1.1)], None);
+    assert_eq!([night(1.45, &noisy), night(1.55, &noisy)], [(Passed, false), (Passed, true)]);
     assert!(!probed(&[timed(1.29, 1.01)], Some(&baseline)).result.has_new_answers());
     baseline.is_second_boot = true;
     assert_eq!(
