@@ -222,8 +222,9 @@ mod tests {
     async fn what_a_background_tool_starts_has_a_lower_priority() {
         let wanted = (own_niceness() + 10).min(19);
         let mut command = Command::new("sh");
-        let wait =
-            format!("for _ in $(seq 500); do [ $(nice) = {wanted} ] || sleep 0.01; done; nice");
+        let wait = format!(
+            "for _ in $(seq 500); do [ $(nice) = {wanted} ] && break; sleep 0.01; done; nice"
+        );
         command.args(["-c", &wait]);
         assert_eq!(run_in_background(command, 10).await.unwrap().trim(), wanted.to_string());
     }
