@@ -33,6 +33,8 @@ struct Times<'a> {
     floor: f64,
     old: Vec<&'a [f64]>,
     new: Vec<&'a [f64]>,
+    /// Gives a boot's time from its rounds.
+    average: fn(&[f64]) -> f64,
 }
 
 #[derive(PartialEq)]
@@ -62,7 +64,7 @@ impl SpeedJudge {
     ) -> Vec<Claim> {
         let of_times = |times: &Times| {
             let [before, after] =
-                [&times.old, &times.new].map(|boots| Figure::LatencyP50.show(typical(boots)));
+                [&times.old, &times.new].map(|boots| Figure::LatencyP50.show(times.typical(boots)));
             let values = format!("{}: {before} -> {after}", times.name);
             let [loss, visible] =
                 [times.loss(), self.visible_loss(times, tolerances)].map(|it| 100.0 * it.exp_m1());
@@ -83,7 +85,7 @@ impl SpeedJudge {
             };
             claim(&new[0].name, times.name, outcome, why)
                 .between(before, after)
-                .costing(typical(&times.new))
+                .costing(times.typical(&times.new))
                 .showing_a_loss_of(visible / 100.0)
         };
         times(old, new).iter().map(of_times).collect()
@@ -91,34 +93,38 @@ impl SpeedJudge {
 
     fn tolerance(self, times: &Times, tolerances: &Tolerances) -> f64 {
         let share = tolerances.speed * if self == Self::Compare { 1.0 } else { TOLERANCES_A_NIGHT };
-        share.max(times.floor / typical(&times.old)).ln_1p()
+        share.max(times.floor / times.typical(&times.old)).ln_1p()
+    }
+
+    /// Returns the standard error that OLD's rounds predict once all boots are made.
+    fn predicted_error(self, times: &Times) -> f64 {
+        let boots = if self == Self::Compare { BOOTS_NEEDED } else { 1 };
+        times.scatter() * (2.0 / boots as f64).sqrt()
     }
 
     /// Returns the smallest loss that counts.
     fn visible_loss(self, times: &Times, tolerances: &Tolerances) -> f64 {
-        let boots = if self == Self::Compare { BOOTS_NEEDED } else { 1 };
-        let predicted = PREDICTED_ERRORS * times.scatter() * (2.0 / boots as f64).sqrt();
+        let tolerance = self.tolerance(times, tolerances);
         // A prediction never excuses half the speed.
-        let noise = predicted.min(LN_2).max(STANDARD_ERRORS * times.error());
-        noise.max(self.tolerance(times, tolerances))
+        let predicted = (PREDICTED_ERRORS * self.predicted_error(times)).min(LN_2);
+        let on_every_boot = times.loss() - times.least_loss() + tolerance / 2.0;
+        tolerance.max(predicted).max(STANDARD_ERRORS * times.error()).max(on_every_boot)
     }
 
     fn judge(self, times: &Times, tolerances: &Tolerances) -> Finding {
-        let (loss, error) = (times.loss(), STANDARD_ERRORS * times.error());
+        let (loss, error) = (times.loss(), times.error());
         let tolerance = self.tolerance(times, tolerances);
-        let looks_worse = loss > self.visible_loss(times, tolerances);
-        let could_hide_a_halving = loss + error > LN_2.max(tolerance);
+        let is_loss = loss > self.visible_loss(times, tolerances);
+        let most = loss + STANDARD_ERRORS * error.max(self.predicted_error(times));
+        let could_hide_a_halving = most > LN_2.max(tolerance) || !loss.is_finite();
         let may_boot_again = match self {
             Self::Compare => times.new.len() < BOOTS_NEEDED,
-            Self::FirstBoot => looks_worse,
+            Self::FirstBoot => is_loss,
             Self::SecondBoot => false,
         };
-        let slowest_old = medians(&times.old).fold(0.0, f64::max);
-        if may_boot_again && (loss > tolerance && loss > error / 2.0 || could_hide_a_halving) {
+        if may_boot_again && (loss > tolerance.max(error) || could_hide_a_halving) {
             Finding::InDoubt
-        } else if looks_worse
-            && medians(&times.new).all(|new| (new / slowest_old).ln() > tolerance / 2.0)
-        {
+        } else if is_loss {
             Finding::Loss
         } else if could_hide_a_halving {
             Finding::TooNoisy
@@ -140,30 +146,38 @@ fn times<'a>(old: &[&'a ProbeResult], new: &[&'a ProbeResult]) -> Vec<Times<'a>>
     let mut all = Vec::new();
     for rule in new.iter().take(1).flat_map(|result| &result.rules) {
         if let Reading::Times { floor, .. } = rule.reading {
-            all.push(Times {
-                name: &rule.name,
-                floor,
-                old: rounds_of(old, &rule.name),
-                new: rounds_of(new, &rule.name),
-            });
+            let [old, new] = [old, new].map(|boots| rounds_of(boots, &rule.name));
+            let means = Times { name: &rule.name, floor, old, new, average: |it| it.mean() };
+            // A median forgives a busy moment, but not stalls that halve the speed of every boot.
+            let stalls = means.least_loss() > LN_2;
+            all.push(if stalls { means } else { Times { average: middle, ..means } });
         }
     }
     all.retain(|times| !times.old.is_empty());
     all
 }
 
-fn medians(boots: &[&[f64]]) -> impl Iterator<Item = f64> {
-    boots.iter().filter_map(|rounds| median(rounds.iter().copied()))
-}
-
-fn typical(boots: &[&[f64]]) -> f64 {
-    medians(boots).geometric_mean()
+fn middle(rounds: &[f64]) -> f64 {
+    median(rounds.iter().copied()).unwrap_or(f64::NAN)
 }
 
 // Boots and rounds differ by a share of the time, so all of this is done on logarithms.
 impl Times<'_> {
+    fn logs(&self, boots: &[&[f64]]) -> Vec<f64> {
+        boots.iter().map(|rounds| (self.average)(rounds).ln()).collect()
+    }
+
+    fn typical(&self, boots: &[&[f64]]) -> f64 {
+        self.logs(boots).mean().exp()
+    }
+
     fn loss(&self) -> f64 {
-        (typical(&self.new) / typical(&self.old)).ln()
+        self.logs(&self.new).mean() - self.logs(&self.old).mean()
+    }
+
+    /// Returns the loss from OLD's slowest boot to NEW's fastest.
+    fn least_loss(&self) -> f64 {
+        Statistics::min(self.logs(&self.new)) - Statistics::max(self.logs(&self.old))
     }
 
     /// Returns the standard error of the loss: that of the rounds, or that of the boots if it is larger.
@@ -171,13 +185,12 @@ impl Times<'_> {
         let variance = |boots: &[&[f64]]| {
             let of_rounds = |rounds: &&[f64]| {
                 // The median deviation is not moved by one round in which the machine was busy.
-                let middle = median(rounds.iter().copied()).unwrap_or(1.0);
+                let middle = middle(rounds);
                 let deviation =
                     median(rounds.iter().map(|it| (it / middle).ln().abs())).unwrap_or(0.0);
                 (1.86 * deviation).powi(2) / rounds.len() as f64
             };
-            let between_boots =
-                if boots.len() > 1 { medians(boots).map(f64::ln).variance() } else { 0.0 };
+            let between_boots = if boots.len() > 1 { self.logs(boots).variance() } else { 0.0 };
             boots.iter().map(of_rounds).mean().max(between_boots) / boots.len() as f64
         };
         (variance(&self.old) + variance(&self.new)).sqrt()

@@ -251,8 +251,11 @@ fn one_error_that_breaks_two_probes_is_one_claim() {
 
 /// Five rounds whose median is `seconds`, with the others `spread` times as long or short.
 fn timed(seconds: f64, spread: f64) -> ProbeRun {
-    let rounds = [-1, -1, 0, 1, 1].map(|power| seconds * spread.powi(power)).into();
-    probe(SPEED_PROBE, Reading::Times { rounds, floor: 0.01 })
+    in_rounds(&[-1, -1, 0, 1, 1].map(|power| seconds * spread.powi(power)))
+}
+
+fn in_rounds(seconds: &[f64]) -> ProbeRun {
+    probe(SPEED_PROBE, Reading::Times { rounds: seconds.to_vec(), floor: 0.01 })
 }
 
 /// Returns the conclusion, and the boots that each side had. `sides` gives OLD's and NEW's next one.
@@ -301,13 +304,40 @@ fn boots_that_agree_by_chance_show_no_loss_within_the_scatter_of_olds_rounds() {
     ];
     let new: [&[u32]; 3] = [&[187, 237, 237], &[240, 243, 217], &[230, 213, 234]];
     let times = |rounds: &[u32], factor: f64| {
-        let rounds = rounds.iter().map(|it| f64::from(*it) / 1000.0 * factor).collect();
-        probe(SPEED_PROBE, Reading::Times { rounds, floor: 0.005 })
+        in_rounds(&Vec::from_iter(rounds.iter().map(|it| f64::from(*it) / 1000.0 * factor)))
     };
     let slowed = |factor| boot_until_sure(|at| [times(old[at], 1.0), times(new[at], factor)]).0;
     assert_eq!([slowed(1.0), slowed(1.25)], [Safe, NotSafe]);
-    let erratic = boot_until_sure(|_| [timed(1.0, 1.01), timed(1.3, 1.2)]);
-    assert_eq!(erratic.0, NotSafe);
+}
+
+#[test]
+fn uneven_rounds_hide_no_halving_and_one_busy_moment_is_no_loss() {
+    let (even, stalling): (&[f64], &[f64]) = (&[1.0, 1.01, 0.99], &[1.0, 6.0, 1.01]);
+    let two_paces: &[f64] = &[0.18, 0.239, 0.24, 0.238, 0.178];
+    for (name, old, new, expected) in [
+        ("an erratic NEW", even, [&[1.1, 1.3, 1.3, 1.6, 1.5][..]; 3], NotSafe),
+        ("stalls on every boot", even, [stalling; 3], NotSafe),
+        ("stalls on one boot", even, [stalling, even, even], Safe),
+        ("stalls on both sides", &[1.0, 6.0, 1.01, 1.0, 1.0], [stalling; 3], Safe),
+        ("two paces", two_paces, [&[0.24, 0.18, 0.239]; 3], Safe),
+        ("two paces, each doubled", two_paces, [&[0.36, 0.478, 0.356]; 3], Review),
+        ("an OLD that is mostly busy", &[3.0, 3.03, 1.0], [&[3.1, 3.1, 3.1]; 3], Review),
+        ("no rounds", even, [&[]; 3], Review),
+    ] {
+        let found = boot_until_sure(|at| [in_rounds(old), in_rounds(new[at])]);
+        assert_eq!(found.0, expected, "{name}");
+    }
+}
+
+#[test]
+fn a_loss_that_passes_is_within_the_stated_limit() {
+    let side = |times: [f64; 3]| times.map(|it| boot(timed(it, 1.01)));
+    for (old, new) in [([1.0, 1.6, 1.0], [1.66; 3]), ([1.0, 1.0, 1.08], [1.13, 1.2, 1.2])] {
+        let compared = compare_case(&side(old), &side(new), &Tolerances::default());
+        let loss = (new.iter().product::<f64>() / old.iter().product::<f64>()).cbrt() - 1.0;
+        let limit = compared.claims.iter().find_map(|it| it.visible_loss).unwrap();
+        assert!(compared.conclusion == Safe && loss <= limit, "{loss} is beyond {limit}");
+    }
 }
 
 #[test]
@@ -338,6 +368,7 @@ fn a_night_has_three_times_the_tolerance_and_confirms_a_loss_on_a_second_boot() 
     assert_eq!([night(1.29, &baseline), night(1.31, &baseline)], [(Passed, false), (Passed, true)]);
     let noisy = accepted(&[timed(1.0, 1.1)], None);
     assert_eq!([night(1.45, &noisy), night(1.55, &noisy)], [(Passed, false), (Passed, true)]);
+    assert_eq!(night(1.2, &accepted(&[timed(1.0, 1.4)], None)), (Passed, false));
     assert!(!probed(&[timed(1.29, 1.01)], Some(&baseline)).result.has_new_answers());
     baseline.is_second_boot = true;
     assert_eq!(
