@@ -230,7 +230,7 @@ fn a_long_check_keeps_its_connection_and_gets_new_ones_if_that_is_closed_without
     let check = format!("[[chat]]\nprompts = {prompts:?}\nconcurrency = 1");
     let fault =
         "env.STAND_IN_FAULT = 'drops-requests'\nenv.STAND_IN_REQUEST_LOG = 'a request came'";
-    project.case("a", &format!("{fault}\n{check}"));
+    project.case("a", format!("{fault}\n{check}"));
     project.run("--no-locked").exits(0);
     // Each prompt is sent twice, and only the seventh request of the first connection a third time.
     assert_eq!(project.read("out/cases/a/server.log").matches("a request came").count(), 81);
